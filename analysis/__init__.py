@@ -1,0 +1,1 @@
+"""Questions across many simulations and runs, answered from the store."""

@@ -1,0 +1,1 @@
+"""Measure and correct the coverage of Bayesian contours."""

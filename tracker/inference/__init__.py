@@ -1,0 +1,1 @@
+"""Priors, likelihoods and engines: one posterior and its summary."""

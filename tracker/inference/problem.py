@@ -1,0 +1,70 @@
+"""What an engine is asked to fit: a likelihood, and data sets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Literal, Self
+
+from covertrack.tracker.arrays import Floats, Integers
+from covertrack.tracker.models.base import Model
+
+
+@dataclass(frozen=True)
+class DataSets:
+    """n data vectors, and what else differs between their fits.
+
+    Attributes
+    ----------
+    data : (n, n_data)
+    truths : (n, n_parameters)
+        Absent for the observed data.
+    scales : (n, n_data)
+        The diagonal of each fit's own B, which turns the precision matrix into B C^-1 B.
+    seeds : (n,)
+        Seeds whatever is random in one fit: its estimated covariance, or its sampler.
+    references : (n, n_parameters)
+        TARP's reference points, where that test applies. Distances are in units of ``Prior.widths``.
+    """
+
+    data: Floats
+    seeds: Integers
+    truths: Floats | None = None
+    scales: Floats | None = None
+    references: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def take(self, rows: Integers | slice) -> Self:
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        return type(self)(**{name: array[rows] for name, array in arrays.items() if array is not None})
+
+
+@dataclass(frozen=True)
+class GaussianLikelihood:
+    """A likelihood that depends on the data through chi2 alone.
+
+    Attributes
+    ----------
+    n_mocks
+        The covariance was estimated from this many mocks.
+    redraw
+        Each fit draws its own estimate of ``covariance`` from ``n_mocks``, seeded by ``DataSets.seeds``.
+    form
+        With ``n_mocks``: a plain Gaussian, one with the Hartlap factor, or the Sellentin-Heavens t.
+    """
+
+    model: Model
+    covariance: Floats
+    n_mocks: int | None = None
+    redraw: bool = False
+    form: Literal["gaussian", "hartlap", "t"] = "gaussian"
+
+
+@dataclass(frozen=True)
+class CustomLikelihood:
+    """The user's ln L, from points (m, n_parameters) and one data vector (n_data,) to (m,)."""
+
+    function: Callable[[Floats, Floats], Floats]
+
+
+Likelihood = GaussianLikelihood | CustomLikelihood

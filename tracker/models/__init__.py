@@ -1,0 +1,1 @@
+"""Physics: parameters in, predictions out."""
