@@ -32,7 +32,7 @@ _LONGEST = 500
 
 @dataclass(frozen=True)
 class Expression:
-    """Such as ``sigma8 * (omega_m / 0.3)^0.5``. A name that is no identifier goes in quotes: ``'theta[0]'``."""
+    """Such as ``sigma8 * (omega_m / 0.3)^0.5``. An unusual name goes in quotes: ``'theta[0]'``."""
 
     text: str
 

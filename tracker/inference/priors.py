@@ -140,5 +140,5 @@ def even_points(n: int, dimensions: int) -> Floats:
     ratio = 2.0
     for _ in range(40):
         ratio = (1 + ratio) ** (1 / (dimensions + 1))
-    points: Floats = (0.5 + np.outer(np.arange(1, n + 1), ratio ** -np.arange(1.0, dimensions + 1))) % 1
-    return points
+    steps = ratio ** -np.arange(1.0, dimensions + 1)
+    return np.asarray((0.5 + np.outer(np.arange(1, n + 1), steps)) % 1, dtype=float)

@@ -27,7 +27,7 @@ ARRAYS = ("tail", *PER_PARAMETER, *PER_FIT)
 
 
 def standard_regions(parameters: Sequence[str], joint: bool = True) -> tuple[Region, ...]:
-    """The joint posterior, each pair, then each parameter. Without ``joint``, nothing above two dimensions."""
+    """The joint posterior, each pair, then each parameter. Without ``joint``, only the last two."""
     whole = [tuple(parameters)] if joint and len(parameters) > 2 else []
     return (*whole, *combinations(parameters, 2), *combinations(parameters, 1))
 

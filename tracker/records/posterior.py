@@ -28,7 +28,7 @@ class Samples:
     log_likelihood, log_posterior : (n,)
         ln L, and ln(L x prior) as the producer normalises it, where the source gives them.
     chain_lengths
-        Rows in each Markov chain, which lie end to end in time order. Empty for independent or nested samples.
+        Rows in each Markov chain, which lie end to end in time order. Empty for other samples.
     bounds
         Hard prior limits, by name; infinite on an open side.
     derived
