@@ -1,0 +1,1 @@
+"""Tomographic cosmic shear: xi+ and xi-, emulated from pyccl's power spectra."""
