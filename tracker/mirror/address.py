@@ -1,0 +1,29 @@
+"""The address of a team's MLflow server, with its password kept apart."""
+
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+from covertrack.tracker.errors import InputError
+
+
+@dataclass(frozen=True)
+class ServerAddress:
+    """Only ``url`` may be printed, stored or logged."""
+
+    url: str
+    login: dict[str, str] = field(repr=False)
+    """The environment variables from which MLflow reads a user name and password."""
+
+    @classmethod
+    def parse(cls, address: str) -> "ServerAddress":
+        scheme, _, rest = address.strip().partition("://")
+        # Not urlsplit, which takes a password that holds "/" or "#" for part of the path.
+        credentials, _, place = rest.rpartition("@")
+        if scheme.lower() not in ("http", "https") or not place or "?" in place:
+            raise InputError(
+                "The mirror's address must be that of an MLflow server, such as https://mlflow.example.org "
+                "or https://USER:PASSWORD@mlflow.example.org. Correct COVERTRACK_MIRROR, or unset it."
+            )
+        user, _, password = credentials.partition(":")
+        login = {"MLFLOW_TRACKING_USERNAME": unquote(user), "MLFLOW_TRACKING_PASSWORD": unquote(password)}
+        return cls(f"{scheme.lower()}://{place.rstrip('/')}", login if credentials else {})

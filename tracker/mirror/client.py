@@ -1,0 +1,73 @@
+"""The mirror as the rest of covertrack sees it. MLflow itself loads in a helper process."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from covertrack.tracker.mirror.address import ServerAddress
+from covertrack.tracker.mirror.entry import MirrorEntry
+from covertrack.tracker.mirror.folder import MirroredRun, MirrorFolder
+from covertrack.tracker.mirror.process import Request, helper
+
+# Other processes get their turn at the mirror between batches.
+_BATCH = 10
+
+
+class Mirror:
+    """MLflow's copy of a store: a folder beside it, or a team's server at `address`.
+
+    Every failure raises `MirrorError`. A server also holds other people's runs, so a key that is
+    mirrored there but missing from the store is no reason to remove it.
+    """
+
+    def __init__(self, store_path: Path, address: str | None = None) -> None:
+        store_path = store_path.resolve()
+        self.folder = store_path.with_name(store_path.name.removesuffix(".db") + ".mlflow")
+        self.server = ServerAddress.parse(address) if address else None
+        self._target = self.server or self.folder
+
+    def start(self) -> None:
+        """Have MLflow load, and the mirror open, while the caller does something else."""
+        helper.send(Request("prepare", self._target))
+
+    def runs(self) -> list[MirroredRun]:
+        """The mirrored runs, oldest first."""
+        if self.server is None:
+            return MirrorFolder(self.folder).runs()
+        return list(helper.send(Request("runs", self.server)))
+
+    def versions(self) -> dict[str, str]:
+        """The version of each mirrored key. It is empty for one that is half written, or there twice."""
+        runs = self.runs()
+        copies = Counter(run.key for run in runs)
+        return {run.key: run.version if copies[run.key] == 1 else "" for run in runs}
+
+    def publish(self, entries: Iterable[MirrorEntry]) -> None:
+        """Create or update one MLflow run for each entry."""
+        portable = map(_portable, entries)
+        while batch := list(islice(portable, _BATCH)):
+            helper.send(Request("publish", self._target, batch))
+
+    def remove(self, keys: Iterable[str]) -> None:
+        """Delete the runs with these keys, where there are any."""
+        present = iter(set(keys) & self.versions().keys())
+        while batch := list(islice(present, _BATCH)):
+            helper.send(Request("remove", self._target, batch))
+
+
+def _portable(entry: MirrorEntry) -> MirrorEntry:
+    """The entry in built-in types and absolute paths, which mean the same in the helper."""
+    return replace(
+        entry,
+        state=str(entry.state),
+        params={name: str(value) for name, value in entry.params.items()},
+        tags={name: str(value) for name, value in entry.tags.items()},
+        metrics={name: float(value) for name, value in entry.metrics.items()},
+        curves={
+            name: [(int(step), float(value)) for step, value in points]
+            for name, points in entry.curves.items()
+        },
+        files=[file.absolute() for file in entry.files],
+    )
