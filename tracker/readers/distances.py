@@ -1,0 +1,202 @@
+"""BAO measurements and supernova Hubble diagrams, in the formats that surveys publish."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from covertrack.tracker import limits
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.readers.covariance import square_matrix
+from covertrack.tracker.readers.tables import (
+    Table,
+    check_covariance,
+    read_arrays,
+    read_covariance,
+    read_matrix,
+    read_table,
+)
+
+# Radiation is left out of the expansion, which rules out the CMB's acoustic scale.
+HIGHEST_REDSHIFT = 10.0
+
+_REDSHIFT_COLUMNS = ("zHD", "zcmb", "z", "redshift")
+_MAGNITUDE_COLUMNS = ("m_b_corr", "mu", "mb")
+# Pantheon, Union and DES-Y5 leave these errors out of the covariance file; Pantheon+ includes its own.
+_SEPARATE_ERRORS = ("dmb", "MUERR_FINAL")
+_INCLUDED_ERRORS = "m_b_corr_err_DIAG"
+_ERROR_COLUMNS = (*_SEPARATE_ERRORS, _INCLUDED_ERRORS, "muerr", "mu_err", "dmu")
+_PANTHEON_PLUS_CUT = 0.01
+
+
+@dataclass(frozen=True)
+class Bao:
+    """Measurements in file order. ``places`` names each one's file and line."""
+
+    redshifts: Floats
+    values: Floats
+    quantities: tuple[str, ...]
+    places: tuple[str, ...]
+    covariance: Floats
+
+
+@dataclass(frozen=True)
+class Supernovae:
+    """Standardised magnitudes, or distance moduli, with any common offset."""
+
+    redshifts: Floats
+    heliocentric: Floats
+    magnitudes: Floats
+    covariance: Floats
+
+
+def read_bao(mean: Path, covariance: Path | None = None, skip: Collection[str] = ()) -> Bao:
+    """Rows of ``z value [error] quantity``. Leaving out the quantities in ``skip`` marginalises them."""
+    table = read_table(mean)
+    if table.width not in (3, 4) or table.is_numeric(table.width):
+        raise InputError(
+            f"{mean}, line {table.lines[0]}: a BAO row is 'z value quantity' or 'z value error quantity', "
+            "such as '0.51 13.59 DM_over_rs'."
+        )
+    limits.DATA_POINTS.check(len(table), mean)
+    if covariance is not None:
+        matrix = read_covariance(covariance, len(table))
+    elif table.width == 4:
+        matrix = check_covariance(np.diag(_errors(table, 3) ** 2), f"The errors in {mean}")
+    else:
+        raise InputError(f"{mean} has no column of errors. Give its covariance file as `covariance`.")
+    quantities = table.text(table.width)
+    skipped = {name.lower() for name in skip}
+    kept = [row for row, quantity in enumerate(quantities) if quantity.lower() not in skipped]
+    if not kept:
+        raise InputError(f"`skip` leaves no row of {mean}.")
+    return Bao(
+        _redshifts(table, 1, kept),
+        table.numbers(2)[kept],
+        tuple(quantities[row] for row in kept),
+        tuple(f"{mean}, line {table.lines[row]}" for row in kept),
+        matrix[np.ix_(kept, kept)],
+    )
+
+
+def read_supernovae(
+    path: Path,
+    covariance: Path | None = None,
+    precision: Path | None = None,
+    z_min: float | None = None,
+    add_errors: bool | None = None,
+) -> Supernovae:
+    """A Union3, Pantheon, Pantheon+ or DES table, with the total covariance of the rows above ``z_min``.
+
+    Parameters
+    ----------
+    z_min
+        By default only Pantheon+ is cut, at 0.01 as in its own analysis.
+    add_errors
+        Whether the table's errors add to the matrix's diagonal; by default, as its release prescribes.
+    """
+    table = read_table(path)
+    limits.DATA_POINTS.check(len(table), path)
+    redshift = _column(table, _REDSHIFT_COLUMNS, "redshifts")
+    magnitude = _column(table, _MAGNITUDE_COLUMNS, "magnitudes")
+    if magnitude == "mb" and "x1" in table and table.numbers("x1").any():
+        raise InputError(
+            f"{path} has light-curve stretches (x1), so its magnitudes are not yet standardised. "
+            "Give a table of corrected magnitudes, in a column named mu or m_b_corr."
+        )
+    if z_min is None:
+        z_min = _PANTHEON_PLUS_CUT if magnitude == "m_b_corr" else -np.inf
+    kept = np.flatnonzero(table.numbers(redshift) > z_min).tolist()
+    if len(kept) < 2:
+        raise InputError(f"{path} has fewer than two supernovae to fit. Check the table and `z_min`.")
+    matrix = _total_covariance(table, covariance, precision, add_errors)
+    return Supernovae(
+        _redshifts(table, redshift, kept),
+        _redshifts(table, "zhel" if "zhel" in table else redshift, kept),
+        table.numbers(magnitude)[kept],
+        check_covariance(matrix, covariance or precision or f"The errors in {path}")[np.ix_(kept, kept)],
+    )
+
+
+def _total_covariance(
+    table: Table, covariance: Path | None, precision: Path | None, add_errors: bool | None
+) -> Floats:
+    if precision is not None:
+        matrix = np.linalg.inv(check_covariance(_square(precision, table), precision))
+    elif covariance is not None:
+        if covariance.suffix == ".npz":
+            raise InputError(
+                f"{covariance}: DES publishes inverse covariances as .npz. Give it as `precision`."
+            )
+        matrix = _square(covariance, table)
+        add_errors = _errors_are_separate(table) if add_errors is None else add_errors
+    else:
+        matrix, add_errors = np.zeros((len(table), len(table))), True
+    if add_errors:
+        matrix = matrix + np.diag(_errors(table, _column(table, _ERROR_COLUMNS, "errors")) ** 2)
+    return np.asarray(matrix, dtype=float)
+
+
+def _errors_are_separate(table: Table) -> bool:
+    column = next((name for name in _ERROR_COLUMNS if name in table), _INCLUDED_ERRORS)
+    if column not in (*_SEPARATE_ERRORS, _INCLUDED_ERRORS):
+        raise InputError(
+            f"{table.path} has errors in '{column}', which its covariance may or may not include. Set "
+            "`add_errors = true` if the covariance holds only systematics, or `add_errors = false`."
+        )
+    return column in _SEPARATE_ERRORS
+
+
+def _square(path: Path, table: Table) -> Floats:
+    size = len(table)
+    matrix = _unpack(path, size) if path.suffix == ".npz" else square_matrix(read_matrix(path), size, path)
+    if len(matrix) != size:
+        raise InputError(
+            f"{path} is a {len(matrix)} x {len(matrix)} matrix, but {table.path} has {size} rows. "
+            "Use the files of one release, uncut; `z_min` cuts both."
+        )
+    return matrix
+
+
+def _unpack(path: Path, size: int) -> Floats:
+    """DES-Dovekie's layout: the size, then the upper triangle by rows."""
+    upper = np.triu_indices(size)
+    packed = [values for values in read_arrays(path).values() if values.shape == upper[0].shape]
+    if len(packed) != 1:
+        raise InputError(
+            f"{path} should hold one array of {len(upper[0]):,} numbers: the upper triangle for "
+            f"{size} supernovae. Use the files of one release."
+        )
+    matrix = np.empty((size, size))
+    matrix[upper] = matrix.T[upper] = packed[0]
+    return matrix
+
+
+def _column(table: Table, choices: tuple[str, ...], holds: str) -> str:
+    for name in choices:
+        if name in table:
+            return name
+    raise InputError(
+        f"{table.path} has no column of {holds}. Its header must name one of: {', '.join(choices)}."
+    )
+
+
+def _errors(table: Table, column: int | str) -> Floats:
+    errors = table.numbers(column)
+    if (errors < 0).any():
+        row = int(np.argmax(errors < 0))
+        raise InputError(f"{table.path}, line {table.lines[row]}: the error {errors[row]:g} is negative.")
+    return errors
+
+
+def _redshifts(table: Table, column: int | str, rows: list[int]) -> Floats:
+    redshifts = table.numbers(column)
+    for row in rows:
+        if not 0 < redshifts[row] <= HIGHEST_REDSHIFT:
+            raise InputError(
+                f"{table.path}, line {table.lines[row]}: the redshift {redshifts[row]:g} must be above 0 and "
+                f"at most {HIGHEST_REDSHIFT:g}, since the model has no radiation. Remove the row."
+            )
+    return redshifts[rows]
