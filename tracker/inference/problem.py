@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Literal, Self
+
+import numpy as np
 
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.models.base import Model
@@ -58,6 +61,19 @@ class GaussianLikelihood:
     n_mocks: int | None = None
     redraw: bool = False
     form: Literal["gaussian", "hartlap", "t"] = "gaussian"
+
+    @cached_property
+    def whitener(self) -> Floats:
+        """The lower triangular W for which W^T W is the precision matrix, with any Hartlap factor."""
+        whitener = np.tril(np.linalg.inv(np.linalg.cholesky(self.covariance)))
+        if self.form == "hartlap" and self.n_mocks is not None:
+            whitener *= np.sqrt((self.n_mocks - len(whitener) - 2) / (self.n_mocks - 1))
+        return whitener
+
+    @property
+    def t_mocks(self) -> int:
+        """The number of mocks if the form is the t distribution, and otherwise zero."""
+        return (self.n_mocks or 0) if self.form == "t" else 0
 
 
 @dataclass(frozen=True)
