@@ -26,3 +26,7 @@ TEXT_BYTES = Limit(4 * 2**30, "bytes of text", "Save the array with numpy.save i
 TABLE_BYTES = Limit(2**28, "bytes in a table of named columns", "Keep only the rows and columns needed.")
 LINE_LENGTH = Limit(2**24, "characters on one line", "Check that this is a text table with one row a line.")
 ARRAY_VALUES = Limit(2**29, "values in memory", "Use fewer rows or columns.")
+SCENARIOS = Limit(10_000, "scenarios", "Split the sweep between experiments.")
+SIMULATIONS = Limit(50_000_000, "simulations", "A million measure coverage to 0.05 points.")
+PARAMETERS = Limit(200, "parameters", "Fit them elsewhere and use `ingest`.")
+EXPERIMENT_BYTES = Limit(2**24, "bytes", "Keep arrays in files of their own.")
