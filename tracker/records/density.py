@@ -23,6 +23,8 @@ class Density:
         Hard limits of each parameter, infinite where it has none.
     values : k-dimensional
         Density per unit of the parameters themselves, to any normalisation; zero where there is no mass.
+    counted_tails : k-dimensional
+        For samples: the share of their weight at lower density than each cell, which then defines `tails`.
     """
 
     parameters: Region
@@ -31,6 +33,7 @@ class Density:
     logarithmic: tuple[bool, ...]
     bounds: Floats
     values: Floats
+    counted_tails: Floats | None = None
 
     def position(self, index: Floats) -> Floats:
         """Parameter values at fractional cell indices of shape (..., k)."""
@@ -65,6 +68,8 @@ class Density:
     @cached_property
     def tails(self) -> Floats:
         """For each cell, the posterior mass at lower density: one minus the credibility of its centre."""
+        if self.counted_tails is not None:
+            return self.counted_tails
         _, rank = np.unique(self.values, return_inverse=True)
         mass = np.bincount(rank.ravel(), self.mass.ravel())
         tails: Floats = (np.cumsum(mass) - mass / 2)[rank].reshape(self.values.shape)

@@ -1,7 +1,7 @@
 """The summary that every source of posteriors ends in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Self
 
@@ -120,3 +120,8 @@ class Fits:
         for name in ARRAYS:
             getattr(self, name)[row] = np.nan
         self.failures[row] = reason
+
+    def restricted_to(self, regions: Sequence[Region]) -> Self:
+        """The same summaries with the tails of these regions alone."""
+        columns = [self.regions.index(region) for region in regions]
+        return replace(self, regions=tuple(regions), tail=self.tail[:, columns])

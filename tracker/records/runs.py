@@ -1,0 +1,96 @@
+"""A run: one scenario of an experiment, fitted to one set of simulations."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from covertrack.tracker.records.fits import Region
+
+State = Literal["running", "interrupted", "failed", "complete"]
+Source = Literal["lattice", "sampler", "pipeline", "chains", "arrays"]
+Truths = Literal["none", "fixed", "prior", "spread", "list"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunPlan:
+    """All that is known of a run before it starts.
+
+    Attributes
+    ----------
+    identity
+        A digest of everything that its numbers depend on. An edited input changes it.
+    parameters, regions
+        What is measured: free parameters that are no nuisance, and their marginals, the widest first.
+    truths, truth
+        How the truths vary, and their values where they are fixed.
+    truths_from_fitted_prior
+        Whether SBC and TARP apply.
+    settings
+        Every setting in force, under dotted keys such as ``bias.sigma``.
+    specification
+        The experiment file's content with its defaults filled in, from which the run can be repeated.
+    inputs
+        SHA-256 of each input file, by path.
+    observed_identity
+        A digest of the observed data as fitted. Evidences compare only where it is the same.
+    labels
+        How figures write each parameter, where the user said.
+    notes
+        What a reader of the results should know.
+    """
+
+    experiment: str
+    scenario: str
+    identity: str
+    source: Source
+    parameters: tuple[str, ...]
+    regions: tuple[Region, ...]
+    truths: Truths
+    truth: dict[str, float] | None = None
+    truths_from_fitted_prior: bool = False
+    settings: dict[str, Any] = field(default_factory=dict)
+    specification: dict[str, Any] = field(default_factory=dict)
+    inputs: dict[str, str] = field(default_factory=dict)
+    observed_identity: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.experiment}/{self.scenario}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(RunPlan):
+    """A stored run.
+
+    Attributes
+    ----------
+    current
+        Whether its name refers to it. A run that an edit has superseded is reached by its ``id``.
+    n, n_failed, n_requested
+        Fits stored, those among them that failed, and how many were asked for.
+    error
+        Why it stopped, if its state is "failed".
+    verdict
+        That of its coverage measurement, once all its fits have been measured.
+    """
+
+    id: int
+    state: State
+    current: bool
+    simulation_set_id: int | None
+    n: int
+    n_failed: int
+    n_requested: int
+    created: str
+    versions: dict[str, str]
+    error: str | None
+    verdict: str | None
+    note: str
+    tags: dict[str, str]
+    metrics: dict[str, float]
+
+    @property
+    def title(self) -> str:
+        """A name that tells it from the run that superseded it."""
+        return self.name if self.current else f"{self.name} (run {self.id})"

@@ -1,0 +1,130 @@
+"""Opening a store, and its transactions."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+
+import sqlalchemy as sa
+from sqlalchemy.pool import NullPool
+
+from covertrack.tracker.digests import plain
+from covertrack.tracker.errors import InputError, StoreError
+from covertrack.tracker.store.schema import REVISION
+
+APPLICATION_ID = int.from_bytes(b"CVTK")
+_SECONDS_TO_WAIT_FOR_OTHERS = 600
+
+
+class Store:
+    """One SQLite file. It holds no open connection, so there is nothing to close."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._engine = _engine_for(path)
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.path)!r})"
+
+    def reading(self) -> AbstractContextManager[sa.Connection]:
+        """A transaction that sees one state of the store. For this package's modules only."""
+        return self.transaction("BEGIN")
+
+    def writing(self) -> AbstractContextManager[sa.Connection]:
+        """A transaction that commits whole or not at all. For this package's modules only."""
+        # Taking the write lock at once makes writers queue; upgrading to it later fails at once.
+        return self.transaction("PRAGMA foreign_keys = ON", "BEGIN IMMEDIATE")
+
+    @contextmanager
+    def transaction(self, *opening: str) -> Iterator[sa.Connection]:
+        try:
+            with self._engine.begin() as connection:
+                for statement in opening:
+                    connection.exec_driver_sql(statement)
+                yield connection
+        except sa.exc.DBAPIError as error:
+            raise _explained(self.path, error.orig) from error
+
+
+StoreLike = Store | str | os.PathLike[str] | None
+
+
+def store_path(store: StoreLike = None) -> Path:
+    """The given path, or ``COVERTRACK_STORE``, or ``covertrack.db`` in the working directory."""
+    if isinstance(store, Store):
+        return store.path
+    return Path(store or os.environ.get("COVERTRACK_STORE") or "covertrack.db").expanduser().resolve()
+
+
+def open_store(store: StoreLike = None, *, create: bool = False) -> Store:
+    """Open a store, bringing an older one up to date. Only ``create`` makes a new one."""
+    if isinstance(store, Store):
+        return store
+    path = store_path(store)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. A store is one file, such as {path / 'covertrack.db'}.")
+    if create:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    opened = Store(path)
+    revision = None
+    if path.exists():
+        with opened.reading() as connection:
+            revision = revision_of(connection, path)
+    if revision is None and not create:
+        raise InputError(
+            f"There is no store at {path}. Make one with `covertrack run` or `covertrack demo`, "
+            "or name yours with --store."
+        )
+    if revision != REVISION:
+        from covertrack.tracker.store.upgrade import upgrade
+
+        upgrade(opened, revision)
+    return opened
+
+
+def revision_of(connection: sa.Connection, path: Path) -> str | None:
+    """The store's format version, or None for an empty database. Another program's is refused."""
+    if connection.exec_driver_sql("PRAGMA application_id").scalar() == APPLICATION_ID:
+        return str(connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar_one())
+    if connection.exec_driver_sql("SELECT count(*) FROM sqlite_master").scalar():
+        raise InputError(f"{path} is another program's database, and was left as it is. Choose another --store.")
+    return None
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+# One engine for each file keeps SQLAlchemy's compiled statements between calls.
+@lru_cache(maxsize=16)
+def _engine_for(path: Path) -> sa.Engine:
+    def connect() -> sqlite3.Connection:
+        # The driver's own transactions would leave schema changes outside them.
+        connection = sqlite3.connect(path, timeout=_SECONDS_TO_WAIT_FOR_OTHERS, isolation_level=None)
+        connection.execute("PRAGMA trusted_schema = OFF")
+        return connection
+
+    return sa.create_engine(
+        "sqlite://",
+        creator=connect,
+        poolclass=NullPool,
+        json_serializer=lambda value: json.dumps(plain(value), ensure_ascii=False),
+    )
+
+
+def _explained(path: Path, cause: BaseException | None) -> Exception:
+    code = getattr(cause, "sqlite_errorname", "")
+    if code == "SQLITE_NOTADB":
+        return InputError(f"{path} is not a covertrack store, and was left as it is. Choose another --store.")
+    advice = "Run `covertrack db check`."
+    if code.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+        advice = "The disk or quota may be full. What was committed is safe: free space and repeat the command."
+    elif code.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN")):
+        advice = "Check the permissions of the file and of its folder."
+    elif code.startswith("SQLITE_BUSY"):
+        advice = "Another process is holding it. Repeat the command when that has finished."
+    return StoreError(f"The store {path} failed: {cause}. {advice}")

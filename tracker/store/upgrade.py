@@ -1,0 +1,32 @@
+"""Building a store, or bringing it up to date, by running the migrations."""
+
+from alembic import command
+from alembic.config import Config
+from alembic.script import ScriptDirectory
+
+from covertrack.tracker.errors import InputError, StoreError
+from covertrack.tracker.store.connection import APPLICATION_ID, Store, revision_of
+from covertrack.tracker.store.schema import REVISION
+
+SCRIPT_LOCATION = "covertrack.migrations:."
+
+
+def upgrade(store: Store, revision: str | None) -> None:
+    """Migrate in one transaction, so that processes can race and a failure leaves nothing behind."""
+    config = Config()
+    config.set_main_option("script_location", SCRIPT_LOCATION)
+    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    if revision is not None and revision not in known:
+        raise InputError(
+            f"{store.path} has format {revision}, from a newer covertrack, and was left as it is. "
+            "Upgrade covertrack to open it."
+        )
+    # Foreign keys stay off: with them on, rebuilding a table deletes its children.
+    with store.transaction("PRAGMA page_size = 16384", "BEGIN IMMEDIATE") as connection:
+        if revision_of(connection, store.path) == REVISION:
+            return
+        config.attributes["connection"] = connection
+        command.upgrade(config, "head")
+        connection.exec_driver_sql(f"PRAGMA application_id = {APPLICATION_ID}")
+        if connection.exec_driver_sql("PRAGMA foreign_key_check").first():
+            raise StoreError(f"Migrating {store.path} would break its references, so it was left as it is.")
