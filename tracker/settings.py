@@ -1,9 +1,13 @@
 """What every table of the experiment file shares."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+import numpy as np
+from pydantic import AfterValidator, BaseModel, ConfigDict, PlainValidator, ValidationInfo, model_validator
+
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.errors import suggestion
 
 
 class Settings(BaseModel):
@@ -12,6 +16,14 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True, defer_build=True
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _offer_the_likely_key(cls, table: Any) -> Any:
+        for key in table if isinstance(table, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggestion(str(key), cls.model_fields)}")
+        return table
 
 
 def folder_of(info: ValidationInfo) -> Path:
@@ -28,3 +40,21 @@ def _locate(path: Path, info: ValidationInfo) -> Path:
 
 # A file or folder that a run depends on. Its content, not its name, enters the run's identity.
 InputPath = Annotated[Path, AfterValidator(_locate)]
+
+
+def _path_or_numbers(value: Any, info: ValidationInfo) -> Path | Floats:
+    if isinstance(value, str | Path):
+        return _locate(Path(value), info)
+    try:
+        numbers = np.array(value, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError("give a file's path, or a list of numbers") from None
+    if not numbers.ndim or not numbers.size:
+        raise ValueError("give a file's path, or a list of numbers")
+    if not np.isfinite(numbers).all():
+        raise ValueError("these numbers hold NaN or infinity")
+    return numbers
+
+
+# An array in a file, or written in place.
+Numbers = Annotated[Path | Floats, PlainValidator(_path_or_numbers)]

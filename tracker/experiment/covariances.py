@@ -1,0 +1,96 @@
+"""The covariance that a scenario's fit assumes."""
+
+from pathlib import Path
+
+import numpy as np
+
+from covertrack.tracker.arrays import Floats, Integers
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.experiment.scenarios import Bias, Scenario
+from covertrack.tracker.readers.numbers import covariance_of, matrix_of, origin_of, vector_of
+from covertrack.tracker.streams import stream
+
+
+def assumed_covariance(scenario: Scenario, true: Floats | None, n_data: int) -> Floats:
+    """Before B, the data cut and estimation from mocks. The changes apply in the order written here."""
+    if scenario.precision is not None:
+        covariance = symmetric_inverse(covariance_of(scenario.precision, "precision", n_data))
+    elif scenario.covariance is not None:
+        covariance = covariance_of(scenario.covariance, "covariance", n_data)
+    elif true is not None:
+        covariance = true
+    else:
+        raise InputError("the fit needs a covariance. Add one under [data].")
+    if scenario.diagonal:
+        covariance = np.diag(np.diag(covariance))
+    if scenario.correlation_shift:
+        sd = np.sqrt(np.diag(covariance))
+        covariance = _shifted(covariance, scenario.correlation_shift * np.outer(sd, sd), "correlation_shift")
+    if scenario.precision_shift:
+        shift = np.full_like(covariance, scenario.precision_shift)
+        covariance = symmetric_inverse(_shifted(symmetric_inverse(covariance), shift, "precision_shift"))
+    return covariance * scenario.covariance_scale
+
+
+def _shifted(matrix: Floats, shift: Floats, key: str) -> Floats:
+    shifted: Floats = matrix + shift - np.diag(np.diag(shift))
+    try:
+        np.linalg.cholesky(shifted)
+    except np.linalg.LinAlgError:
+        raise InputError(f"{key} leaves a matrix that is not positive definite. Use a smaller shift.") from None
+    return shifted
+
+
+def symmetric_inverse(matrix: Floats) -> Floats:
+    # Unit diagonal first, since data of very different sizes would cost precision.
+    scale = np.outer(*[np.diag(matrix) ** -0.5] * 2)
+    inverse = np.linalg.inv(matrix * scale) * scale
+    return np.asarray((inverse + inverse.T) / 2, dtype=float)
+
+
+def bias_factors(bias: Bias, n_data: int, seed: int) -> Floats:
+    """B's diagonal, or B itself where a file holds it whole. Every sigma scales the same draw."""
+    if bias.file is None:
+        assert bias.sigma is not None
+        return 1 + bias.sigma * stream(seed, "bias", bias.draw).standard_normal(n_data)
+    is_whole = bias.column is None and n_data > 1 and _shape(bias.file) == (n_data, n_data)
+    factors = matrix_of(bias.file) if is_whole else vector_of(bias.file, "bias", n_data, bias.column)
+    if np.linalg.matrix_rank(factors) < n_data if is_whole else not factors.all():
+        raise InputError(f"{origin_of(bias.file, 'bias')}: B is singular. To leave data points out, use drop.")
+    return factors
+
+
+def _shape(source: Path | Floats) -> tuple[int, ...]:
+    try:
+        return matrix_of(source).shape
+    except InputError:
+        # A table with a column of text is no matrix, and `vector_of` has the better message.
+        return ()
+
+
+def biased(covariance: Floats, factors: Floats) -> Floats:
+    """The inverse of B^T C^-1 B (Sellentin & Starck 2019, eq. 3.3)."""
+    if factors.ndim == 1:
+        return covariance / np.outer(factors, factors)
+    product = np.linalg.solve(factors, np.linalg.solve(factors, covariance).T)
+    return np.asarray((product + product.T) / 2, dtype=float)
+
+
+def kept_points(scenario: Scenario, n_data: int) -> Integers:
+    """The positions of the data points that the fit uses."""
+    named = (*(scenario.keep or ()), *(scenario.drop or ()))
+    if max(named, default=0) > n_data:
+        raise InputError(f"the data cut names point {max(named)}, but there are only {n_data}.")
+    kept = np.setdiff1d(scenario.keep or np.arange(1, n_data + 1), scenario.drop or ()) - 1
+    if not len(kept):
+        raise InputError("the data cut leaves no data. Keep at least one point.")
+    return kept.astype(np.int64)
+
+
+def sample_covariance(covariance: Floats, n_mocks: int, rng: np.random.Generator) -> Floats:
+    """The sample covariance of Gaussian mocks, by Bartlett's decomposition of the Wishart distribution."""
+    size = len(covariance)
+    triangle = np.tril(rng.standard_normal((size, size)), -1)
+    np.fill_diagonal(triangle, np.sqrt(rng.chisquare(n_mocks - 1 - np.arange(size))))
+    root = np.linalg.cholesky(covariance) @ triangle
+    return np.asarray(root @ root.T / (n_mocks - 1), dtype=float)

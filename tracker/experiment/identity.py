@@ -1,0 +1,77 @@
+"""Settings as plain data: by name for the record, and by content for a run's identity."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from covertrack.tracker.digests import digest, file_digest
+from covertrack.tracker.settings import Settings
+from covertrack.tracker.user_code import FileFunction, function_digest, function_name
+
+_LARGEST_RECORDED_ARRAY = 1000
+
+
+def _convert(value: Any, leaf: Callable[[Any], Any]) -> Any:
+    if isinstance(value, Settings):
+        value = dict(value)
+    if isinstance(value, Mapping):
+        return {key: _convert(each, leaf) for key, each in value.items() if each is not None}
+    if isinstance(value, list | tuple):
+        return [_convert(each, leaf) for each in value]
+    return leaf(value)
+
+
+def recorded(value: Any) -> Any:
+    """As an experiment file would give it, with absolute paths. Large arrays in memory are only described."""
+
+    def leaf(each: Any) -> Any:
+        if isinstance(each, np.ndarray):
+            small = each.size <= _LARGEST_RECORDED_ARRAY
+            return each.tolist() if small else f"<array {each.shape} {digest(each)[:12]}>"
+        if callable(each):
+            return function_name(each)
+        return str(each) if isinstance(each, Path) else each
+
+    return _convert(value, leaf)
+
+
+def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested tables under dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+class Contents:
+    """Digests settings by what their files and functions hold, reading each once."""
+
+    def __init__(self) -> None:
+        self._digests: dict[Path | int, str] = {}
+
+    def identity(self, *values: Any) -> str:
+        return digest(_convert(values, self._leaf))
+
+    def files(self, *values: Any) -> dict[str, str]:
+        """The digest of each file and function file in the settings."""
+        found: dict[str, str] = {}
+
+        def note(each: Any) -> None:
+            if isinstance(each, Path | FileFunction):
+                found[str(each)] = self._leaf(each)
+
+        _convert(values, note)
+        return found
+
+    def _leaf(self, value: Any) -> Any:
+        if isinstance(value, Path):
+            if value not in self._digests:
+                self._digests[value] = file_digest(value)
+            return self._digests[value]
+        if callable(value):
+            if id(value) not in self._digests:
+                self._digests[id(value)] = function_digest(value)
+            return self._digests[id(value)]
+        return value

@@ -1,0 +1,200 @@
+"""From an experiment to its runs: checked, named and identified, with nothing yet stored."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from covertrack.tracker.digests import digest
+from covertrack.tracker.errors import InputError, suggestion
+from covertrack.tracker.experiment.assumptions import Assumptions, assumptions_of
+from covertrack.tracker.experiment.identity import flattened, recorded
+from covertrack.tracker.experiment.loading import ExperimentLike, load_experiment, origin
+from covertrack.tracker.experiment.scenarios import Scenario
+from covertrack.tracker.experiment.setup import Setup
+from covertrack.tracker.experiment.simulating import FromFile, FromSimulator, Source, source_of
+from covertrack.tracker.experiment.truths import outside_prior, prior_identity, truths_of
+from covertrack.tracker.inference.priors import Normal
+from covertrack.tracker.records.fits import standard_regions
+from covertrack.tracker.records.runs import RunPlan
+from covertrack.tracker.records.simulations import SimulationSet
+
+# Raise this whenever a change would alter the numbers of a run, so that old and new fits never mix.
+METHOD_VERSION = 1
+MOST_LATTICE_PARAMETERS = 4
+_CUT_WORTH_A_NOTE = 1e-3
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    """One scenario of an experiment. Its matrices are built when first used."""
+
+    setup: Setup
+    scenario: Scenario
+
+    @cached_property
+    def source(self) -> Source | None:
+        if self.setup.experiment.simulations is None:
+            return None
+        return source_of(self.setup, self.scenario, truths_of(self.setup, self.scenario))
+
+    @cached_property
+    def assumptions(self) -> Assumptions:
+        return replace(assumptions_of(self.setup, self.scenario), with_references=self._truths_from_fitted_prior)
+
+    @property
+    def count(self) -> int:
+        """How many simulations the file asks for."""
+        simulations = self.setup.experiment.simulations
+        in_file = len(self.source.rows) if isinstance(self.source, FromFile) else 0
+        return (simulations.count or in_file) if simulations else 0
+
+    @property
+    def measured(self) -> tuple[str, ...]:
+        parameters = self.setup.experiment.parameters
+        return tuple(name for name in self.assumptions.prior.parameters if not parameters[name].nuisance)
+
+    @cached_property
+    def simulation_set(self) -> SimulationSet | None:
+        setup, scenario, source = self.setup, self.scenario, self.source
+        if source is None:
+            return None
+        simulations, noise = setup.experiment.simulations, setup.experiment.data.covariance
+        assert simulations is not None
+        making: list[Any]
+        if isinstance(source, FromFile):
+            n_data, making = source.rows.shape[1], [simulations.file]
+        elif isinstance(source, FromSimulator):
+            n_data, making = source.n_data, [simulations.simulator]
+        else:
+            redshifts = source.redshifts.settings if source.redshifts else None
+            n_data, making = len(source.covariance), [self._model, noise, source.noise, redshifts]
+        truths = [setup.parameters, source.truths.mode, source.truths.identity]
+        identity = setup.contents.identity(METHOD_VERSION, setup.experiment.seed, making, truths, scenario.systematic)
+        return SimulationSet(identity, setup.parameters, n_data)
+
+    @cached_property
+    def plan(self) -> RunPlan:
+        setup, experiment = self.setup, self.setup.experiment
+        free = self.assumptions.prior.parameters
+        on_lattice = len(free) <= MOST_LATTICE_PARAMETERS
+        observed = None if setup.observed is None else digest(setup.observed[self.assumptions.kept])
+        specification = recorded(experiment.model_copy(update={"scenarios": self._scenarios_needed()}))
+        return RunPlan(
+            experiment=experiment.name,
+            scenario=self.scenario.name,
+            identity=self._identity(),
+            source="pipeline" if experiment.pipeline else "lattice" if on_lattice else "sampler",
+            parameters=free,
+            regions=standard_regions(self.measured, joint=self.measured == free and not experiment.pipeline),
+            truths=self.source.truths.mode if self.source else "none",
+            truth=self._fixed_truth(),
+            truths_from_fitted_prior=self._truths_from_fitted_prior,
+            settings=self._settings(specification),
+            specification=specification,
+            inputs=setup.contents.files(experiment.model_copy(update={"scenarios": (self.scenario,)})),
+            observed_identity=observed,
+            labels={name: each.label for name, each in experiment.parameters.items() if each.label},
+            notes=tuple(self._notes()),
+        )
+
+    @property
+    def _model(self) -> list[Any]:
+        return [self.setup.experiment.model, self.setup.fingerprint]
+
+    @property
+    def _truths_from_fitted_prior(self) -> bool:
+        if self.source is None or self.source.truths.mode != "prior":
+            return False
+        return bool(self.source.truths.identity == prior_identity(self.setup, self.scenario, self.scenario.fixed))
+
+    def _identity(self) -> str:
+        setup, experiment = self.setup, self.setup.experiment
+        return setup.contents.identity(
+            [METHOD_VERSION, experiment.name, experiment.seed, experiment.derived, self.scenario],
+            [setup.parameters, self.measured, prior_identity(setup, self.scenario, self.scenario.fixed)],
+            [self._model, experiment.data, experiment.likelihood, experiment.pipeline],
+            self.simulation_set and self.simulation_set.identity,
+        )
+
+    def _scenarios_needed(self) -> tuple[Scenario, ...]:
+        """This one, and the one that makes the simulations."""
+        simulations = self.setup.experiment.simulations
+        names = (self.scenario.name, simulations and simulations.model)
+        return tuple(each for each in self.setup.experiment.scenarios if each.name in names)
+
+    def _settings(self, specification: dict[str, Any]) -> dict[str, Any]:
+        shared = {key: value for key, value in specification.items() if key not in ("name", "scenarios", "parameters")}
+        own = recorded(self.scenario) | {"priors": recorded(self.setup.priors_of(self.scenario))}
+        own |= {
+            "constraints": list(self.setup.constraints_of(self.scenario)),
+            "truth": self._fixed_truth() or own["truth"],
+        }
+        return flattened(shared | {key: value for key, value in own.items() if key != "name"})
+
+    def _fixed_truth(self) -> dict[str, float] | None:
+        if self.source is None or self.source.truths.mode != "fixed":
+            return None
+        return dict(zip(self.setup.parameters, self.source.truths.at(range(1))[0].tolist(), strict=True))
+
+    def _notes(self) -> Iterator[str]:
+        prior = self.assumptions.prior
+        for name, each in zip(prior.parameters, prior.distributions, strict=True):
+            if isinstance(each, Normal) and (cut := 1 - np.ptp(each.cdf_at_limits)) > _CUT_WORTH_A_NOTE:
+                yield (
+                    f"The normal prior of {name} is cut to the model's range, {each.low:g} to {each.high:g}, "
+                    f"which removes {cut:.1%} of it."
+                )
+
+    def check(self) -> None:
+        """Raise whatever is wrong with the scenario."""
+        prior = self.assumptions.prior
+        if self.source is None and self.setup.observed is None:
+            raise InputError("there is nothing to fit. Give data.observed, or add a [simulations] table.")
+        if prior.parameters and not self.measured:
+            raise InputError("only nuisance parameters are free, so there is nothing to measure.")
+        if (truth := self._fixed_truth()) is not None:
+            point = np.array([truth[name] for name in prior.parameters])
+            if prior.parameters and not prior.allows(point[None])[0]:
+                raise InputError(f"{outside_prior(prior, point)}. Move the truth, or widen the prior.")
+
+
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    """Say where in the experiment an error arose."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
+
+
+def setup_of(source: ExperimentLike) -> Setup:
+    experiment = load_experiment(source)
+    with _at(origin(source)):
+        return Setup(experiment)
+
+
+def plan_runs(source: ExperimentLike, scenarios: tuple[str, ...] = ()) -> Iterator[PlannedRun]:
+    """Check every scenario, or the named ones, and then give each in turn.
+
+    A sweep's matrices could fill the memory, so only the first is kept from the check.
+    """
+    setup = setup_of(source)
+    by_name = {scenario.name: scenario for scenario in setup.experiment.scenarios}
+    for name in scenarios:
+        if name not in by_name:
+            raise InputError(f"{origin(source)} has no scenario '{name}'. {suggestion(name, by_name)}")
+    chosen = [by_name[name] for name in dict.fromkeys(scenarios or by_name)]
+    first = PlannedRun(setup, chosen[0])
+    for scenario in chosen:
+        with _at(f"{origin(source)}, scenario '{scenario.name}'"):
+            (first if scenario is first.scenario else PlannedRun(setup, scenario)).check()
+    return (first if scenario is first.scenario else PlannedRun(setup, scenario) for scenario in chosen)
+
+
+def plan_run(source: ExperimentLike, scenario: str | None = None) -> PlannedRun:
+    """One scenario, by default the first: its model, data, prior and likelihood."""
+    return next(plan_runs(source, () if scenario is None else (scenario,)))

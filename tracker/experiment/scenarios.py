@@ -1,0 +1,181 @@
+"""The ``[[scenarios]]`` tables, and the sweeps that multiply them."""
+
+import copy
+import math
+import re
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, model_validator
+
+from covertrack.tracker import limits
+from covertrack.tracker.experiment.parameters import Name, PriorSettings
+from covertrack.tracker.models.shear.settings import RedshiftSettings
+from covertrack.tracker.settings import Numbers, Settings
+
+# A path or a list, where a table could stand, is short for { file = ... }.
+FileOrTable = BeforeValidator(lambda value: value if isinstance(value, dict | Settings) else {"file": value})
+
+
+def _data_points(value: Any) -> tuple[int, ...]:
+    """From 3, "1-50, 60" or [1, 2, "10-20"]."""
+    parts = [value] if isinstance(value, str | int | Path) else value
+    numbers: set[int] = set()
+    for part in ",".join(map(str, parts)).split(","):
+        span = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
+        first, last = (int(span[1]), int(span[2] or span[1])) if span else (0, 0)
+        if not 1 <= first <= last <= limits.DATA_POINTS.most:
+            raise ValueError(f"'{part.strip()}' is no data point. Count from 1, as in \"1-50, 60\"")
+        numbers.update(range(first, last + 1))
+    return tuple(sorted(numbers))
+
+
+DataPoints = Annotated[tuple[int, ...], BeforeValidator(_data_points)]
+
+
+class Vector(Settings):
+    """One value for each data point. ``column`` counts from 1, or is a name in the header."""
+
+    file: Numbers
+    column: int | str | None = None
+
+
+class Systematic(Vector):
+    """A vector that is added to every simulation, ``scale`` times over."""
+
+    scale: float = 1.0
+
+
+class Bias(Settings):
+    """B, in the precision matrix B^T C^-1 B: from a file, or diagonal and drawn from N(1, sigma^2).
+
+    ``redraw`` gives each simulation its own B. ``draw`` picks another of the seed's random B.
+    """
+
+    file: Numbers | None = None
+    column: int | str | None = None
+    sigma: float | None = Field(None, ge=0, le=10)
+    redraw: bool = False
+    draw: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _given_or_drawn(self) -> Self:
+        if (self.file is None) == (self.sigma is None):
+            raise ValueError("give either a file, or sigma to draw B")
+        if self.file is not None and (self.redraw or self.draw):
+            raise ValueError("redraw and draw need sigma, not a file")
+        return self
+
+
+class Estimated(Settings):
+    """A covariance estimated from ``mocks`` Gaussian mocks, anew for each simulation unless told otherwise."""
+
+    mocks: int = Field(ge=2, le=10**9)
+    likelihood: Literal["gaussian", "hartlap", "t"] = "gaussian"
+    redraw: bool = True
+    draw: NonNegativeInt = 0
+
+
+class Noise(Settings):
+    """Noise of the true covariance that is not Gaussian: Student's t of ``student_t`` degrees, or skewed."""
+
+    student_t: float | None = Field(None, gt=2)
+    skew: float = Field(0.0, ge=-20, le=20)
+
+
+class Scenario(Settings):
+    """One run. The keys from ``covariance`` to ``fixed`` change the fit, and the rest change the simulations."""
+
+    name: Name
+
+    covariance: Numbers | None = None
+    precision: Numbers | None = None
+    diagonal: bool = False
+    correlation_shift: float = 0.0
+    precision_shift: float = 0.0
+    covariance_scale: PositiveFloat = 1.0
+    bias: Annotated[Bias, FileOrTable] | None = None
+    estimated: Estimated | None = None
+    keep: DataPoints | None = None
+    drop: DataPoints | None = None
+    priors: dict[str, PriorSettings] = {}
+    constraints: tuple[str, ...] = ()
+    fixed: dict[str, float] = {}
+
+    truth: dict[str, float] = {}
+    systematic: Annotated[Systematic, FileOrTable] | None = None
+    noise: Noise | None = None
+    redshifts: RedshiftSettings | None = None
+
+    # Expanded before validation; a field so that a misspelling is offered it.
+    sweep: None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.covariance is not None and self.precision is not None:
+            raise ValueError("give covariance or precision, not both")
+        for name in self.fixed.keys() & self.priors.keys():
+            raise ValueError(f"'{name}' is both fixed and given a prior. Keep one")
+        return self
+
+    def changes(self, *keys: str) -> list[str]:
+        """Those of these keys that the scenario sets to something other than the default."""
+        defaults = {key: type(self).model_fields[key].default for key in keys}
+        values = {key: getattr(self, key) for key in keys}
+        return [
+            key for key in keys if values[key] is not None and (defaults[key] is None or values[key] != defaults[key])
+        ]
+
+
+def expand_sweeps(tables: Any) -> Any:
+    """Replace each scenario that has a ``sweep`` by one for each combination of its values."""
+    if not isinstance(tables, list | tuple):
+        return tables
+    expanded = [each for table in tables for each in _swept(table)]
+    limits.SCENARIOS.check(len(expanded), "The experiment")
+    return expanded
+
+
+def _swept(table: Any) -> Iterator[Any]:
+    if not isinstance(table, dict) or table.get("sweep") is None:
+        yield table
+        return
+    axes = dict(_sweep_axes(table["sweep"], ()))
+    limits.SCENARIOS.check(math.prod(map(len, axes.values())), f"The sweep of '{table.get('name')}'")
+    for values in product(*axes.values()):
+        scenario = copy.deepcopy(table) | {"sweep": None}
+        for (*parents, key), value in zip(axes, values, strict=True):
+            inner: Any = scenario
+            for parent in parents:
+                found = inner.get(parent, {})
+                inner[parent] = found if isinstance(found, dict) else {"file": found}
+                inner = inner[parent]
+            inner[key] = value
+        if "name" in table:
+            scenario["name"] = "-".join([str(table["name"]), *map(_short, values)])
+        yield scenario
+
+
+def _sweep_axes(sweep: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], list[Any]]]:
+    if isinstance(sweep, dict) and sweep:
+        for key, inner in sweep.items():
+            yield from _sweep_axes(inner, (*path, *key.split(".")))
+    elif path and not isinstance(sweep, str) and hasattr(sweep, "__len__") and len(sweep):
+        yield path, list(sweep)
+    else:
+        raise ValueError("a sweep gives a list of values for a key, as in sweep.bias.sigma = [0.05, 0.1]")
+
+
+def _short(value: Any) -> str:
+    match value:
+        case bool():
+            return str(value).lower()
+        case float():
+            return f"{value:.10g}"
+        case dict():
+            return _short(list(value.values()))
+        case list() | tuple():
+            return "_".join(map(_short, value))
+    return Path(str(value)).name

@@ -1,0 +1,173 @@
+"""An experiment with its model built and its data read: what all its scenarios share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from covertrack.tracker import limits
+from covertrack.tracker.arrays import Booleans, Floats
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.experiment.identity import Contents
+from covertrack.tracker.experiment.parameters import PriorSettings
+from covertrack.tracker.experiment.scenarios import Scenario
+from covertrack.tracker.experiment.schema import Experiment
+from covertrack.tracker.expressions import Expression
+from covertrack.tracker.inference.priors import Distribution, Normal, Prior
+from covertrack.tracker.models.base import BuiltModel, Model, Ranges
+from covertrack.tracker.readers.arrays import check_finite
+from covertrack.tracker.readers.numbers import covariance_of, vector_of
+from covertrack.tracker.readers.tables import read_matrix, read_vector
+from covertrack.tracker.streams import stream
+
+_SMALLEST_USABLE_MASS = 1e-6
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """Inequalities on the free parameters, with the others at their fixed values."""
+
+    expressions: tuple[Expression, ...]
+    free: tuple[str, ...]
+    fixed: Mapping[str, float]
+
+    def __call__(self, theta: Floats) -> Booleans:
+        values = {**self.fixed, **dict(zip(self.free, theta.T, strict=True))}
+        allowed = np.ones(len(theta), dtype=bool)
+        for expression in self.expressions:
+            allowed &= expression(values)
+        return allowed
+
+
+class Setup:
+    """Reads and checks everything but the scenarios' own files."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        self.parameters = tuple(experiment.parameters)
+        self.contents = Contents()
+        self.built: BuiltModel | None = experiment.model.build(self._ranges()) if experiment.model else None
+        self.domain: Ranges = self.built.domain if self.built else {}
+        derived = {**(self.built.derived if self.built else {}), **experiment.derived}
+        self.derived = {name: Expression(text) for name, text in derived.items()}
+        for expression in self.derived.values():
+            expression.check(self.parameters)
+        self.n_data = self._count_data()
+        self.observed = self._read_observed()
+        self.covariance = self._read_covariance()
+
+    @property
+    def model(self) -> Model:
+        if self.built is None:
+            raise InputError("this needs a [model].")
+        return self.built.model
+
+    def _ranges(self) -> Ranges:
+        scenarios = self.experiment.scenarios
+        ranges = {}
+        for name, parameter in self.experiment.parameters.items():
+            priors = [parameter.prior, *(each.priors[name] for each in scenarios if name in each.priors)]
+            points = [table[name] for each in scenarios for table in (each.fixed, each.truth) if name in table]
+            values = [*points, *(limit for prior in priors for limit in prior.reach)]
+            ranges[name] = (min(values), max(values))
+        return ranges
+
+    def priors_of(self, scenario: Scenario | None) -> dict[str, PriorSettings]:
+        """The priors of the parameters that a scenario leaves free, or the experiment's own."""
+        priors = {name: parameter.prior for name, parameter in self.experiment.parameters.items()}
+        if scenario is None:
+            return priors
+        return {name: prior for name, prior in (priors | scenario.priors).items() if name not in scenario.fixed}
+
+    def constraints_of(self, scenario: Scenario | None) -> tuple[str, ...]:
+        return self.experiment.constraints + (scenario.constraints if scenario else ())
+
+    def prior_of(self, scenario: Scenario | None) -> Prior:
+        priors = self.priors_of(scenario)
+        fixed = scenario.fixed if scenario else {}
+        self.check_in_domain(fixed, "the fixed value")
+        expressions = tuple(map(Expression, self.constraints_of(scenario)))
+        for expression in expressions:
+            if expression(dict.fromkeys(self.parameters, 1.0)).dtype != bool:
+                raise InputError(f"the constraint '{expression.text}' is no inequality, such as 'w0 + wa < 0'.")
+        constraint = Constraints(expressions, tuple(priors), fixed) if expressions else None
+        return Prior(tuple(priors), tuple(self._distribution(*each) for each in priors.items()), constraint)
+
+    def _distribution(self, name: str, prior: PriorSettings) -> Distribution:
+        """A normal prior is cut where the model ends. Any other must lie within the model."""
+        distribution = prior.distribution()
+        low, high = self.domain.get(name, (-np.inf, np.inf))
+        if isinstance(distribution, Normal):
+            cut = replace(distribution, low=low, high=high)
+            if np.ptp(cut.cdf_at_limits) > _SMALLEST_USABLE_MASS:
+                return cut
+        else:
+            # An axis made by arange or in single precision ends a rounding error short.
+            slack = 1e-6 * (distribution.high - distribution.low)
+            if low - slack <= distribution.low and distribution.high <= high + slack:
+                return distribution
+        raise InputError(
+            f"the prior of {name} reaches from {prior.reach[0]:g} to {prior.reach[1]:g}, but the model covers "
+            f"only {low:g} to {high:g}. Narrow the prior, or extend the model's table."
+        )
+
+    def check_in_domain(self, point: Mapping[str, float], role: str) -> None:
+        for name, value in point.items():
+            low, high = self.domain.get(name, (-np.inf, np.inf))
+            if not low <= value <= high:
+                raise InputError(
+                    f"{role} {name} = {value:g} is outside the model's range, {low:g} to {high:g}. "
+                    "Move it inside, or extend the model's table."
+                )
+
+    @cached_property
+    def fingerprint(self) -> Floats | None:
+        """Rounded predictions at a few points. They change when anything that the model reads does."""
+        if self.built is None:
+            return None
+        # More points than parameters, so that a function written for one point cannot pass by chance.
+        points = self.prior_of(None).draw(len(self.parameters) + 3, stream(0, "fingerprint"))
+        predictions = np.nan_to_num(self.model.predict(points), nan=0, posinf=0, neginf=0)
+        mantissa, exponent = np.frexp(np.where(abs(predictions) > 1e-13 * abs(predictions).max(), predictions, 0))
+        return np.ldexp(mantissa.round(7), exponent)
+
+    @cached_property
+    def simulation_rows(self) -> Floats:
+        """The user's own simulations. A NumPy file stays on disk."""
+        simulations = self.experiment.simulations
+        assert simulations is not None
+        assert simulations.file is not None
+        if not isinstance(simulations.file, Path):
+            return simulations.file
+        rows = read_matrix(simulations.file)
+        check_finite(rows, simulations.file)
+        return rows
+
+    def _count_data(self) -> int | None:
+        """From the model, or else from whichever data there are. A simulator alone leaves it open."""
+        data, simulations = self.experiment.data, self.experiment.simulations
+        if self.fingerprint is not None:
+            size = self.fingerprint.shape[1]
+        elif data.observed is not None:
+            source = data.observed.file
+            size = (read_vector(source, data.observed.column) if isinstance(source, Path) else source).size
+        elif simulations is not None and simulations.file is not None:
+            size = self.simulation_rows.shape[-1]
+        else:
+            return None
+        limits.DATA_POINTS.check(size, "The data vector")
+        return int(size)
+
+    def _read_observed(self) -> Floats | None:
+        given = self.experiment.data.observed
+        if given is None or self.n_data is None:
+            return self.built.observed if self.built else None
+        return vector_of(given.file, "data.observed", self.n_data, given.column)
+
+    def _read_covariance(self) -> Floats | None:
+        given = self.experiment.data.covariance
+        if given is None:
+            return self.built.covariance if self.built else None
+        return covariance_of(given, "data.covariance", self.n_data)

@@ -1,0 +1,59 @@
+"""A model that is the user's own function."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.models.base import BuiltModel, ModelSettings, Ranges
+from covertrack.tracker.user_code import UserFunction, describe_failure, function_name
+
+# Boltzmann codes keep global state, so the user's function is never entered by two threads.
+_ONE_CALL_AT_A_TIME = threading.Lock()
+
+
+@dataclass(frozen=True)
+class PythonModel:
+    function: Callable[[Floats], Any]
+    parameters: tuple[str, ...]
+
+    def predict(self, theta: Floats) -> Floats:
+        name = function_name(self.function)
+        try:
+            with _ONE_CALL_AT_A_TIME:
+                # A copy, since the function may change its argument.
+                prediction = np.array(self.function(theta.copy()), dtype=float)
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise InputError(
+                f"The model {name} raised {describe_failure(error)}. It gets an array of shape "
+                f"(n, {len(self.parameters)}), with columns {', '.join(self.parameters)}, anywhere in the prior."
+            ) from error
+        if prediction.ndim != 2 or len(prediction) != len(theta):
+            raise InputError(
+                f"The model {name} returned shape {prediction.shape} for {len(theta)} points. "
+                f"Return one row for each point: ({len(theta)}, n_data)."
+            )
+        undefined = np.isnan(prediction).any(axis=1)
+        if undefined.any():
+            point = zip(self.parameters, theta[undefined][0], strict=True)
+            raise InputError(
+                f"The model {name} returned NaN at {', '.join(f'{key} = {value:g}' for key, value in point)}. "
+                "Narrow the priors, add a constraint, or return infinity where the parameters are unphysical."
+            )
+        return prediction
+
+
+class PythonSettings(ModelSettings):
+    """``function`` maps (n, n_parameters) to (n, n_data), with the parameters in the file's order."""
+
+    kind: Literal["python"]
+    function: UserFunction
+
+    def build(self, ranges: Ranges) -> BuiltModel:
+        return BuiltModel(PythonModel(self.function, tuple(ranges)))
