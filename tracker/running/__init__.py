@@ -1,0 +1,1 @@
+"""From planned runs to stored rows, on threads, processes or a cluster."""

@@ -1,0 +1,193 @@
+"""Carrying out one planned run: simulate, fit and commit whatever the store still lacks."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Generic, TypeVar
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from covertrack.tracker.errors import CovertrackError, FitError
+from covertrack.tracker.experiment.planning import PlannedRun
+from covertrack.tracker.experiment.simulating import FromSimulator
+from covertrack.tracker.models.python import PythonModel
+from covertrack.tracker.progress import progress_bar
+from covertrack.tracker.records.fits import Fits
+from covertrack.tracker.records.posterior import Posterior
+from covertrack.tracker.records.runs import Run
+from covertrack.tracker.records.simulations import Simulations
+from covertrack.tracker.running.fitting import FitJob, fit_job, fit_observed
+from covertrack.tracker.running.tasks import Lost, Pace, in_blocks, missing
+from covertrack.tracker.running.workers import Workers
+from covertrack.tracker.store import arrays, fits, runs, simulations
+from covertrack.tracker.store.connection import Store
+from covertrack.tracker.store.locks import holding, set_lock
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+_log = logging.getLogger(__name__)
+
+_PILOT = 256
+# The user's simulator may be dear, so its pilot is small, and is kept.
+_SIMULATOR_PILOT = 16
+_SIMULATION_BLOCK = 2048
+_BYTES_IN_FLIGHT = 2**26
+
+
+@dataclass(frozen=True)
+class Stage(Generic[Item, Outcome]):
+    """Simulating or fitting: how a range of simulations becomes committed rows.
+
+    Attributes
+    ----------
+    block
+        The size of each task. Without it tasks are paced, and a simulation whose worker is lost fails alone.
+    """
+
+    title: str
+    job: Callable[[Item], Outcome]
+    load: Callable[[range], Item]
+    commit: Callable[[list[tuple[range, Outcome]]], None]
+    failed: Callable[[int, str], Outcome] | None
+    block: int | None
+    in_threads: bool
+
+
+@dataclass(frozen=True)
+class Runner:
+    planned: PlannedRun
+    store: Store
+    workers: Workers
+    progress: bool = False
+
+    def run(self, count: int | None = None) -> Run:
+        """Bring the run to ``count`` simulations, by default the experiment's. It never loses any."""
+        # Workers already fill the cores, and BLAS rounds differently on several threads.
+        with threadpool_limits(1, "blas"):
+            return runs.find_run(self.store, self._run(self.planned.count if count is None else count))
+
+    def _run(self, count: int) -> Run:
+        planned, store, plan = self.planned, self.store, self.planned.plan
+        known = runs.run_of_plan(store, plan)
+        # Fits finish out of order, and leaving holes would favour the quick ones.
+        count = max([count, *(done.stop for done in (fits.fitted_numbers(store, known) if known else ()))])
+        # Whatever can find a fault in the model comes first, before there is a run to leave behind.
+        posterior = job = None
+        if planned.setup.observed is not None and not (known and arrays.has_posterior(store, known)):
+            try:
+                posterior = fit_observed(planned)
+            except FitError as error:
+                if planned.source is None:
+                    raise FitError(f"{plan.name}: the observed data could not be fitted: {error}") from error
+                plan = replace(plan, notes=(*plan.notes, f"The observed data could not be fitted: {error}"))
+        source = planned.source
+        if source and not isinstance(source, FromSimulator) and (known is None or known.n < count):
+            job = fit_job(planned, partial(source, range(_PILOT)))
+        set_id = simulations.register_set(store, planned.simulation_set) if planned.simulation_set else None
+        for note in plan.notes:
+            _log.warning("%s: %s", plan.name, note)
+        with runs.working_on(store, plan, set_id, count) as run:
+            self._keep_observed(run, posterior)
+            if set_id is not None and (gaps := missing(fits.fitted_numbers(store, run), count)):
+                self._simulate(set_id, count if job else max(count, _SIMULATOR_PILOT))
+                pilot = partial(simulations.load_simulations, store, set_id, range(_SIMULATOR_PILOT))
+                self._work_through(self._fitting(run, set_id, job or fit_job(planned, pilot)), gaps)
+        return run
+
+    def _keep_observed(self, run: Run, posterior: Posterior | None) -> None:
+        observed = self.planned.setup.observed
+        inputs = {**self.planned.assumptions.draws, **({} if observed is None else {"observed": observed})}
+        if inputs and arrays.load_bundle(self.store, run, "inputs") is None:
+            arrays.save_bundle(self.store, run, "inputs", arrays.Bundle(inputs, {}))
+        if posterior is not None:
+            arrays.save_posterior(self.store, run, posterior)
+
+    def _simulate(self, set_id: int, count: int) -> None:
+        source, simulation_set = self.planned.source, self.planned.simulation_set
+        assert source is not None
+        assert simulation_set is not None
+        is_users = isinstance(source, FromSimulator)
+        calls_python = isinstance(getattr(source, "model", None), PythonModel) and source.truths.mode != "fixed"
+        stage = Stage[range, Simulations](
+            title=f"Simulating for {self.planned.plan.name}",
+            job=source,
+            load=lambda numbers: numbers,
+            commit=lambda made: simulations.add_simulations(self.store, set_id, [chunk for _, chunk in made]),
+            failed=source.failed if isinstance(source, FromSimulator) else None,
+            block=None if is_users else _SIMULATION_BLOCK,
+            in_threads=not is_users and not (calls_python and count > _SIMULATION_BLOCK),
+        )
+        with holding(self.store, set_lock(simulation_set.identity)):
+            self._work_through(stage, missing(simulations.simulated_numbers(self.store, set_id), count))
+
+    def _fitting(self, run: Run, set_id: int, job: FitJob) -> Stage[Simulations, Fits]:
+        def load(numbers: range) -> Simulations:
+            # A block is always fitted from its start, so that resuming changes no bit of any result.
+            start = numbers.start - numbers.start % (job.block or 1)
+            return simulations.load_simulations(self.store, set_id, range(start, numbers.stop))
+
+        def commit(fitted: list[tuple[range, Fits]]) -> None:
+            new = {numbers.start: _last(summaries, len(numbers)) for numbers, summaries in fitted}
+            fits.add_fits(self.store, run, new)
+
+        is_one_task = job.block is not None and run.n_requested <= job.block
+        return Stage(
+            title=f"Fitting {run.name}",
+            job=job,
+            load=load,
+            commit=commit,
+            failed=None if job.block else lambda _, reason: job.failed(1, reason),
+            block=job.block,
+            in_threads=job.in_threads or is_one_task,
+        )
+
+    def _work_through(self, stage: Stage[Item, Outcome], gaps: list[range]) -> None:
+        pace = Pace()
+        with progress_bar(stage.title, sum(map(len, gaps)), self.progress) as advance:
+            tasks = in_blocks(gaps, stage.block) if stage.block else pace.tasks(gaps)
+            # The second pass finds which simulations of a lost task were to blame.
+            suspects: list[range] = []
+            for each_pass in (tasks, in_blocks(suspects, 1)):
+                for batch in self._batches(stage, each_pass):
+                    finished = list(_settle(stage, batch, suspects))
+                    if finished:
+                        stage.commit(finished)
+                    n = sum(len(numbers) for numbers, _ in finished)
+                    pace.n_finished += n
+                    advance(n)
+
+    def _batches(
+        self, stage: Stage[Item, Outcome], tasks: Iterator[range]
+    ) -> Iterator[list[tuple[range, Outcome | Lost]]]:
+        settings, simulation_set = self.planned.setup.experiment.simulations, self.planned.simulation_set
+        assert settings is not None
+        assert simulation_set is not None
+        # Only the user's code, which runs paced, has a time limit.
+        timeout = None if stage.block else settings.timeout
+        ahead = min(32, _BYTES_IN_FLIGHT // (8 * simulation_set.n_data * stage.block)) if stage.block else 0
+        items = ((numbers, stage.load(numbers)) for numbers in tasks)
+        return self.workers.map(stage.job, items, in_threads=stage.in_threads, timeout=timeout, ahead=ahead)
+
+
+def _settle(
+    stage: Stage[Item, Outcome], batch: list[tuple[range, Outcome | Lost]], suspects: list[range]
+) -> Iterator[tuple[range, Outcome]]:
+    for numbers, outcome in batch:
+        if not isinstance(outcome, Lost):
+            yield numbers, outcome
+        elif stage.failed is None:
+            raise CovertrackError(
+                f"{stage.title} stopped at simulation {numbers.start}: {outcome.reason}. "
+                "What was committed is safe. Repeat the command, with fewer --workers if memory is short."
+            )
+        elif len(numbers) == 1:
+            yield numbers, stage.failed(numbers.start, outcome.reason)
+        else:
+            suspects.append(numbers)
+
+
+def _last(summaries: Fits, n: int) -> Fits:
+    return summaries if n == len(summaries) else summaries.take(np.arange(len(summaries) - n, len(summaries)))

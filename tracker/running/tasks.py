@@ -1,0 +1,47 @@
+"""Cutting the simulations that are still to do into tasks."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+_SECONDS_PER_TASK = 0.1
+_LARGEST_PACED_TASK = 256
+
+
+@dataclass(frozen=True)
+class Lost:
+    """In place of the result of a task whose worker hung or kept dying."""
+
+    reason: str
+
+
+def missing(done: Iterable[range], count: int) -> list[range]:
+    """The numbers below ``count`` that are in none of the ranges."""
+    gaps, position = [], 0
+    for each in sorted(done, key=lambda numbers: numbers.start):
+        gaps.append(range(position, min(each.start, count)))
+        position = max(position, each.stop)
+    return [gap for gap in [*gaps, range(position, count)] if gap]
+
+
+def in_blocks(gaps: Iterable[range], block: int) -> Iterator[range]:
+    """The gaps, cut at multiples of ``block``."""
+    for gap in gaps:
+        for start in range(gap.start - gap.start % block, gap.stop, block):
+            yield range(max(start, gap.start), min(start + block, gap.stop))
+
+
+class Pace:
+    """Sizes tasks whose cost is unknown: one simulation each at first, more once they prove quick."""
+
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self.n_finished = 0
+
+    def tasks(self, gaps: Iterable[range]) -> Iterator[range]:
+        for gap in gaps:
+            while gap:
+                rate = self.n_finished / (time.monotonic() - self._started + _SECONDS_PER_TASK)
+                size = min(max(1, int(rate * _SECONDS_PER_TASK)), _LARGEST_PACED_TASK)
+                yield gap[:size]
+                gap = gap[size:]

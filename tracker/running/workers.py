@@ -1,0 +1,124 @@
+"""Running one job on many items: in threads, in processes, or on a Dask cluster."""
+
+import os
+import queue
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.running.tasks import Lost
+
+if TYPE_CHECKING:
+    from covertrack.tracker.running.cluster import Cluster
+    from covertrack.tracker.running.processes import Process
+
+Key = TypeVar("Key")
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+# Each commit waits for the disk, so results are gathered for a moment first.
+_SECONDS_TO_GATHER = 0.2
+_MOST_WORKERS = 4096
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, which on a cluster are fewer than the node has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Workers:
+    """A context in which workers are kept from one job to the next, and after which none is left."""
+
+    def __init__(self, count: int | None = None, scheduler: str | None = None) -> None:
+        if count is not None and not 1 <= count <= _MOST_WORKERS:
+            raise InputError(f"Use from 1 to {_MOST_WORKERS} workers, not {count}.")
+        self.count = count or usable_cores()
+        self._scheduler = scheduler
+        self._cluster: Cluster | None = None
+        self._idle: queue.SimpleQueue[Process] | None = None
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        if self._scheduler is not None:
+            from covertrack.tracker.running.cluster import Cluster
+
+            self._cluster = self._cleanup.enter_context(Cluster(self._scheduler))
+        self._threads = ThreadPoolExecutor(self.count, "covertrack")
+        self._cleanup.callback(self._threads.shutdown, wait=False, cancel_futures=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def map(
+        self,
+        job: Callable[[Item], Outcome],
+        items: Iterable[tuple[Key, Item]],
+        *,
+        in_threads: bool,
+        timeout: float | None = None,
+        ahead: int = 0,
+    ) -> Iterator[list[tuple[Key, Outcome | Lost]]]:
+        """Batches of results, each with its item's key, as they finish.
+
+        Items are drawn only as needed: two for each worker, and ``ahead`` more to work on during a commit.
+        An exception from the job is raised here, after the results that came with it.
+        """
+        submit = self._submitter(job, in_threads, timeout)
+        waiting = iter(items)
+        running: dict[Future[Any], Key] = {}
+
+        def top_up() -> None:
+            room = 2 * (self._cluster.size() if self._cluster else self.count) + ahead - len(running)
+            running.update({submit(item): key for key, item in islice(waiting, max(room, 0))})
+
+        try:
+            top_up()
+            while running:
+                wait(running, return_when=FIRST_COMPLETED)
+                if ahead:
+                    wait(list(running)[: len(running) // 2], _SECONDS_TO_GATHER)
+                finished = {future: running.pop(future) for future in list(running) if future.done()}
+                errors = [error for future in finished if (error := future.exception())]
+                if not errors:
+                    top_up()
+                yield [(key, future.result()) for future, key in finished.items() if not future.exception()]
+                if errors:
+                    raise errors[0]
+        finally:
+            for future in running:
+                future.cancel()
+
+    def _submitter(
+        self, job: Callable[[Any], Any], in_threads: bool, timeout: float | None
+    ) -> Callable[[Any], Future[Any]]:
+        if self._cluster is None and in_threads:
+            return lambda item: self._threads.submit(job, item)
+        from covertrack.tracker.running.processes import PackedJob
+
+        packed = PackedJob.of(job)
+        if self._cluster is not None:
+            return self._cluster.submitter(packed, timeout)
+        idle = self._processes()
+
+        def in_a_process(item: Any) -> Any:
+            process = idle.get()
+            try:
+                return process.run(packed, item, timeout)
+            finally:
+                idle.put(process)
+
+        return lambda item: self._threads.submit(in_a_process, item)
+
+    def _processes(self) -> "queue.SimpleQueue[Process]":
+        from covertrack.tracker.running.processes import Process
+
+        if self._idle is None:
+            self._idle = queue.SimpleQueue()
+            for process in [Process() for _ in range(self.count)]:
+                self._cleanup.callback(process.close)
+                self._idle.put(process)
+        return self._idle
