@@ -1,0 +1,162 @@
+"""How often a run's contours hold the truth, and which to draw instead."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from covertrack.analysis import measuring
+from covertrack.analysis.levels import (
+    CURVE_LEVELS,
+    HEADLINE_LEVELS,
+    checked_confidence,
+    checked_levels,
+    percent,
+)
+from covertrack.analysis.results import Result, Row, Table, cell_text
+from covertrack.analysis.stats import coverage as stats
+from covertrack.tracker.records.measurements import Curve, Measurement
+from covertrack.tracker.records.runs import Run
+from covertrack.tracker.store.connection import StoreLike, open_store
+from covertrack.tracker.store.runs import RunLike, find_run
+
+
+@dataclass(frozen=True)
+class Coverage(Result):
+    """A run's calibration curves and its verdict.
+
+    Attributes
+    ----------
+    shown
+        The levels that people are shown. The rows hold every level that was measured.
+    """
+
+    run: Run
+    measurement: Measurement
+    shown: tuple[float, ...] = HEADLINE_LEVELS
+
+    @property
+    def verdict(self) -> str:
+        """One of "covers", "too narrow", "too wide" and "undecided"."""
+        return self.measurement.verdict
+
+    def summary(self) -> str:
+        answer = answer_in_words(self.run, self.measurement.curves[0], self.shown[0], self.measurement.confidence)
+        unfinished = "" if self.run.state == "complete" else f" The run is {self.run.state}, so these may change."
+        return f"{answer}\nVerdict: {self.verdict}. {self.measurement.explanation}{unfinished}"
+
+    def rows(self) -> list[Row]:
+        return [row | {"verdict": self.verdict} for curve in self.measurement.curves for row in curve_rows(curve)]
+
+    def tables(self) -> list[Table]:
+        confidence = percent(self.measurement.confidence)
+        rows = [
+            {
+                "parameters": row["parameters"],
+                "level": percent(row["level"]),
+                "coverage": percent(row["coverage"]),
+                f"{confidence} interval": f"{percent(row['lower'])} to {percent(row['upper'])}",
+                "corrected level": optional_percent(row["corrected_level"]),
+                "guaranteed level": optional_percent(row["guaranteed_level"]),
+            }
+            for row in self.rows()
+            if row["level"] in self.shown
+        ]
+        return [Table(rows, f"{self.run.title}, {self.measurement.curves[0].n:,} simulations")]
+
+
+def coverage(
+    run: RunLike,
+    *,
+    params: Sequence[str] | None = None,
+    levels: Sequence[float] | None = None,
+    confidence: float = measuring.DEFAULT_CONFIDENCE,
+    store: StoreLike = None,
+) -> Coverage:
+    """The coverage of a run's contours, with the corrected and guaranteed levels.
+
+    Parameters
+    ----------
+    params : the one marginal to give; by default all of them, the widest first.
+    levels : by default the 120 of the calibration curve.
+    confidence : of the intervals and of the guaranteed levels.
+    """
+    store = open_store(store)
+    found = find_run(store, run)
+    region = measuring.region_of(found, params)
+    if levels is None and confidence == measuring.DEFAULT_CONFIDENCE:
+        measurement = measuring.measurement_of(store, found)
+    else:
+        chosen = CURVE_LEVELS if levels is None else checked_levels(levels)
+        fits = measuring.fits_to_measure(store, found).fits
+        measurement = measuring.measure(found, fits, chosen, checked_confidence(confidence))
+    if params is not None:
+        measurement = replace(measurement, curves=(measurement.curves[found.regions.index(region)],))
+    return Coverage(found, measurement, HEADLINE_LEVELS if levels is None else tuple(levels))
+
+
+def curve_rows(curve: Curve) -> list[Row]:
+    n_succeeded = curve.n - curve.n_failed
+    columns = (curve.levels, curve.covered, curve.lower, curve.upper, curve.corrected, curve.guaranteed)
+    return [
+        {
+            "parameters": list(curve.parameters),
+            "level": level,
+            "coverage": covered / curve.n,
+            "lower": lower,
+            "upper": upper,
+            "n": curve.n,
+            "corrected_level": None if math.isnan(corrected) else corrected,
+            "guaranteed_level": None if math.isnan(guaranteed) else guaranteed,
+            "covered": covered,
+            "n_failed": curve.n_failed,
+            "coverage_without_failed": covered / n_succeeded if n_succeeded else None,
+            # The error bar of Sellentin & Starck's eq. 2.3, which assumes that coverage is correct.
+            "nominal_sd": math.sqrt(level * (1 - level) / curve.n),
+        }
+        for level, covered, lower, upper, corrected, guaranteed in zip(*map(np.ndarray.tolist, columns), strict=True)
+    ]
+
+
+def row_at(curve: Curve, level: float) -> Row:
+    return curve_rows(curve)[list(curve.levels).index(level)]
+
+
+def optional_percent(fraction: float | None) -> str | None:
+    return None if fraction is None else percent(fraction)
+
+
+def answer_in_words(run: Run, curve: Curve, level: float, confidence: float) -> str:
+    row = row_at(curve, level)
+    shape = "interval" if len(curve.parameters) == 1 else "contour"
+    label = percent(level)
+    covers = f"The {label} {shape} of {', '.join(curve.parameters)} covers {percent(row['coverage'])}"
+    if not measuring.has_one_calibration(run):
+        return f"{covers} on average over its truths. No one level corrects them all: ask at a truth with --at."
+    if row["corrected_level"] is None:
+        advice = _why_no_level(curve, level)
+    else:
+        advice = f"For {label} draw the {percent(row['corrected_level'])} {shape}"
+        if row["guaranteed_level"] is not None:
+            advice += f", or {percent(row['guaranteed_level'])} to be {percent(confidence)} sure."
+        elif curve.n < (needed := stats.simulations_for_guaranteed(level, confidence)):
+            advice += f"; a guaranteed level takes {needed:,} simulations."
+        else:
+            advice += "; no level is guaranteed."
+        if curve.n_failed:
+            advice += f" That counts the {curve.n_failed:,} failed fits as misses."
+    return f"{covers}. {advice} This holds {where_it_holds(run)}."
+
+
+def where_it_holds(run: Run) -> str:
+    return f"at the truth {cell_text(run.truth)}" if run.truth else "on average over the prior"
+
+
+def _why_no_level(curve: Curve, level: float) -> str:
+    rank = stats.corrected_rank(curve.n, level)
+    if rank > curve.n:
+        return f"Correcting it takes {stats.simulations_for_corrected(level):,} simulations."
+    if rank > curve.n - curve.n_failed:
+        return f"No level corrects it while {curve.n_failed:,} failed fits count as misses."
+    return "No level corrects it: too often the truth lies beyond what the posterior resolves."

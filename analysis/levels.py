@@ -1,0 +1,35 @@
+"""Contour levels, and how they are written."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.errors import InputError
+
+HEADLINE_LEVELS = (0.68, 0.9, 0.95)
+# The 120 levels of Sellentin & Starck's program.
+CURVE_LEVELS: Floats = np.r_[0:9000:100, 9000:9500:50, 9500:10000:25] / 10000
+
+
+def checked_levels(levels: Sequence[float]) -> Floats:
+    if not len(levels):
+        raise InputError("Give at least one level, such as 0.68.")
+    for level in levels:
+        if not 0 <= level < 1:
+            raise InputError(f"The level {level:g} is not a fraction from 0 to below 1. For 68%, write 0.68.")
+    return np.array(levels, dtype=float)
+
+
+def checked_confidence(confidence: float) -> float:
+    if not 0 < confidence < 1:
+        raise InputError(f"The confidence {confidence:g} is not between 0 and 1. For 95%, write 0.95.")
+    return confidence
+
+
+def percent(fraction: float) -> str:
+    """Such as 68%, 80.9% or 99.9932%: near 100%, two figures of what is left outside."""
+    outside = 1 - fraction
+    decimals = max(1, -math.floor(math.log10(outside)) - 1) if 0 < outside < 0.01 else 1
+    return f"{100 * fraction:.{decimals}f}".rstrip("0").rstrip(".") + "%"

@@ -1,0 +1,139 @@
+"""What every result can do: say itself in words, and show itself as a table, JSON or a data frame."""
+
+import csv
+import html
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from covertrack.tracker.digests import plain
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows for people to read. A row may lack some columns."""
+
+    rows: Sequence[Row]
+    title: str = ""
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(key for row in self.rows for key in row))
+
+    def cells(self) -> list[list[str]]:
+        columns = self.columns
+        return [[cell_text(row.get(column)) for column in columns] for row in self.rows]
+
+    def to_text(self) -> str:
+        lines = [[printable(cell) for cell in line] for line in [self.columns, *self.cells()]]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        lines.insert(1, ["-" * width for width in widths])
+        body = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+        return "\n".join([printable(self.title), *body] if self.title else body)
+
+    def to_html(self) -> str:
+        def line(tag: str, cells: list[str]) -> str:
+            return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+        caption = f"<caption>{html.escape(self.title)}</caption>" if self.title else ""
+        body = "".join(line("td", cells) for cells in self.cells())
+        return f"<table>{caption}<thead>{line('th', self.columns)}</thead><tbody>{body}</tbody></table>"
+
+
+class Result:
+    """The base of everything that a query returns. Subclasses give `rows`, and usually `summary`."""
+
+    def summary(self) -> str:
+        """The answer in plain words."""
+        return ""
+
+    def rows(self) -> list[Row]:
+        """The numbers at full precision, as CSV and pandas get them."""
+        raise NotImplementedError
+
+    def tables(self) -> list[Table]:
+        """What people see below the summary."""
+        return [Table(self.rows())]
+
+    def to_json(self) -> Any:
+        """Plain data for programs: the rows, unless there is more to tell."""
+        return plain(self.rows())
+
+    def to_csv(self) -> str:
+        table = Table(plain(self.rows()))
+        columns = table.columns
+        text = io.StringIO()
+        lines: list[list[Any]] = (
+            [columns, *([row.get(column) for column in columns] for row in table.rows)] if columns else []
+        )
+        csv.writer(text, lineterminator="\n").writerows([_spreadsheet_cell(cell) for cell in line] for line in lines)
+        return text.getvalue()
+
+    def to_pandas(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.rows())
+
+    def __str__(self) -> str:
+        summary = "\n".join(map(printable, self.summary().splitlines()))
+        return "\n\n".join(filter(None, [summary, *(table.to_text() for table in self.tables() if table.rows)]))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        paragraphs = [f"<p>{html.escape(line)}</p>" for line in self.summary().splitlines() if line]
+        body = "".join([*paragraphs, *(table.to_html() for table in self.tables() if table.rows)])
+        # The classes keep a notebook from typesetting a name that holds dollar signs.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+@dataclass(frozen=True)
+class Rows(Result):
+    """A result that is no more than a sentence and a table."""
+
+    content: list[Row]
+    sentence: str = ""
+
+    def summary(self) -> str:
+        return self.sentence
+
+    def rows(self) -> list[Row]:
+        return self.content
+
+
+def cell_text(value: Any) -> str:
+    match plain(value):
+        case None:
+            return "-"
+        case bool() as flag:
+            return "yes" if flag else "no"
+        case float() as number:
+            # Four figures would turn a level such as 0.99993 into 1.
+            return f"{number:.7g}" if 0.999 < abs(number) < 1 or abs(number) >= 1000 else f"{number:.4g}"
+        case list() as items:
+            return ", ".join(map(cell_text, items))
+        case dict() as table:
+            return ", ".join(f"{key} = {cell_text(each)}" for key, each in table.items())
+        case other:
+            return str(other)
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a stored name cannot drive the terminal."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def _spreadsheet_cell(value: Any) -> Any:
+    if isinstance(value, list):
+        value = ",".join(map(str, value))
+    elif isinstance(value, dict):
+        value = ",".join(f"{key}={each}" for key, each in value.items())
+    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if is_formula else value

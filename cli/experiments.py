@@ -1,0 +1,59 @@
+"""Commands that start from an experiment file."""
+
+from typing import Annotated
+
+import typer
+
+import covertrack
+from covertrack.cli.options import (
+    FileArgument,
+    Format,
+    FormatOption,
+    StoreOption,
+    WorkersOption,
+    parse_point,
+    print_result,
+)
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    file: FileArgument,
+    scenario: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Run only this; repeat for more.")] = None,
+    workers: WorkersOption = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to work on.")] = None,
+    mirror: Annotated[bool, typer.Option(help="Log to MLflow now, or leave it to `sync`.")] = True,
+    store: StoreOption = None,
+    output: FormatOption = Format.table,
+) -> None:
+    """Simulate, fit, store and measure; repeat to resume or extend.
+
+    Example: covertrack run experiment.toml
+    """
+    result = covertrack.run(
+        file,
+        scenarios=scenario or (),
+        workers=workers,
+        scheduler=scheduler,
+        mirror=mirror,
+        progress=True,
+        store=store,
+    )
+    print_result(result, output)
+
+
+@app.command()
+def predict(
+    file: FileArgument,
+    at: Annotated[str | None, typer.Option(metavar="A=1,B=2", help="The point; by default the truth.")] = None,
+    scenario: Annotated[str | None, typer.Option(metavar="NAME", help="Use its likelihood for chi2.")] = None,
+    store: Annotated[str | None, typer.Option(hidden=True)] = None,
+    output: FormatOption = Format.table,
+) -> None:
+    """The model at one point, and the observed data's chi2 there.
+
+    Example: covertrack predict experiment.toml --at p0=1,p1=0
+    """
+    print_result(covertrack.predict(file, parse_point(at, "--at"), scenario=scenario), output)

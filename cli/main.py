@@ -1,0 +1,82 @@
+"""The entry point, and the one place where errors become messages and exit statuses."""
+
+import gc
+import logging
+import os
+import signal
+import sys
+from importlib import import_module
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from covertrack.tracker.errors import CovertrackError, InputError
+
+_COMMAND_MODULES = (
+    *(
+        "starting",
+        "experiments",
+        "queries",
+        "coverage",
+        "calibrate",
+        "outputs",
+        "chain",
+        "ingest",
+        "diagnose",
+    ),
+    *("bayes", "forecast", "covariance", "fetch", "ui", "db"),
+)
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for _name in _COMMAND_MODULES:
+    if os.path.exists(os.path.join(os.path.dirname(__file__), f"{_name}.py")):
+        app.add_typer(import_module(f"covertrack.cli.{_name}").app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("covertrack"))
+        raise typer.Exit
+
+
+@app.callback()
+def _covertrack(
+    store: Annotated[str | None, typer.Option(metavar="PATH", help="The store, for any command.")] = None,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Measure whether Bayesian contours hold the truth as often as they claim, and correct them.
+
+    Start with `covertrack demo`.
+    """
+    if store is not None:
+        os.environ["COVERTRACK_STORE"] = store
+
+
+def _terminate(number: int, _: FrameType | None) -> None:
+    raise SystemExit(128 + number)
+
+
+def _exit_status() -> int:
+    try:
+        app(prog_name="covertrack")
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else 1
+    except (CovertrackError, OSError, MemoryError) as error:
+        message = "".join(each if each.isprintable() or each == "\n" else "?" for each in str(error) or repr(error))
+        print(f"Error: {message}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    return 0
+
+
+def main() -> None:
+    # Imports make a million lasting objects, which the collector would otherwise walk many times.
+    gc.set_threshold(200_000, 20, 100)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("covertrack").setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, _terminate)
+    status = _exit_status()
+    gc.freeze()
+    sys.exit(status)

@@ -1,0 +1,88 @@
+"""The options that commands share, and printing a result."""
+
+import json
+import math
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from covertrack.tracker.errors import InputError
+
+if TYPE_CHECKING:
+    from covertrack.analysis.results import Result
+
+
+class Format(StrEnum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+
+
+FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")]
+StoreOption = Annotated[
+    Path | None,
+    typer.Option("--store", metavar="PATH", help="The store; by default $COVERTRACK_STORE or covertrack.db."),
+]
+FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="An experiment file.")]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="EXPERIMENT/SCENARIO, or a run's number.")]
+RunsArgument = Annotated[list[str], typer.Argument(metavar="EXPERIMENT_OR_RUNS...", help="An experiment, or runs.")]
+ParamsOption = Annotated[str | None, typer.Option("--params", metavar="A,B", help="The parameters of one marginal.")]
+LevelsOption = Annotated[str | None, typer.Option("--levels", metavar="0.68,0.95", help="Levels, as fractions.")]
+ConfidenceOption = Annotated[
+    float, typer.Option("--confidence", metavar="G", help="Of the intervals and the guaranteed levels.")
+]
+WorkersOption = Annotated[int | None, typer.Option("--workers", metavar="N", help="By default, one for each core.")]
+
+
+def print_result(result: "Result", output: Format) -> None:
+    if output is Format.json:
+        print(json.dumps(result.to_json(), indent=2, allow_nan=False))
+    elif output is Format.csv:
+        print(result.to_csv(), end="")
+    else:
+        print(result)
+
+
+def split_names(text: str | None) -> list[str] | None:
+    """From ``a,b``. A comma within brackets, as in ``theta[0,1]``, is part of the name."""
+    if text is None:
+        return None
+    names, depth = [""], 0
+    for character in text:
+        depth += (character in "[(") - (character in "])")
+        if character == "," and depth <= 0:
+            names.append("")
+        else:
+            names[-1] += character
+    return [name.strip() for name in names if name.strip()]
+
+
+def parse_number(text: str, option: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(f"{option}: '{text}' is not a number.")
+    return number
+
+
+def parse_numbers(text: str | None, option: str) -> list[float] | None:
+    """From ``0.68,0.95``."""
+    parts = split_names(text)
+    return None if parts is None else [parse_number(part, option) for part in parts]
+
+
+def parse_point(text: str | None, option: str) -> dict[str, float] | None:
+    """From ``a=1,b=2``."""
+    if (parts := split_names(text)) is None:
+        return None
+    point = {}
+    for part in parts:
+        name, _, value = part.rpartition("=")
+        if not name or name.strip() in point:
+            raise InputError(f"{option}: cannot use '{part}'. Write NAME=VALUE once for each name, as in a=1,b=2.")
+        point[name.strip()] = parse_number(value, option)
+    return point
