@@ -59,9 +59,10 @@ def _terminate(number: int, _: FrameType | None) -> None:
     raise SystemExit(128 + number)
 
 
-def _exit_status() -> int:
+def exit_status(arguments: list[str]) -> int:
+    """Run one command."""
     try:
-        app(prog_name="covertrack")
+        app(arguments, prog_name="covertrack")
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else 1
     except (CovertrackError, OSError, MemoryError) as error:
@@ -77,6 +78,6 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("covertrack").setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, _terminate)
-    status = _exit_status()
+    status = exit_status(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

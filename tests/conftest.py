@@ -1,4 +1,6 @@
+import json
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,8 @@ from hypothesis import settings
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["MLFLOW_MODEL_CATALOG_URI"] = ""
 os.environ["MLFLOW_DISABLE_AGENT_HINT"] = "true"
+# Tests run side by side, one to a core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -22,7 +26,42 @@ def published():
     return PUBLISHED_DATA
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _apart_from_the_users_files(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COVERTRACK_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("COVERTRACK_MIRROR", "off")
+        patch.delenv("COVERTRACK_STORE", raising=False)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("COVERTRACK_STORE", raising=False)
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs one command in this process."""
+    from covertrack.cli.main import exit_status
+
+    def call(*arguments):
+        capsys.readouterr()
+        with monkeypatch.context() as patch:
+            patch.setenv("COVERTRACK_STORE", os.environ.get("COVERTRACK_STORE", ""))
+            status = exit_status([str(argument) for argument in arguments])
+        return Outcome(status, *capsys.readouterr())
+
+    return call

@@ -1,0 +1,1 @@
+"""Timings beside the best alternative, accuracy studies and fault campaigns."""
