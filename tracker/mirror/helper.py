@@ -8,6 +8,7 @@ from typing import Any
 
 from covertrack.tracker.mirror.address import ServerAddress
 from covertrack.tracker.mirror.child import attach_to_parent
+from covertrack.tracker.mirror.lean import defer_unused_packages, hide_optional_libraries
 from covertrack.tracker.mirror.process import Request
 
 _SETTINGS = {
@@ -23,6 +24,8 @@ _SETTINGS = {
 def main() -> None:
     answers = attach_to_parent()
     os.environ.update(_SETTINGS)
+    hide_optional_libraries()
+    defer_unused_packages()
     gc.disable()  # Imports make many objects and little garbage.
     while True:
         request: Request = pickle.load(sys.stdin.buffer)

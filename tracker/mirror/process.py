@@ -7,7 +7,7 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -43,6 +43,7 @@ def launch(module: str, environment: Mapping[str, str], **options: Any) -> subpr
         env={**environment, **NO_OUTSIDE_CALLS, "PYTHONPATH": python_path, "OPENBLAS_NUM_THREADS": "1"},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
+        cwd=os.sep,  # The caller's folder may be deleted while this process lives on.
         start_new_session=True,  # Ctrl-C is for the parent, which then ends the child.
         **options,
     )
@@ -53,6 +54,17 @@ def end(process: subprocess.Popen[bytes]) -> None:
     process.kill()
     with contextlib.suppress(BrokenPipeError), process:
         pass
+
+
+@contextlib.contextmanager
+def deadline(process: subprocess.Popen[bytes]) -> Iterator[None]:
+    """Kill a process that stays silent, which ends any wait on its pipes."""
+    watchdog = threading.Timer(SILENCE_SECONDS, process.kill)
+    watchdog.start()
+    try:
+        yield
+    finally:
+        watchdog.cancel()
 
 
 class Helper:
@@ -90,19 +102,16 @@ class Helper:
 
 def _exchange(process: subprocess.Popen[bytes], request: Request) -> tuple[Any, str]:
     assert process.stdin is not None and process.stdout is not None
-    watchdog = threading.Timer(SILENCE_SECONDS, process.kill)
-    watchdog.start()
     try:
-        pickle.dump(request, process.stdin)
-        process.stdin.flush()
-        return (None, "") if request.action == "prepare" else pickle.load(process.stdout)
+        with deadline(process):
+            pickle.dump(request, process.stdin)
+            process.stdin.flush()
+            return (None, "") if request.action == "prepare" else pickle.load(process.stdout)
     except (OSError, EOFError, pickle.UnpicklingError) as error:
         raise MirrorError(
             "The process that writes to MLflow died or stopped answering. "
             "The store is unharmed; `covertrack sync` tries again."
         ) from error
-    finally:
-        watchdog.cancel()
 
 
 helper = Helper()

@@ -1,0 +1,180 @@
+import math
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from support.mirrors import entry, has_ended, mlflow_rows, wait_until
+
+from covertrack.tracker.mirror import process
+from covertrack.tracker.mirror.client import Mirror
+from covertrack.tracker.mirror.entry import MirrorError
+
+
+@pytest.fixture
+def mirror():
+    return Mirror(Path("covertrack.db"))
+
+
+@pytest.fixture
+def figure():
+    Path("figure.png").write_bytes(b"picture")
+    return Path("figure.png")
+
+
+def helper_of(parent):
+    return [child for child in parent.children() if "covertrack.tracker.mirror.helper" in child.cmdline()]
+
+
+def test_a_missing_mirror_is_empty_and_is_not_created_by_asking(mirror):
+    mirror.remove(["a"])
+    mirror.publish([])
+    assert mirror.versions() == {}
+    assert os.listdir() == []
+
+
+def test_publishing_twice_changes_nothing(mirror, figure):
+    for _ in range(2):
+        mirror.publish([entry(files=[figure]), entry("b", state="interrupted")])
+    assert mirror.versions() == {"a": "1", "b": "1"}
+    assert mlflow_rows(mirror, "SELECT name, status FROM runs") == [("a", "FINISHED"), ("b", "KILLED")]
+    assert mlflow_rows(mirror, "SELECT count(*) FROM metrics") == [(200,)]
+    assert [file.read_bytes() for file in mirror.folder.rglob("*.png")] == [b"picture"]
+    assert sorted(os.listdir()) == ["covertrack.mlflow", "figure.png"]
+
+
+def test_new_numbers_replace_the_old_and_keep_tags_added_in_mlflow(mirror, figure):
+    mirror.publish([entry(files=[figure], tags={"old": "x"})])
+    mlflow_rows(mirror, "INSERT INTO tags (key, value, run_uuid) SELECT 'mine', 'y', run_uuid FROM runs")
+    mirror.publish([entry(power=2, version="2", params={"seed": "2"}, files=[figure])])
+    assert mlflow_rows(mirror, "SELECT value FROM metrics WHERE step = 50") == [(0.25,)]
+    assert mlflow_rows(mirror, "SELECT value FROM params") == [("2",)]
+    assert mlflow_rows(mirror, "SELECT key FROM tags WHERE key IN ('old', 'mine')") == [("mine",)]
+    assert len(list(mirror.folder.rglob("*.png"))) == 1
+
+
+def test_new_tags_keep_the_run_and_so_its_links(mirror):
+    mirror.publish([entry(tags={"old": "x"})])
+    (before,) = mirror.runs()
+    mirror.publish([entry(version="2", name="renamed", tags={"new": "y"})])
+    assert [(run.run_id, run.version) for run in mirror.runs()] == [(before.run_id, "2")]
+    assert mlflow_rows(mirror, "SELECT key FROM tags WHERE key IN ('old', 'new')") == [("new",)]
+    assert mlflow_rows(mirror, "SELECT name FROM runs") == [("renamed",)]
+
+
+def test_mlflow_accepts_any_text_and_any_number(mirror):
+    names = [
+        "theta[0]",
+        "theta(0)",
+        "<b>x</b>",
+        "=1+1",
+        "a_b%",
+        r"$\Omega$",
+        "",
+        " ",
+        "../x",
+        "/x",
+        "a//b",
+        ".",
+    ]
+    names += ["a/", "a/..", "x" * 600, "mlflow.runName", "covertrack.key", "日本語", "a\nb", "it's"]
+    texts = {name: name * 20 for name in names}
+    numbers = dict.fromkeys(names, np.float32(0.5)) | {"nan": math.nan, "infinite": -math.inf}
+    mirror.publish([entry(params=texts, tags=texts, metrics=numbers, curves={"nan": [(np.int64(1), 2)]})])
+    mirror.publish(
+        entry(f"k{name}", experiment=name, name=name, curves={}) for name in names[2:8] + names[14:15]
+    )
+    assert mlflow_rows(mirror, "SELECT count(*) FROM params WHERE key != 'seed'") == [(len(names),)]
+    assert len(mlflow_rows(mirror, "SELECT DISTINCT key FROM metrics WHERE key != 'coverage_68'")) == 23
+    assert list(mirror.versions().values()) == ["1"] * 8
+
+
+def test_removing_frees_the_run_and_its_files(mirror, figure):
+    mirror.publish([entry(files=[figure]), entry("b")])
+    mirror.remove(["a", "unknown"])
+    assert mirror.versions() == {"b": "1"}
+    assert mlflow_rows(mirror, "PRAGMA foreign_key_check") == []
+    assert not list(mirror.folder.rglob("*.png"))
+
+
+@pytest.mark.parametrize("transfer", [shutil.move, shutil.copytree])
+def test_a_moved_or_copied_mirror_keeps_to_its_new_folder(transfer, figure):
+    Path("old").mkdir()
+    Mirror(Path("old/s.db")).publish([entry(files=[figure])])
+    new = Path("50% off? #1 é")
+    transfer("old", new)
+    mirror = Mirror(new / "s.db")
+    mirror.publish([entry("b", files=[figure])])
+    assert len(list(new.rglob("*.png"))) == 2
+    assert len(list(Path("old").rglob("*.png"))) == (transfer is shutil.copytree)
+    assert all(
+        uri.startswith(mirror.folder.as_uri())
+        for (uri,) in mlflow_rows(mirror, "SELECT artifact_uri FROM runs")
+    )
+    assert set(os.listdir()) <= {"old", new.name, figure.name}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda mirror: shutil.rmtree(mirror.folder),
+        lambda mirror: (mirror.folder / "mlflow.db").write_bytes(b"not a database" * 100),
+        lambda mirror: os.truncate(mirror.folder / "mlflow.db", 0),
+        lambda mirror: os.truncate(mirror.folder / "mlflow.db", 20000),
+        lambda mirror: (mirror.folder / "mlflow.db").rename(mirror.folder / "mlflow.partial"),
+        lambda mirror: mlflow_rows(mirror, "UPDATE experiments SET lifecycle_stage = 'deleted'"),
+        lambda mirror: mlflow_rows(mirror, "DELETE FROM tags WHERE key = 'covertrack.version'"),
+    ],
+    ids=["deleted", "overwritten", "emptied", "cut", "half made", "experiment deleted", "half written"],
+)
+def test_a_damaged_mirror_is_mended_by_publishing(mirror, damage):
+    mirror.publish([entry()])
+    damage(mirror)
+    assert mirror.versions().get("a") != "1"
+    mirror.publish([entry()])
+    assert mirror.versions() == {"a": "1"}
+    assert mlflow_rows(mirror, "SELECT count(*) FROM metrics") == [(100,)]
+
+
+def test_a_failure_names_its_cause_and_leaves_the_mirror_usable(mirror):
+    with pytest.raises(MirrorError, match=r"absent\.png.*covertrack sync"):
+        mirror.publish([entry(files=[Path("absent.png")])])
+    mirror.publish([entry()])
+    assert mirror.versions() == {"a": "1"}
+
+
+def test_a_helper_that_hangs_is_replaced(mirror, monkeypatch):
+    mirror.start()
+    (helper,) = helper_of(psutil.Process())
+    helper.send_signal(signal.SIGSTOP)
+    with monkeypatch.context() as patch, pytest.raises(MirrorError, match="stopped answering"):
+        patch.setattr(process, "SILENCE_SECONDS", 0.2)
+        mirror.publish([entry()])
+    mirror.publish([entry()])
+    assert mirror.versions() == {"a": "1"}
+
+
+def test_the_helper_ignores_the_users_modules_and_dies_with_its_parent(mirror):
+    for name in ("mlflow", "analysis", "filelock"):
+        Path(f"{name}.py").write_text("raise SystemExit('the wrong module')")
+    script = """
+import pathlib, sys, time
+from covertrack.tracker.mirror.client import Mirror, MirrorEntry
+Mirror(pathlib.Path("covertrack.db")).publish([MirrorEntry("a", "e", "n", "1", "finished")])
+print("mlflow" in sys.modules, flush=True)
+time.sleep(100)
+"""
+    environment = os.environ | {"PYTHONPATH": "."}
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, env=environment) as parent:
+        try:
+            assert parent.stdout.readline() == b"False\n"
+            (helper,) = helper_of(psutil.Process(parent.pid))
+        finally:
+            parent.kill()
+    wait_until(lambda: has_ended(helper), seconds=20)
+    assert mirror.versions() == {"a": "1"}
