@@ -13,6 +13,7 @@ from .analysis.records import fits as fits
 from .analysis.records import posterior as posterior
 from .analysis.records import simulations as simulations
 from .analysis.records import sql as sql
+from .analysis.rerunning import rerun as rerun
 from .analysis.results import Result as Result
 from .analysis.running import run as run
 from .analysis.starting import demo as demo
