@@ -1,5 +1,6 @@
-"""Commands that start from an experiment file."""
+"""Commands that run an experiment's model."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,6 +10,7 @@ from covertrack.cli.options import (
     FileArgument,
     Format,
     FormatOption,
+    RunArgument,
     StoreOption,
     WorkersOption,
     parse_point,
@@ -57,3 +59,23 @@ def predict(
     Example: covertrack predict experiment.toml --at p0=1,p1=0
     """
     print_result(covertrack.predict(file, parse_point(at, "--at"), scenario=scenario), output)
+
+
+@app.command()
+def rerun(
+    run: RunArgument,
+    into: Annotated[Path | None, typer.Option(metavar="PATH", help="A store that keeps the repetition.")] = None,
+    count: Annotated[int | None, typer.Option(metavar="N", help="Simulations; by default the run's.")] = None,
+    trust_code: Annotated[bool, typer.Option("--trust-code", help="Run the code that the record names.")] = False,
+    workers: WorkersOption = None,
+    store: StoreOption = None,
+    output: FormatOption = Format.table,
+) -> None:
+    """Repeat a stored run from its record, and compare.
+
+    Example: covertrack rerun demo/correct --count 100
+    """
+    result = covertrack.rerun(
+        run, into=into, count=count, trust_code=trust_code, workers=workers, progress=True, store=store
+    )
+    print_result(result, output)

@@ -121,7 +121,9 @@ class PlannedRun:
         )
 
     def _scenarios_needed(self) -> tuple[Scenario, ...]:
-        """This one, and the one that makes the simulations."""
+        """This one, and those that decide its simulations."""
+        if self.source is not None and self.source.truths.mode == "spread":
+            return self.setup.experiment.scenarios
         simulations = self.setup.experiment.simulations
         names = (self.scenario.name, simulations and simulations.model)
         return tuple(each for each in self.setup.experiment.scenarios if each.name in names)
