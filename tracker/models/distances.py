@@ -55,9 +55,7 @@ class DistancesSettings(ModelSettings):
     @model_validator(mode="after")
     def _has_data(self) -> Self:
         if not self.bao and self.supernovae is None:
-            raise ValueError(
-                "give `bao = { mean, covariance }`, `supernovae = { table, covariance }` or both"
-            )
+            raise ValueError("give `bao = { mean, covariance }`, `supernovae = { table, covariance }` or both")
         return self
 
     def build(self, ranges: Ranges) -> BuiltModel:

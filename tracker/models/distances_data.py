@@ -127,9 +127,7 @@ def _quantity(written: str, place: str) -> str:
 
 def _differences(settings: SupernovaSettings) -> _Differences:
     """The Gaussian of the differences is exactly the likelihood integrated over a flat offset prior."""
-    read = read_supernovae(
-        settings.table, settings.covariance, settings.precision, settings.z_min, settings.add_errors
-    )
+    read = read_supernovae(settings.table, settings.covariance, settings.precision, settings.z_min, settings.add_errors)
     nearest = int(np.argmin(read.redshifts))
     others = np.delete(np.arange(len(read.redshifts)), nearest)
     with_nearest = read.covariance[nearest, others]

@@ -120,16 +120,12 @@ def read_supernovae(
     )
 
 
-def _total_covariance(
-    table: Table, covariance: Path | None, precision: Path | None, add_errors: bool | None
-) -> Floats:
+def _total_covariance(table: Table, covariance: Path | None, precision: Path | None, add_errors: bool | None) -> Floats:
     if precision is not None:
         matrix = np.linalg.inv(check_covariance(_square(precision, table), precision))
     elif covariance is not None:
         if covariance.suffix == ".npz":
-            raise InputError(
-                f"{covariance}: DES publishes inverse covariances as .npz. Give it as `precision`."
-            )
+            raise InputError(f"{covariance}: DES publishes inverse covariances as .npz. Give it as `precision`.")
         matrix = _square(covariance, table)
         add_errors = _errors_are_separate(table) if add_errors is None else add_errors
     else:
@@ -178,9 +174,7 @@ def _column(table: Table, choices: tuple[str, ...], holds: str) -> str:
     for name in choices:
         if name in table:
             return name
-    raise InputError(
-        f"{table.path} has no column of {holds}. Its header must name one of: {', '.join(choices)}."
-    )
+    raise InputError(f"{table.path} has no column of {holds}. Its header must name one of: {', '.join(choices)}.")
 
 
 def _errors(table: Table, column: int | str) -> Floats:
