@@ -1,4 +1,9 @@
+from .analysis.browsing import ui as ui
 from .analysis.calibration import coverage as coverage
+from .analysis.care import backup as backup
+from .analysis.care import check_store as check_store
+from .analysis.care import delete as delete
+from .analysis.care import merge as merge
 from .analysis.comparison import compare as compare
 from .analysis.contours import contours as contours
 from .analysis.description import show as show
