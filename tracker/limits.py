@@ -16,9 +16,7 @@ class Limit:
     def check(self, size: int, source: object) -> None:
         """Refuse a size past the limit. Call this before allocating."""
         if size > self.most:
-            raise InputError(
-                f"{source}: {size:,} {self.unit} is past the limit of {self.most:,}. {self.advice}"
-            )
+            raise InputError(f"{source}: {size:,} {self.unit} is past the limit of {self.most:,}. {self.advice}")
 
 
 DATA_POINTS = Limit(20_000, "data points", "Compress the data vector, or fit it elsewhere and use `ingest`.")
@@ -30,3 +28,5 @@ SCENARIOS = Limit(10_000, "scenarios", "Split the sweep between experiments.")
 SIMULATIONS = Limit(50_000_000, "simulations", "A million measure coverage to 0.05 points.")
 PARAMETERS = Limit(200, "parameters", "Fit them elsewhere and use `ingest`.")
 EXPERIMENT_BYTES = Limit(2**24, "bytes", "Keep arrays in files of their own.")
+CHAIN_COLUMNS = Limit(100_000, "columns in a chain", "Save only the parameters to be measured.")
+SIDE_FILE_BYTES = Limit(2**24, "bytes in a sampler's settings file", "Check that the sampler wrote it.")

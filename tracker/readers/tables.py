@@ -20,7 +20,7 @@ from covertrack.tracker.readers.arrays import (
     starts_with,
 )
 from covertrack.tracker.readers.covariance import check_covariance, square_matrix
-from covertrack.tracker.readers.text import Layout, find_layout, to_number
+from covertrack.tracker.readers.text import Layout, check_size, find_layout, to_number
 
 __all__ = [
     "Table",
@@ -29,6 +29,7 @@ __all__ = [
     "read_arrays",
     "read_covariance",
     "read_matrix",
+    "read_square_matrix",
     "read_table",
     "read_vector",
 ]
@@ -41,9 +42,7 @@ def find_name(name: str, names: Sequence[str], source: object) -> int:
     if not found:
         raise InputError(f"{source} has no column '{name}'. {suggestion(name, names)}")
     if len(found) > 1:
-        raise InputError(
-            f"{source}: columns {found[0] + 1} and {found[1] + 1} are both '{name}'. Rename one."
-        )
+        raise InputError(f"{source}: columns {found[0] + 1} and {found[1] + 1} are both '{name}'. Rename one.")
     return found[0]
 
 
@@ -126,7 +125,7 @@ def _finite(layout: Layout, field: str, line: int, column: int) -> float:
 def read_table(path: Path | str) -> Table:
     """A text table, with its header if it has one."""
     layout = find_layout(Path(path))
-    limits.TABLE_BYTES.check(layout.path.stat().st_size, path)
+    check_size(layout.path, limits.TABLE_BYTES)
     lines, rows = zip(*layout.rows(), strict=True)
     return Table(layout, lines, rows)
 
@@ -159,7 +158,7 @@ def read_matrix(path: Path | str) -> Floats:
     """
     path = Path(path)
     if not starts_with(path, NPY_MAGIC):
-        limits.TEXT_BYTES.check(path.stat().st_size, path)
+        check_size(path, limits.TEXT_BYTES)
         return _text_matrix(find_layout(path))
     matrix = map_npy(path)
     if matrix.ndim not in (1, 2) or not matrix.size:
@@ -189,7 +188,12 @@ def _text_matrix(layout: Layout) -> Floats:
 
 
 def read_covariance(path: Path | str, size: int | None = None) -> Floats:
-    """A symmetric, positive definite matrix, which must be `size` square if that is given.
+    """A symmetric, positive definite matrix, in any layout of `read_square_matrix`."""
+    return check_covariance(read_square_matrix(path, size), path)
+
+
+def read_square_matrix(path: Path | str, size: int | None = None) -> Floats:
+    """A covariance or one term of it, which must be `size` square if that is given.
 
     The file is dense; or rows of `i j value`, counted from 0 or 1, whole or one triangle, with zeros
     optional; or the size followed by one number a line.
@@ -203,7 +207,7 @@ def read_covariance(path: Path | str, size: int | None = None) -> Floats:
             f"{path} is a {len(matrix)} x {len(matrix)} matrix, but the data have {size} points. "
             "Check that both have the same cuts."
         )
-    return check_covariance(matrix, path)
+    return matrix
 
 
 def read_arrays(path: Path | str) -> dict[str, Floats]:

@@ -1,7 +1,9 @@
 """Text tables as people save them: where the rows start, what parts the fields, how numbers are spelt."""
 
 import csv
+import gzip
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +25,10 @@ _WORD = re.compile(r'"([^"]*)"|\[([^\]]*)\](?!\S)|(\S+)')
 _REMARK = re.compile(r"\s#(?:\s.*|[a-z].*)?$")
 
 
+class NoRowsError(InputError):
+    """A file holds no table at all."""
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Report a file that the system cannot read as the user's to mend."""
@@ -30,11 +36,23 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
+    except (EOFError, zlib.error) as error:
+        raise InputError(f"{path} is cut short or damaged ({error}). Copy it again.") from error
+
+
+def check_size(path: Path, limit: limits.Limit) -> None:
+    """Refuse a file whose text, unpacked if it is a .gz file, is past the limit."""
+    with reading(path):
+        limit.check(path.stat().st_size, path)
+        if path.suffix == ".gz":
+            with gzip.open(path) as file:
+                limit.check(file.seek(limit.most + 1), path)
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Each line of a text file with its number, counted from 1."""
-    with reading(path), path.open(encoding="utf-8-sig", errors="replace") as file:
+    opener = gzip.open if path.suffix == ".gz" else open
+    with reading(path), opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(iter(lambda: file.readline(limits.LINE_LENGTH.most + 1), ""), 1):
             if len(line) > limits.LINE_LENGTH.most:
                 limits.LINE_LENGTH.check(len(line), f"{path}, line {number}")
@@ -114,7 +132,7 @@ class Layout:
             fields += [""] * (self.width - len(fields))
         if len(fields) != self.width:
             raise InputError(
-                f"{self.path}, line {number}: {len(fields)} fields where other rows have {self.width} "
+                f"{self.path}, line {number}: {len(fields)} fields where {self.width} are expected "
                 f"({line.strip()[:40]!r}). Complete the row, or start it with # if it is a remark."
             )
         return fields
@@ -131,20 +149,29 @@ class Layout:
         return value
 
 
-def find_layout(path: Path) -> Layout:
-    """Work out a table's layout from its first rows."""
+def _opening(path: Path, from_line: int) -> tuple[list[tuple[int, str]], list[tuple[int, str]]]:
+    """The first lines that hold fields, and the comments among them. A few wide rows are enough."""
     comments: list[tuple[int, str]] = []
     lines: list[tuple[int, str]] = []
-    for number, line in numbered_lines(path):
+    lengths = []
+    for number, line in islice(numbered_lines(path), from_line - 1, None):
         if not holds_fields(line):
             comments = [*comments[-_ROWS_TO_JUDGE_BY:], (number, line)]
         elif not line.lower().startswith("sep="):
             lines.append((number, line))
-        if len(lines) == _ROWS_TO_JUDGE_BY:
+            if line.lstrip(' \t"+-')[:1].isdigit():
+                lengths.append(len(line))
+        if len(lines) == _ROWS_TO_JUDGE_BY or (2 * len(lengths) > len(lines) + 3 and sum(lengths) > 1500):
             break
+    return lines, comments
+
+
+def find_layout(path: Path, from_line: int = 1) -> Layout:
+    """Work out a table's layout from its first rows."""
+    lines, comments = _opening(path, from_line)
     with_digits = [line for _, line in lines if re.search(r"\d", line)]
     if not with_digits:
-        raise InputError(f"{path} holds no rows of numbers. Check that it is the right file.")
+        raise NoRowsError(f"{path} holds no rows of numbers. Check that it is the right file.")
     separator = _separator(path, [line for _, line in lines], with_digits[len(with_digits) // 2 :])
     rows = [split(line, separator) for _, line in lines]
     start = _first_row(path, rows, separator)
@@ -205,9 +232,7 @@ def _first_row(path: Path, rows: Sequence[Sequence[str]], separator: str | None)
     kinds = [[_is_number(field) for field in row] for row in rows]
     with_numbers = [kind for kind in kinds if any(kind)]
     if not with_numbers:
-        raise InputError(
-            f"{path} holds no rows of numbers. Part the columns with spaces, tabs, commas or semicolons."
-        )
+        raise NoRowsError(f"{path} holds no rows of numbers. Part the columns with spaces, tabs, commas or semicolons.")
     usual = max(reversed(with_numbers), key=with_numbers.count)
     for index, (row, kind) in enumerate(zip(rows, kinds, strict=True)):
         if separator and index + 1 < len(rows) and _is_pandas_header(row, rows[index + 1]):

@@ -1,0 +1,119 @@
+"""What the nested samplers share: their posterior files, and weights worked out from dead points."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from covertrack.tracker.arrays import Floats, Integers
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.readers.chains.folder import side_text
+from covertrack.tracker.readers.chains.getdist import read_bounds, read_names
+from covertrack.tracker.readers.chains.output import LOG_ZERO, ChainSource, Order, Output, Part, name_columns
+from covertrack.tracker.readers.chains.rows import TextPart, text_parts
+from covertrack.tracker.readers.text import to_number
+from covertrack.tracker.records.posterior import Evidence
+
+# Samplers stop by default when the live points hold 40% of the evidence or far less.
+_LIVE_SHARE_WHEN_UNFINISHED = 0.5
+
+
+def stated_evidence(path: Path, label: str) -> Evidence | None:
+    """The first `label value +/- error` in a sampler's statistics file."""
+    found = re.search(label + r"\s*(\S+)\s*\+/-\s*(\S+)", side_text(path))
+    return evidence_from(found[1], found[2], path.name) if found else None
+
+
+def evidence_from(value: object, error: object, origin: str) -> Evidence | None:
+    """ln Z and its error as a sampler wrote them, where they are finite numbers."""
+    log_evidence, sd = (to_number(str(item)) for item in (value, error))
+    if log_evidence is None or not LOG_ZERO < log_evidence < math.inf:
+        return None
+    return Evidence(log_evidence, sd if sd is not None and math.isfinite(sd) else None, origin)
+
+
+def named_output(source: ChainSource, parts: Sequence[Part], columns: range, names: Sequence[str] | None) -> Output:
+    """Nested samples whose names and prior ranges, if any, are in GetDist's side files."""
+    listed, derived = read_names(source.beside(".paramnames"))
+    return Output(
+        parts,
+        name_columns(len(columns), listed or names, source.files[0]),
+        columns,
+        Order.NESTED,
+        bounds=read_bounds(source.beside(".ranges")),
+        derived=derived,
+    )
+
+
+def posterior_file(source: ChainSource, path: Path, names: Sequence[str] | None) -> Output:
+    """A file of weight, -2 ln L and parameters."""
+    parts = text_parts([path], [])
+    output = named_output(source, parts, range(2, parts[0].layout.width), names)
+    return replace(output, weight=[0], log_likelihood={1: -0.5})
+
+
+def dead_and_live(files: Sequence[Path]) -> list[TextPart]:
+    """The dead points, then the live ones if any are left. Their rows differ in width."""
+    live = [path for path in files[1:] if path.stat().st_size > 1]
+    return [text_parts([path], [])[0] for path in [files[0], *live]]
+
+
+def read_columns(part: Part, columns: Sequence[int]) -> Floats:
+    """A few whole columns of one part."""
+    return np.concatenate([np.empty((0, len(columns))), *part(columns, [])])
+
+
+def weigh_points(output: Output, log_likelihood_column: int, birth_column: int | None) -> Output:
+    """Add weights and ln Z to an output of dead points and, as its second part, live points.
+
+    Without birth contours, the number of live points is taken as constant.
+    """
+    columns = [log_likelihood_column, log_likelihood_column if birth_column is None else birth_column]
+    dead, *others = (read_columns(part, columns) for part in output.parts)
+    points = np.concatenate([dead, *others])
+    death, birth = np.maximum(points[:, 0], LOG_ZERO), points[:, 1]
+    birth = np.where(birth <= LOG_ZERO, -np.inf, birth)
+    counts = np.full(len(points), True) if birth_column is None else death > birth
+    repeated = np.isin(points[len(dead) :, 0], dead[:, 0]) & np.isin(points[len(dead) :, 1], dead[:, 1])
+    counts[len(dead) :] &= ~repeated | (birth_column is None)
+    rows = np.flatnonzero(counts)
+    if not np.isfinite(death).all() or not (death[rows] > LOG_ZERO).any():
+        raise InputError("These nested samples have no usable ln L. Check the likelihood, and run again.")
+    rows = rows[np.argsort(death[rows], kind="stable")]
+    n_dead = np.arange(len(rows))
+    if birth_column is None:
+        n_live = np.minimum(len(points) - len(dead), len(rows) - n_dead)
+    else:
+        n_live = np.searchsorted(np.sort(birth[rows]), death[rows]) - n_dead
+    weights, evidence = _integrate(death[rows], n_live)
+    # Once no more points are born, those left are the live ones.
+    live_share = weights[n_live == len(rows) - n_dead].sum()
+    return replace(
+        output,
+        log_likelihood={log_likelihood_column: 1.0},
+        rows=rows,
+        row_weights=weights,
+        evidence=evidence,
+        unfinished=bool(live_share > _LIVE_SHARE_WHEN_UNFINISHED and n_live[0] < len(rows)),
+    )
+
+
+def _integrate(log_likelihood: Floats, n_live: Integers) -> tuple[Floats, Evidence]:
+    """Weights that sum to 1, by the trapezium rule on the expected prior volumes (Skilling 2006).
+
+    Each shrinkage ln t has variance 1 / n_live^2, which is carried to ln Z at first order.
+    """
+    log_shrinkage = -np.log1p(1 / n_live)
+    log_volume = np.cumsum(log_shrinkage)
+    widths = (np.exp(-log_shrinkage) - np.append(np.exp(log_shrinkage[1:]), 0)) / 2
+    log_mass = log_likelihood + log_volume
+    mass = np.exp(log_mass - log_mass.max())
+    total = mass @ widths
+    weights = mass * widths / total
+    slopes = 1 - np.cumsum(weights) - mass / total
+    error = math.sqrt(np.sum((slopes / n_live) ** 2))
+    origin = "worked out from the dead and live points, with the shrinkage error"
+    return weights, Evidence(float(log_mass.max() + np.log(total)), error, origin)

@@ -1,0 +1,102 @@
+"""Weighted samples from any sampler's output."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from covertrack.tracker.errors import InputError, suggestion
+from covertrack.tracker.readers.chains.discovery import Paths, find_chain
+from covertrack.tracker.readers.chains.formats import load
+from covertrack.tracker.readers.chains.output import ChainSource
+from covertrack.tracker.readers.chains.selection import select
+from covertrack.tracker.records.posterior import Samples
+
+
+def as_source(chain: ChainSource | Paths) -> ChainSource:
+    """The run that paths name, or one already found."""
+    return chain if isinstance(chain, ChainSource) else find_chain(chain)
+
+
+def chain_names(chain: ChainSource | Paths, names: Sequence[str] | None = None) -> tuple[str, ...]:
+    """The names of a chain's parameters, without reading their values."""
+    return tuple(load(as_source(chain), names).names)
+
+
+def _position(name: str, known: Sequence[str], source: ChainSource) -> int:
+    """Match a name as written, or else in any letter case, or else without CosmoSIS's section."""
+    short = [each.rpartition("--")[2] for each in known]
+    for spellings, wanted in (
+        (known, name),
+        (map(str.lower, known), name.lower()),
+        (short, name),
+        (map(str.lower, short), name.lower()),
+    ):
+        found = [index for index, spelling in enumerate(spellings) if spelling == wanted]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise InputError(
+                f"{source.root}: '{name}' could be '{known[found[0]]}' or '{known[found[1]]}'. "
+                "Give the name in full, or rename one column."
+            )
+    raise InputError(f"{source.root} has no parameter '{name}'. {suggestion(name, short)}")
+
+
+def not_finite(source: ChainSource, name: str) -> InputError:
+    """The error for a parameter with NaN or infinite values in samples that have weight."""
+    return InputError(f"{source.root}: '{name}' is NaN or infinite in samples that have weight. Check the run.")
+
+
+def read_chain(
+    chain: ChainSource | Paths,
+    *,
+    burn_in: float | None = None,
+    parameters: Sequence[str] | None = None,
+    names: Sequence[str] | None = None,
+) -> Samples:
+    """Read one sampler run, named by its root, its folder or any of its files.
+
+    Parameters
+    ----------
+    burn_in
+        The fraction of rows to drop from the start of each Markov chain. By default only what the sampler
+        marks as warm-up is dropped.
+    parameters
+        The only parameters to read. The result names them as they are spelt here.
+    names
+        A name for every column, where the files have none. The default is p1, p2, ...
+
+    An unfinished nested run has a note that says so, and no evidence.
+    """
+    source = as_source(chain)
+    output = load(source, names)
+    chosen = tuple(output.names if parameters is None else parameters)
+    positions = range(len(chosen)) if parameters is None else [_position(name, output.names, source) for name in chosen]
+    selection = select(output, [output.columns[index] for index in positions], burn_in, source)
+    in_file = {name: output.names[index] for name, index in zip(chosen, positions, strict=True)}
+    derived = set(output.derived)
+    values, weights = selection.values, selection.weights
+    if not np.isfinite(values).all():
+        for name, column in zip(chosen, values.T, strict=True):
+            # NaN times a weight of zero would still spoil every sum.
+            column[~np.isfinite(column) & (weights == 0)] = column[np.argmax(weights)]
+            if not np.isfinite(column).all() and (parameters is not None or name not in derived):
+                raise not_finite(source, name)
+    bounds = {name: output.bounds[known] for name, known in in_file.items() if known in output.bounds}
+    return Samples(
+        chosen,
+        values,
+        weights,
+        selection.log_likelihood,
+        selection.log_posterior,
+        selection.chain_lengths,
+        {
+            name: (low, high)
+            for name, (low, high) in bounds.items()
+            if low < high and math.isfinite(min(abs(low), abs(high)))
+        },
+        tuple(name for name, known in in_file.items() if known in derived),
+        None if selection.unfinished else output.evidence,
+        tuple(selection.notes),
+    )

@@ -1,0 +1,141 @@
+"""Chosen columns of a text chain, a block at a time."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from covertrack.tracker import limits
+from covertrack.tracker.arrays import Booleans, Floats, Integers
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.readers.text import (
+    Layout,
+    NoRowsError,
+    find_layout,
+    holds_fields,
+    reading,
+    split,
+    to_number,
+)
+
+CHUNK_BYTES = 2**18
+# Python reads about this much in the time that Numba takes to load.
+BYTES_WORTH_COMPILING = 2**23
+_bytes_read = 0
+
+
+@dataclass(frozen=True)
+class TextPart:
+    """One text file of samples.
+
+    Attributes
+    ----------
+    stop
+        The byte at which to stop reading.
+    from_sampler
+        Samplers end every line, so a last line without its end was cut short.
+    """
+
+    layout: Layout
+    stop: int = sys.maxsize
+    from_sampler: bool = True
+
+    def __call__(self, columns: Sequence[int], notes: list[str]) -> Iterator[Floats]:
+        wanted, spread = np.unique(np.array(columns, dtype=np.int64), return_inverse=True)
+        compiled = self._worth_compiling()
+        line = 1
+        for chunk, is_last in self._chunks(notes):
+            values, declined, ends = self._tokenize(chunk, wanted, compiled)
+            kept = np.arange(line, line + len(ends)) >= self.layout.first_line
+            picked = wanted.tolist()
+            for index in np.flatnonzero(declined & kept).tolist():
+                text = chunk[ends[index - 1] if index else 0 : ends[index]].decode("utf-8-sig", "replace")
+                row = self._row(text, line + index, picked, is_last and index == len(ends) - 1, notes)
+                if row is None:
+                    kept[index] = False
+                else:
+                    values[index] = row
+            line += len(ends)
+            yield (values if kept.all() else values[kept])[:, spread]
+
+    def _worth_compiling(self) -> bool:
+        global _bytes_read
+        with reading(self.layout.path):
+            _bytes_read += self.layout.path.stat().st_size
+        return _bytes_read > BYTES_WORTH_COMPILING and not self.layout.decimal_comma
+
+    def _chunks(self, notes: list[str]) -> Iterator[tuple[bytes, bool]]:
+        """Runs of whole lines, and whether each is the last."""
+        path = self.layout.path
+        with reading(path), path.open("rb") as file:
+            stop = min(self.stop, path.stat().st_size)
+            while chunk := file.read(min(CHUNK_BYTES, max(stop - file.tell(), 0))):
+                if not chunk.endswith(b"\n"):
+                    rest = file.readline(min(limits.LINE_LENGTH.most + 1, stop - file.tell()))
+                    limits.LINE_LENGTH.check(len(rest), path)
+                    chunk += rest
+                if b"\n" not in chunk:
+                    chunk = chunk.replace(b"\r", b"\n")
+                whole = chunk.rfind(b"\n") + 1
+                if holds_fields(chunk[whole:].decode(errors="replace")):
+                    fate = "was dropped as cut short" if self.from_sampler else "may be cut short"
+                    notes.append(f"The last line of {path.name} has no line end, and {fate}.")
+                    yield (chunk[:whole] if self.from_sampler else chunk + b"\n"), not self.from_sampler
+                else:
+                    yield chunk[:whole], file.tell() >= stop
+
+    def _tokenize(self, chunk: bytes, wanted: Integers, compiled: bool) -> tuple[Floats, Booleans, Integers]:
+        data = np.frombuffer(chunk, np.uint8)
+        if compiled and chunk:
+            from covertrack.tracker.readers.chains.tokenizer import parse_lines
+
+            return parse_lines(data, self.layout.separator, self.layout.width, wanted)
+        ends = np.flatnonzero(data == ord("\n")) + 1
+        return np.empty((len(ends), len(wanted))), np.ones(len(ends), np.bool_), ends
+
+    def _row(self, text: str, line: int, columns: Sequence[int], is_last: bool, notes: list[str]) -> list[float] | None:
+        """The numbers on a line, or None if it is not a sample."""
+        if not holds_fields(text):
+            return None
+        layout = self.layout
+        try:
+            fields = layout.fields(text, line)
+            return [layout.number(fields[column], line, column) for column in columns]
+        except InputError:
+            numeric = [to_number(f, layout.decimal_comma) is not None for f in split(text, layout.separator)]
+            if numeric and not numeric[0] and 2 * sum(numeric) <= len(numeric) and "\0" not in text:
+                notes.append(f"Line {line} of {layout.path.name} is text, not a sample, and was skipped.")
+            elif is_last and len(numeric) < layout.width:
+                notes.append(f"The last line of {layout.path.name} is cut short, and was dropped.")
+            else:
+                raise
+            return None
+
+
+def text_parts(files: Sequence[Path], notes: list[str], from_lines: Sequence[int] | None = None) -> list[TextPart]:
+    """The files that hold rows, each of which must be as wide as the first."""
+    layouts = []
+    for path, from_line in zip(files, from_lines or [1] * len(files), strict=True):
+        try:
+            layouts.append(find_layout(path, from_line))
+        except NoRowsError:
+            notes.append(f"{path.name} holds no samples.")
+    if not layouts:
+        raise InputError(f"{files[0]} holds no samples. Check that the sampler ran.")
+    return [TextPart(replace(layout, width=layouts[0].width)) for layout in layouts]
+
+
+def check_header(parts: Sequence[TextPart], headers: Sequence[Sequence[str]]) -> Sequence[str]:
+    """The header that a run's files share, which must name every column."""
+    named = [header for header in headers if header]
+    layout = parts[0].layout
+    if any(header != named[0] for header in named):
+        raise InputError(f"{layout.path} and the files read with it have different columns. Name one run.")
+    if not named or len(named[0]) != layout.width:
+        raise InputError(
+            f"{layout.path}, line {layout.first_line}: {layout.width} fields, but the header names "
+            f"{len(named[0]) if named else 0} columns. Restore the header that the sampler wrote."
+        )
+    return named[0]

@@ -1,0 +1,75 @@
+"""UltraNest: a folder with info/results.json, and chains/weighted_post.txt or results/points.hdf5."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from covertrack.tracker import limits
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.readers.chains import nested
+from covertrack.tracker.readers.chains.folder import Folder, side_text
+from covertrack.tracker.readers.chains.hdf5 import open_hdf5
+from covertrack.tracker.readers.chains.output import (
+    ChainSource,
+    Claim,
+    Order,
+    OtherFormatError,
+    Output,
+    block_slices,
+)
+from covertrack.tracker.readers.chains.rows import check_header, text_parts
+
+SUBFOLDERS = ("chains", "info", "results", "extra", "plots")
+
+
+def sample_file(run: Path) -> Path | None:
+    """The file to read, if this is a run's folder."""
+    return next(filter(Path.is_file, (run / "chains/weighted_post.txt", run / "results/points.hdf5")), None)
+
+
+def claim(path: Path, folder: Folder) -> Claim:
+    run = folder.path.parent
+    if folder.path.name in SUBFOLDERS and (samples := sample_file(run)):
+        return Claim(run, [samples])
+    raise OtherFormatError("it is not in a folder with chains/weighted_post.txt or results/points.hdf5")
+
+
+def _point_blocks(path: Path, columns: Sequence[int], notes: list[str]) -> Iterator[Floats]:
+    with open_hdf5(path) as file:
+        points = file["points"]
+        for rows in block_slices(*points.shape):
+            yield np.asarray(points[rows], dtype=np.float64)[:, columns]
+
+
+def load(source: ChainSource, names: Sequence[str] | None) -> Output:
+    path, summary = source.files[0], source.root / "info/results.json"
+    try:
+        results = dict(json.loads(side_text(summary) or "{}"))
+        listed = [str(name) for name in results.get("paramnames", [])]
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{summary} is not UltraNest's JSON ({error}). Resume the run to write it.") from error
+    origin = "info/results.json, with UltraNest's bootstrap and tail error"
+    stated = nested.evidence_from(results.get("logz"), results.get("logzerr"), origin)
+    if path.suffix == ".txt":
+        parts = text_parts([path], [])
+        header = check_header(parts, [parts[0].layout.names])
+        columns = range(2, len(header))
+        return Output(parts, header[2:], columns, Order.NESTED, [0], log_likelihood={1: 1.0}, evidence=stated)
+    with open_hdf5(path) as file:
+        n_points, width = file["points"].shape
+    limits.ARRAY_VALUES.check(2 * n_points, path)
+    limits.CHAIN_COLUMNS.check(width, path)
+    # Birth ln L, ln L, a spare column, the unit cube, then the parameters.
+    n_sampled = width - 3 - len(listed)
+    if not 0 < n_sampled <= len(listed):
+        raise InputError(f"{summary} does not name the parameters: the run is unfinished. Resume it.")
+    columns = range(3 + n_sampled, width)
+    output = Output([partial(_point_blocks, path)], listed, columns, Order.NESTED, derived=listed[n_sampled:])
+    output = nested.weigh_points(output, 1, 0)
+    # It writes results.json at the end, and by default stops with more evidence left than other samplers.
+    return replace(output, evidence=stated, unfinished=False) if stated else output
