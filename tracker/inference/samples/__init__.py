@@ -1,0 +1,1 @@
+"""From weighted samples of one posterior to its summary."""

@@ -1,0 +1,152 @@
+"""Coordinates in which a marginal posterior is round and compact, whatever its shape.
+
+Points have shape (k, n) with k one or two, so that each parameter is contiguous.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from covertrack.tracker.arrays import Booleans, Floats
+
+_GUIDE_POINTS = 512
+_ANGLES = np.linspace(0, np.pi, 24, endpoint=False)
+# No Gaussian sample lies this many standard deviations out.
+_FAR = 6.0
+_CORE = 1.5
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Logarithms and a whitening make the *plane*; unbending and squeezing it make the *disc*.
+
+    Attributes
+    ----------
+    bend : (4,)
+        The cubic in the plane's first coordinate that the ridge follows, lowest power first.
+    thickness
+        The spread about that ridge.
+    squeezed
+        Whether heavy tails are drawn in, by the inverse hyperbolic sine of the radius.
+    """
+
+    logarithmic: Booleans
+    centre: Floats
+    whitening: Floats
+    bend: Floats | None = None
+    thickness: float = 1.0
+    squeezed: bool = False
+
+    @classmethod
+    def around(cls, points: Floats, weights: Floats) -> Self:
+        guide = points[:, _evenly_weighted_rows(weights)]
+        logarithmic = np.array([_is_log_like(*each) for each in zip(guide, points.min(axis=1), strict=True)])
+        guide[logarithmic] = np.log(guide[logarithmic])
+        centre, whitening = _robust_whitening(guide)
+        if len(points) == 2 and (ridge := _find_ridge(whitening @ (guide - centre))):
+            rotation, bend, thickness = ridge
+            return cls(logarithmic, centre, rotation @ whitening, bend, thickness)
+        return cls(logarithmic, centre, whitening)
+
+    def is_heavy_tailed(self, plane: Floats) -> bool:
+        return bool(np.abs(self._unbend(plane)).max() > 2 * _FAR)
+
+    def to_plane(self, points: Floats) -> Floats:
+        if self.logarithmic.any():
+            points = points.copy()
+            points[self.logarithmic] = np.log(np.maximum(points[self.logarithmic], np.finfo(float).tiny))
+        return self.whitening @ (points - self.centre)
+
+    def to_disc(self, plane: Floats) -> tuple[Floats, Floats | float]:
+        """Points in the disc, and what turns ln density there into ln density of the parameters."""
+        log_jacobian: Floats | float = 0.0
+        if self.logarithmic.any():
+            log_jacobian = -np.linalg.inv(self.whitening)[self.logarithmic].sum(axis=0) @ plane
+        straight = self._unbend(plane)
+        if not self.squeezed:
+            return straight, log_jacobian
+        radius = _radius(straight)
+        shrinkage = np.arcsinh(radius) / radius
+        log_jacobian += (len(plane) - 1) * np.log(shrinkage) - np.log1p(radius**2) / 2
+        return straight * shrinkage, log_jacobian
+
+    def from_disc(self, disc: Floats) -> Floats:
+        """The inverse of `to_disc`."""
+        if self.squeezed:
+            radius = _radius(disc)
+            disc = disc * (np.sinh(radius) / radius)
+        if self.bend is None:
+            return disc
+        return np.stack([disc[0], disc[1] * self.thickness + _cubic(self.bend, disc[0])])
+
+    def _unbend(self, plane: Floats) -> Floats:
+        if self.bend is None:
+            return plane
+        return np.stack([plane[0], (plane[1] - _cubic(self.bend, plane[0])) / self.thickness])
+
+
+def _radius(points: Floats) -> Floats:
+    radius: Floats = np.sqrt(np.einsum("kn,kn->n", points, points) + 1e-20) / _CORE
+    return radius
+
+
+def _cubic(coefficients: Floats, x: Floats) -> Floats:
+    values: Floats = coefficients[0] + x * (coefficients[1] + x * (coefficients[2] + x * coefficients[3]))
+    return values
+
+
+def _evenly_weighted_rows(weights: Floats) -> Floats:
+    total = np.cumsum(weights)
+    count = min(len(weights), _GUIDE_POINTS)
+    # The golden ratio, unlike a fixed stride, cannot fall in step with a sampler's walkers.
+    return np.searchsorted(total, (0.5 + np.arange(count) * 0.6180339887498949) % 1 * total[-1])
+
+
+def _skewness(values: Floats) -> float:
+    offsets = values - values.mean()
+    squares = offsets * offsets
+    return float(squares @ offsets / len(values) / (squares.mean() ** 1.5 + np.finfo(float).tiny))
+
+
+def _is_log_like(values: Floats, smallest: float) -> bool:
+    return smallest > 0 and _skewness(values) > 1.2 and abs(_skewness(np.log(values))) < 0.5
+
+
+def _robust_whitening(points: Floats) -> tuple[Floats, Floats]:
+    """The centre and inverse Cholesky factor of the points, with far ones given less and less weight."""
+    weights = np.ones(points.shape[1])
+    for _ in range(12):
+        centre = (points @ weights / weights.sum())[:, None]
+        offsets = points - centre
+        covariance = offsets * weights @ offsets.T / weights.sum()
+        covariance += np.diag(1e-14 * np.diag(covariance) + np.finfo(float).tiny)
+        whitening = np.linalg.inv(np.linalg.cholesky(covariance))
+        squares = ((whitening @ offsets) ** 2).sum(axis=0)
+        previous, weights = weights, 1 / np.maximum(squares / 12, 1) ** 2
+        if (weights - previous) @ squares > -0.15 * len(squares):
+            break
+    return centre, whitening
+
+
+def _find_ridge(white: Floats) -> tuple[Floats, Floats, float] | None:
+    """The rotation and the cubic that leave the least spread across a curved posterior, if it is curved."""
+    white = white[:, (white**2).sum(axis=0) < _FAR**2]
+    angles, width = _ANGLES, _ANGLES[1]
+    for refinement in range(4):
+        cosine, sine = np.cos(angles), np.sin(angles)
+        rotations = np.array([[cosine, sine], [-sine, cosine]]).transpose(2, 0, 1)
+        along, across = rotations[:, 0] @ white, rotations[:, 1] @ white
+        squares = along * along
+        powers = np.stack([np.ones_like(along), along, squares, squares * along], axis=1)
+        normal = powers @ powers.transpose(0, 2, 1) + 1e-9 * np.eye(4)
+        bends = np.linalg.solve(normal, powers @ across[..., None]).transpose(0, 2, 1)
+        # Absolute residuals, since a cubic that threads a few outliers lowers the squared ones.
+        spread = np.abs(across - (bends @ powers)[:, 0]).mean(axis=1)
+        best = int(np.argmin(spread / np.abs(across).mean(axis=1)))
+        if refinement == 0 and (spread[best] > 0.8 * np.abs(across[best]).mean() or white.shape[1] < 60):
+            return None
+        if spread[best] > 3 * width:
+            break
+        angles, width = angles[best] + width * np.linspace(-0.75, 0.75, 7), width / 4
+    return rotations[best], bends[best, 0], max(1.25 * float(spread[best]), 1e-12)

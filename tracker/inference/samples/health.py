@@ -1,0 +1,54 @@
+"""How much a set of weighted samples is worth. Values have shape (k, n): one row per parameter."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from covertrack.tracker.arrays import Floats
+
+_MOST_BATCHES = 2048
+
+
+def effective_samples(values: Floats, weights: Floats, chain_lengths: Sequence[int] = ()) -> float:
+    """The number of independent, equally weighted samples that would fix the worst mean as well.
+
+    Uneven weights lower it (Kish), as do repeated rows and, in Markov chains, autocorrelation.
+    """
+    weights = weights / weights.sum()
+    moved = np.concatenate([[True], (values[:, 1:] != values[:, :-1]).any(axis=0)])
+    merged = weights if moved.all() else np.add.reduceat(weights, np.flatnonzero(moved))
+    independent = 1 / float(merged @ merged)
+    if not chain_lengths:
+        return independent
+    offsets = values - (values @ weights)[:, None]
+    variances = offsets**2 @ weights
+    errors = [variance_of_sum(each) for each in offsets * weights]
+    return min([independent, *(float(v / e) for v, e in zip(variances, errors, strict=True) if e > 0)])
+
+
+def variance_of_sum(series: Floats) -> float:
+    """The variance of the sum of a correlated series of mean zero, by Geyer's (1992) initial sequence."""
+    batches = np.add.reduceat(series, np.arange(0, len(series), math.ceil(len(series) / _MOST_BATCHES)))
+    spectrum = np.fft.rfft(batches, 2 * _MOST_BATCHES)
+    covariances = np.fft.irfft(spectrum.real**2 + spectrum.imag**2)[:_MOST_BATCHES]
+    pairs = np.maximum(np.minimum.accumulate(covariances[::2] + covariances[1::2]), 0)
+    return float(2 * pairs.sum() - covariances[0])
+
+
+def split_r_hat(values: Floats, weights: Floats, chain_lengths: Sequence[int]) -> float:
+    """The largest Gelman-Rubin statistic over the halves of all chains; NaN for other samples."""
+    lengths = np.array([length for length in chain_lengths if length], dtype=np.int64)
+    if not len(lengths):
+        return math.nan
+    starts = np.cumsum(lengths) - lengths
+    starts = np.unique(np.concatenate([starts, starts + lengths // 2]))
+    offsets = values - (values @ weights / weights.sum())[:, None]
+    mass = np.add.reduceat(weights, starts)
+    sums = np.add.reduceat(offsets * weights, starts, axis=1)[:, mass > 0]
+    if sums.shape[1] < 2:
+        return math.nan
+    between = (sums**2 / mass[mass > 0]).sum(axis=1)
+    within = np.maximum(offsets**2 @ weights - between, 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float(np.sqrt(1 + between / within * sums.shape[1] / (sums.shape[1] - 1)).max())

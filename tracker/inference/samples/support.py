@@ -1,0 +1,69 @@
+"""Where a chain's samples lie. This finds hard edges, straight or slanted, that no file declares."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from covertrack.tracker.arrays import Booleans, Floats
+
+_ANGLES = np.linspace(0, np.pi, 12, endpoint=False)
+_DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
+_BLOCK = 2**15
+# An edge lies within the span of this many outermost samples, except once in 2 ** _OUTERMOST times.
+_OUTERMOST = 12
+# In standard deviations. A tail that fades by itself has fewer than _OUTERMOST samples this near its end.
+_RIM = 0.35
+
+
+@dataclass(frozen=True)
+class Support:
+    """A convex region: the points x of shape (k, n) with ``normals @ x <= offsets``."""
+
+    normals: Floats
+    offsets: Floats
+
+    @classmethod
+    def box(cls, points: Floats) -> Self:
+        """The smallest box along the axes: upper sides first, then lower ones."""
+        axes = np.eye(len(points))
+        return cls(np.vstack([axes, -axes]), np.concatenate([points.max(axis=1), -points.min(axis=1)]))
+
+    @classmethod
+    def inside(cls, points: Floats) -> Self:
+        """An interval or polygon with samples for corners, which therefore crosses no straight edge."""
+        if len(points) == 1:
+            return cls.box(points)
+        blocks = [_extremes(points[:, start : start + _BLOCK]) for start in range(0, points.shape[1], _BLOCK)]
+        corners = _extremes(np.hstack(blocks))
+        sides = np.roll(corners, -1, axis=1) - corners
+        distinct = sides.any(axis=0)
+        normals = np.column_stack([sides[1], -sides[0]])[distinct]
+        normals /= np.hypot(*normals.T)[:, None]
+        return cls(normals, np.einsum("sk,ks->s", normals, corners[:, distinct]))
+
+    def is_abrupt(self, points: Floats, counts: Floats) -> Booleans:
+        """Which sides have samples crowding against them. Counts are weights in effective samples."""
+        rims = zip(self.normals, self.offsets - _RIM, strict=True)
+        return np.array([counts @ (normal @ points > rim) > _OUTERMOST for normal, rim in rims], dtype=bool)
+
+    def abrupt_sides(self, points: Floats, counts: Floats) -> Self:
+        """The region that only the hard edges bound."""
+        abrupt = self.is_abrupt(points, counts)
+        return type(self)(self.normals[abrupt], self.offsets[abrupt])
+
+    def widened(self, points: Floats, effective_samples: float) -> Self:
+        """The region beyond which the posterior has no mass that these samples could show."""
+        n = points.shape[1]
+        rank = n - 1 - min(int(_OUTERMOST * max(1, n / effective_samples)), n // 2)
+        outermost = (np.partition(normal @ points, rank)[rank:] for normal in self.normals)
+        return type(self)(self.normals, np.array([2 * each.max() - each[0] for each in outermost]))
+
+    def holds(self, points: Floats) -> Booleans:
+        return np.asarray((self.normals @ points <= self.offsets[:, None] + 1e-9).all(axis=0))
+
+
+def _extremes(points: Floats) -> Floats:
+    """The farthest point in each direction, anticlockwise."""
+    projections = _DIRECTIONS @ points
+    return points[:, np.concatenate([projections.argmax(axis=1), projections.argmin(axis=1)])]
