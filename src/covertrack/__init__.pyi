@@ -10,6 +10,7 @@ from .analysis.description import show as show
 from .analysis.listing import annotate as annotate
 from .analysis.listing import runs as runs
 from .analysis.mirroring import sync as sync
+from .analysis.parts import run_part as run_part
 from .analysis.plotting import figures as figures
 from .analysis.plotting import plot as plot
 from .analysis.prediction import predict as predict
