@@ -58,9 +58,3 @@ def gaussian_posterior(estimate: float, error: float, prior_sd: float) -> tuple[
     """The mean and sd after one Gaussian measurement, under a Gaussian prior centred on zero."""
     variance = 1 / (error**-2 + prior_sd**-2)
     return estimate * variance / error**2, math.sqrt(variance)
-
-
-def information_content(fisher: Floats, prior_covariance: Floats) -> float:
-    """ln(prior width / likelihood width), summed over the parameters. It is negative for a tight prior."""
-    sign, log_determinant = np.linalg.slogdet(fisher @ prior_covariance)
-    return 0.5 * float(log_determinant) if sign > 0 else -math.inf

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from covertrack.analysis.stats import criteria, fisher
 from covertrack.analysis.stats.discoveries import rate_reaching, threshold_for
+from covertrack.analysis.stats.ellipses import ellipse, figure_of_merit
 from covertrack.analysis.stats.marginals import Mixture, density_at, draw_from
+from covertrack.tracker.inference.derivatives import fisher_matrix
 from covertrack.tracker.records.density import Density
 
 COVARIANCE = np.array([[4e-4, -1.6e-3], [-1.6e-3, 1e-2]])
@@ -20,7 +21,7 @@ def test_fisher_matrix_of_a_curved_model_despite_a_vast_prior():
         return 100 * theta[:, :1] * np.exp(theta[:, 1:] * x)
 
     slopes = 100 * np.array([np.exp(-x), 2 * x * np.exp(-x)])
-    found = fisher.fisher_matrix(whitened, np.array([2.0, -1.0]), OPEN, np.array([1e5, 1e5]))
+    found = fisher_matrix(whitened, np.array([2.0, -1.0]), OPEN, np.array([1e5, 1e5]))
     assert found == pytest.approx(slopes @ slopes.T, rel=1e-6)
 
 
@@ -28,28 +29,13 @@ def test_fisher_matrix_on_the_edge_of_the_prior():
     def whitened(theta):
         return np.where(theta >= 0, 3 * theta, np.nan)
 
-    assert fisher.fisher_matrix(whitened, np.zeros(1), np.array([[0.0, 1]]), np.ones(1)) == pytest.approx(9)
+    assert fisher_matrix(whitened, np.zeros(1), np.array([[0.0, 1]]), np.ones(1)) == pytest.approx(9)
 
 
 def test_figure_of_merit_is_the_inverse_area():
-    x, y = fisher.ellipse(COVARIANCE, 0.95).T
+    x, y = ellipse(COVARIANCE, 0.95).T
     area = abs(x[:-1] @ y[1:] - x[1:] @ y[:-1]) / 2
-    assert math.pi * stats.chi2.ppf(0.95, 2) / area == pytest.approx(fisher.figure_of_merit(COVARIANCE), rel=1e-3)
-
-
-def test_laplace_is_exact_for_a_gaussian_and_absent_on_an_edge():
-    gaussian = stats.multivariate_normal(cov=COVARIANCE)
-
-    def log_posterior(theta):
-        return 3 + np.atleast_1d(gaussian.logpdf(theta))
-
-    def cut(theta):
-        return np.where(theta[:, 0] >= 0, log_posterior(theta), -np.inf)
-
-    assert criteria.laplace_log_evidence(log_posterior, np.zeros(2), np.eye(2) / 100) == pytest.approx(3)
-    assert criteria.laplace_log_evidence(cut, np.zeros(2), COVARIANCE) is None
-    peak = criteria.maximise(cut, np.array([0.05, 0.3]), np.array([0.02, 0.1]), np.array([[0.01, 1], [-1, 1]]))
-    assert peak == pytest.approx([0.01, -0.04], abs=1e-5)
+    assert math.pi * stats.chi2.ppf(0.95, 2) / area == pytest.approx(figure_of_merit(COVARIANCE), rel=1e-3)
 
 
 def test_failed_fits_widen_the_interval_of_a_rate():

@@ -1,6 +1,5 @@
 import math
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -41,20 +40,6 @@ def test_model_probabilities_follow_the_odds(log_evidences, weight):
     assert found[0] == pytest.approx(odds.probability(log_evidences[0] - log_evidences[1] + math.log(weight)))
 
 
-@pytest.mark.parametrize(
-    ("sigmas", "ratio", "information", "log_b"),
-    [
-        (1.96, 0.2, 1.6094, -0.2179),
-        (1.96, 0.01, 4.6052, 2.6846),
-        (3, 0.1, 2.3026, -2.1479),
-        (0, 0.1, 2.3026, 2.3076),
-    ],
-)
-def test_savage_dickey_and_lindleys_paradox(sigmas, ratio, information, log_b):
-    assert odds.gaussian_log_bayes_factor(sigmas, ratio) == pytest.approx(log_b, abs=1e-4)
-    assert odds.information_content(np.eye(1), np.eye(1) / ratio**2) == pytest.approx(information, abs=1e-4)
-
-
 @given(st.floats(-5, 5), st.floats(0.01, 100))
 def test_savage_dickey_is_the_ratio_of_evidences_and_of_densities(sigmas, prior_sd):
     found = odds.gaussian_log_bayes_factor(sigmas, 1 / prior_sd)
@@ -62,10 +47,6 @@ def test_savage_dickey_is_the_ratio_of_evidences_and_of_densities(sigmas, prior_
     mean, sd = odds.gaussian_posterior(sigmas, 1, prior_sd)
     densities = stats.norm.logpdf(0, mean, sd) - stats.norm.logpdf(0, scale=prior_sd)
     assert (found, found) == pytest.approx((evidences, densities), abs=1e-9)
-
-
-def test_information_is_negative_for_a_prior_tighter_than_the_likelihood():
-    assert odds.information_content(np.eye(1), np.eye(1) / 4) == pytest.approx(-math.log(2))
 
 
 def test_the_prior_fades_as_data_accumulate():

@@ -1,11 +1,12 @@
-"""Fisher matrices, curvatures and figures of merit."""
+"""Finite differences of models and likelihoods, and the matrices that they give."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
+
+LogDensity = Callable[[Floats], Floats]
 
 # Correlation matrices with a smaller eigenvalue are singular, to the accuracy of finite differences.
 _SINGULAR = 1e-11
@@ -32,17 +33,17 @@ def fisher_matrix(whitened: Callable[[Floats], Floats], point: Floats, bounds: F
     return fisher
 
 
-def curvature(log_density: Callable[[Floats], Floats], point: Floats, covariance: Floats) -> Floats:
-    """Minus the Hessian, by small steps along the axes of a covariance. NaN at the edge of the support."""
+def slope_and_curvature(log_density: LogDensity, point: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+    """The gradient and minus the Hessian, by small steps along a covariance's axes. NaN on the support's edge."""
     k = len(point)
-    axes = 0.01 * np.linalg.cholesky(covariance).T
+    axes = 0.002 * np.linalg.cholesky(covariance).T
     sums, differences = axes[:, None] + axes, axes[:, None] - axes
-    values = log_density(point + np.reshape([sums, -sums, differences, -differences], (-1, k)))
+    values = log_density(point + np.reshape([sums, -sums, differences, -differences], (-1, k))).reshape(4, k, k)
     if not np.isfinite(values).all():
-        return np.full((k, k), np.nan)
-    along_axes = np.tensordot([-0.25, -0.25, 0.25, 0.25], values.reshape(4, k, k), axes=1)
+        return np.full(k, np.nan), np.full((k, k), np.nan)
     inverse = np.linalg.inv(axes)
-    return np.asarray(inverse @ along_axes @ inverse.T)
+    along_axes = (values[2] + values[3] - values[0] - values[1]) / 4
+    return inverse @ np.diagonal(values[0] - values[1]) / 4, inverse @ along_axes @ inverse.T
 
 
 def is_positive_definite(matrix: Floats) -> bool:
@@ -55,18 +56,6 @@ def is_positive_definite(matrix: Floats) -> bool:
 def correlation_of(covariance: Floats) -> Floats:
     sd = np.sqrt(np.diagonal(covariance))
     return np.asarray(covariance / sd / sd[:, None])
-
-
-def figure_of_merit(covariance: Floats) -> float:
-    """1 / sqrt(det C): for two parameters, proportional to the inverse area of their ellipse."""
-    return math.exp(-0.5 * np.linalg.slogdet(covariance)[1])
-
-
-def ellipse(covariance: Floats, mass: float) -> Floats:
-    """Points (n, 2) around the origin on the contour that holds this mass of a Gaussian."""
-    angles = np.linspace(0, 2 * np.pi, 200)
-    circle = math.sqrt(-2 * math.log1p(-mass)) * np.column_stack([np.cos(angles), np.sin(angles)])
-    return np.asarray(circle @ np.linalg.cholesky(covariance).T)
 
 
 def weighted_moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
