@@ -4,6 +4,7 @@ from .analysis.care import backup as backup
 from .analysis.care import check_store as check_store
 from .analysis.care import delete as delete
 from .analysis.care import merge as merge
+from .analysis.chain_summary import chain as chain
 from .analysis.comparison import compare as compare
 from .analysis.contours import contours as contours
 from .analysis.description import show as show
@@ -28,3 +29,4 @@ from .tracker.errors import CovertrackError as CovertrackError
 from .tracker.errors import FitError as FitError
 from .tracker.errors import InputError as InputError
 from .tracker.errors import StoreError as StoreError
+from .tracker.readers.chains import read_chain as read_chain
