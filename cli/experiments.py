@@ -1,7 +1,7 @@
 """Commands that run an experiment's model."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,6 +16,7 @@ from covertrack.cli.options import (
     parse_point,
     print_result,
 )
+from covertrack.tracker.errors import InputError
 
 app = typer.Typer()
 
@@ -26,6 +27,9 @@ def run(
     scenario: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Run only this; repeat for more.")] = None,
     workers: WorkersOption = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to work on.")] = None,
+    part: Annotated[
+        str | None, typer.Option(metavar="K/N", help="Do one job's share of the simulations, for `db merge`.")
+    ] = None,
     mirror: Annotated[bool, typer.Option(help="Log to MLflow now, or leave it to `sync`.")] = True,
     store: StoreOption = None,
     output: FormatOption = Format.table,
@@ -34,16 +38,18 @@ def run(
 
     Example: covertrack run experiment.toml
     """
-    result = covertrack.run(
-        file,
-        scenarios=scenario or (),
-        workers=workers,
-        scheduler=scheduler,
-        mirror=mirror,
-        progress=True,
-        store=store,
-    )
-    print_result(result, output)
+    shared: dict[str, Any] = {"scenarios": scenario or (), "workers": workers, "scheduler": scheduler, "store": store}
+    if part is None:
+        print_result(covertrack.run(file, mirror=mirror, progress=True, **shared), output)
+    else:
+        print_result(covertrack.run_part(file, *_parse_part(part), progress=True, **shared), output)
+
+
+def _parse_part(text: str) -> tuple[int, int]:
+    number, _, n_parts = text.partition("/")
+    if not (number.isdecimal() and n_parts.isdecimal()):
+        raise InputError(f"--part: cannot use '{text}'. Write 3/10 for the third of ten parts.")
+    return int(number), int(n_parts)
 
 
 @app.command()

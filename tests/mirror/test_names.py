@@ -26,9 +26,7 @@ def test_long_values_show_that_they_were_cut_and_still_differ():
     assert "..." in first
 
 
-@pytest.mark.parametrize(
-    ("written", "meant"), [("s3cret", "s3cret"), ("a/b#c@d", "a/b#c@d"), ("a%40b", "a@b")]
-)
+@pytest.mark.parametrize(("written", "meant"), [("s3cret", "s3cret"), ("a/b#c@d", "a/b#c@d"), ("a%40b", "a@b")])
 def test_the_password_is_kept_out_of_the_address(written, meant):
     address = ServerAddress.parse(f"https://ada:{written}@mlflow.example.org/team/")
     assert address.url == "https://mlflow.example.org/team"
@@ -36,9 +34,7 @@ def test_the_password_is_kept_out_of_the_address(written, meant):
     assert meant not in repr(address)
 
 
-@pytest.mark.parametrize(
-    "address", ["postgresql://ada:s3cret@db/x", "ada:s3cret@host", "http://h/?key=s3cret"]
-)
+@pytest.mark.parametrize("address", ["postgresql://ada:s3cret@db/x", "ada:s3cret@host", "http://h/?key=s3cret"])
 def test_a_bad_address_is_refused_without_repeating_it(address):
     with pytest.raises(InputError, match="COVERTRACK_MIRROR") as refusal:
         ServerAddress.parse(address)

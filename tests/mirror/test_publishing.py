@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from support.mirrors import entry, has_ended, mlflow_rows, wait_until
 
 from covertrack.tracker.mirror import process
 from covertrack.tracker.mirror.client import Mirror
 from covertrack.tracker.mirror.entry import MirrorError
+from support.faults import wait_until
+from support.mirrors import entry, has_ended, mlflow_rows
 
 
 @pytest.fixture
@@ -86,9 +87,7 @@ def test_mlflow_accepts_any_text_and_any_number(mirror):
     texts = {name: name * 20 for name in names}
     numbers = dict.fromkeys(names, np.float32(0.5)) | {"nan": math.nan, "infinite": -math.inf}
     mirror.publish([entry(params=texts, tags=texts, metrics=numbers, curves={"nan": [(np.int64(1), 2)]})])
-    mirror.publish(
-        entry(f"k{name}", experiment=name, name=name, curves={}) for name in names[2:8] + names[14:15]
-    )
+    mirror.publish(entry(f"k{name}", experiment=name, name=name, curves={}) for name in names[2:8] + names[14:15])
     assert mlflow_rows(mirror, "SELECT count(*) FROM params WHERE key != 'seed'") == [(len(names),)]
     assert len(mlflow_rows(mirror, "SELECT DISTINCT key FROM metrics WHERE key != 'coverage_68'")) == 23
     assert list(mirror.versions().values()) == ["1"] * 8
@@ -113,8 +112,7 @@ def test_a_moved_or_copied_mirror_keeps_to_its_new_folder(transfer, figure):
     assert len(list(new.rglob("*.png"))) == 2
     assert len(list(Path("old").rglob("*.png"))) == (transfer is shutil.copytree)
     assert all(
-        uri.startswith(mirror.folder.as_uri())
-        for (uri,) in mlflow_rows(mirror, "SELECT artifact_uri FROM runs")
+        uri.startswith(mirror.folder.as_uri()) for (uri,) in mlflow_rows(mirror, "SELECT artifact_uri FROM runs")
     )
     assert set(os.listdir()) <= {"old", new.name, figure.name}
 

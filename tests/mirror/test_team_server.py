@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 import requests
-from support import team_server
-from support.mirrors import entry
 
 from covertrack.tracker.mirror.client import Mirror
 from covertrack.tracker.mirror.entry import MirrorError
 from covertrack.tracker.mirror.ui import serve
+from support import team_server
+from support.mirrors import entry
 
 USER, PASSWORD = "ada", "s3cret/w0rd"
 

@@ -8,11 +8,11 @@ import psutil
 import pytest
 import requests
 from PIL import Image
-from support.mirrors import entry
 
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.mirror.client import Mirror
 from covertrack.tracker.mirror.ui import serve
+from support.mirrors import entry
 
 POWERS = {"correct": 1, "<b>x</b>": 2, "theta[0]": 0.5}
 DESCRIPTION = r"<b>x</b> =1+1 a_b% *c* $\Omega$ ![d](e.png)"
@@ -24,8 +24,7 @@ def site(tmp_path_factory):
     old = tmp_path_factory.mktemp("old")
     Image.new("RGB", (321, 200), "red").save(old / "calibration.png")
     Mirror(old / "s.db").publish(
-        entry(name, power, files=[old / "calibration.png"], description=DESCRIPTION)
-        for name, power in POWERS.items()
+        entry(name, power, files=[old / "calibration.png"], description=DESCRIPTION) for name, power in POWERS.items()
     )
     with serve(Mirror(old.rename(old.with_name("new 50%")) / "s.db"), port=0) as site:
         yield site

@@ -1,7 +1,6 @@
 """Entries to mirror, and a look at what MLflow then holds."""
 
 import sqlite3
-import time
 from contextlib import closing
 
 import psutil
@@ -25,14 +24,6 @@ def entry(key="a", power=1.0, **changes):
 def mlflow_rows(mirror, query):
     with closing(sqlite3.connect(mirror.folder / "mlflow.db")) as connection, connection:
         return connection.execute(query).fetchall()
-
-
-def wait_until(condition, seconds=120):
-    end = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < end, "waited in vain"
-        time.sleep(0.01)
-    return result
 
 
 def has_ended(process):

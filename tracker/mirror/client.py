@@ -65,9 +65,6 @@ def _portable(entry: MirrorEntry) -> MirrorEntry:
         params={name: str(value) for name, value in entry.params.items()},
         tags={name: str(value) for name, value in entry.tags.items()},
         metrics={name: float(value) for name, value in entry.metrics.items()},
-        curves={
-            name: [(int(step), float(value)) for step, value in points]
-            for name, points in entry.curves.items()
-        },
+        curves={name: [(int(step), float(value)) for step, value in points] for name, points in entry.curves.items()},
         files=[file.absolute() for file in entry.files],
     )

@@ -86,9 +86,7 @@ class MirrorFolder:
             query = "SELECT 1 FROM experiments WHERE artifact_location IS NOT :root"
             if connection.execute(query, root).fetchall():
                 connection.execute("UPDATE experiments SET artifact_location = :root", root)
-                connection.execute(
-                    "UPDATE runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts'", root
-                )
+                connection.execute("UPDATE runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts'", root)
 
     def purge(self, run_id: str) -> None:
         """Free a run's space. MLflow's own deletion only hides it."""

@@ -48,7 +48,8 @@ def database_uri(database: Path) -> str:
 @contextmanager
 def _empty_database() -> Iterator[Path]:
     """MLflow takes seconds to build its tables, so the user's cache keeps a copy."""
-    cached = MirrorFolder(user_cache_path("covertrack") / f"mlflow-{VERSION}")
+    cache = Path(os.environ.get("COVERTRACK_CACHE") or user_cache_path("covertrack"))
+    cached = MirrorFolder(cache / f"mlflow-{VERSION}")
     if os.access(cached.database, os.R_OK) and cached.is_usable():
         yield cached.database
         return

@@ -38,9 +38,12 @@ def launch(module: str, environment: Mapping[str, str], **options: Any) -> subpr
     """Run one of our modules out of reach of the working directory, where a user may keep an mlflow.py."""
     search_path = map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     python_path = os.pathsep.join(folder for folder in search_path if folder != os.getcwd())
+    paths = {"PYTHONPATH": python_path}
+    if cache := os.environ.get("COVERTRACK_CACHE"):
+        paths["COVERTRACK_CACHE"] = str(Path(cache).expanduser().absolute())
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, str(os.getpid())],
-        env={**environment, **NO_OUTSIDE_CALLS, "PYTHONPATH": python_path, "OPENBLAS_NUM_THREADS": "1"},
+        env={**environment, **NO_OUTSIDE_CALLS, **paths, "OPENBLAS_NUM_THREADS": "1"},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         cwd=os.sep,  # The caller's folder may be deleted while this process lives on.
@@ -86,9 +89,7 @@ class Helper:
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 self.stop()
-                self._process = launch(
-                    "covertrack.tracker.mirror.helper", os.environ, stderr=subprocess.DEVNULL
-                )
+                self._process = launch("covertrack.tracker.mirror.helper", os.environ, stderr=subprocess.DEVNULL)
             try:
                 result, problem = _exchange(self._process, request)
             except BaseException:

@@ -16,7 +16,7 @@ from covertrack.tracker.mirror.child import attach_to_parent
 from covertrack.tracker.mirror.guard import Guard
 from covertrack.tracker.mirror.lean import hide_optional_libraries
 
-_COLUMNS = ("coverage_68", "coverage_95", "corrected_level_68", "corrected_level_95", "log_evidence")
+_COLUMNS = ("coverage_68", "coverage_95", "corrected_level_68", "corrected_level_95", "observed_log_evidence")
 
 
 def main() -> None:

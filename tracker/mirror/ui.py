@@ -93,8 +93,6 @@ def _links(mirror: Mirror, home: str) -> list[ExperimentLinks]:
     table = {"workflowType": "machine_learning"}
     charts = table | {"compareRunsMode": "CHART"}
     return [
-        ExperimentLinks(
-            name, *(f"{home}#/experiments/{number}/runs?{urlencode(view)}" for view in (table, charts))
-        )
+        ExperimentLinks(name, *(f"{home}#/experiments/{number}/runs?{urlencode(view)}" for view in (table, charts)))
         for number, name in names.items()
     ]

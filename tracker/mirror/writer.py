@@ -13,7 +13,7 @@ from covertrack.tracker.mirror.entry import KEY_TAG, VERSION_TAG, MirrorEntry
 from covertrack.tracker.mirror.folder import MirroredRun, MirrorFolder
 from covertrack.tracker.mirror.names import markdown_text, valid_key, valid_name, valid_value
 
-_STATUS = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
+_STATUS = {"finished": "FINISHED", "interrupted": "KILLED", "partial": "KILLED", "failed": "FAILED"}
 _DESCRIPTION_TAG = "mlflow.note.content"
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 # A hash of what MLflow cannot change in a run: its parameters, its points and its files.

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from covertrack.tracker.records.fits import Region
 
-State = Literal["running", "interrupted", "failed", "complete"]
+State = Literal["running", "interrupted", "failed", "partial", "complete"]
 Source = Literal["lattice", "sampler", "pipeline", "chains", "arrays"]
 Truths = Literal["none", "fixed", "prior", "spread", "list"]
 

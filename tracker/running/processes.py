@@ -1,20 +1,22 @@
 """A worker process of our own, which can crash or hang without harming the others."""
 
+import multiprocessing
 import os
-import signal
+import subprocess
 import threading
-import time
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, wait
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import lru_cache
+from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
 import loky
-import psutil
 from threadpoolctl import threadpool_limits
 
+from covertrack.tracker.errors import CovertrackError
 from covertrack.tracker.running.tasks import Lost
 
 # A worker may be killed from outside, so one death does not condemn its task.
@@ -56,55 +58,85 @@ def _run_installed(item: Any) -> Any:
     return _installed[0](item)
 
 
-def _live_no_longer_than(parent: int) -> None:
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        for child in psutil.Process().children(recursive=True):
-            child.kill()
-        os._exit(1)
-
-    # Ctrl-C is the parent's to handle, and whatever the user's code prints is no result.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _live_no_longer_than(lifeline: Connection) -> None:
+    """End this worker, and any program that it starts, when the parent closes its end of a pipe or dies."""
+    # In a session of its own it also leaves Ctrl-C to the parent.
+    os.setsid()
+    # A process rather than a thread, which compiled code that holds the GIL would keep from running.
+    subprocess.Popen(["/bin/sh", "-c", "read line; kill -s KILL 0"], stdin=lifeline.fileno())
+    # Whatever the user's code prints is no result.
     os.dup2(2, 1)
-    threading.Thread(target=watch, daemon=True).start()
 
 
 class Process:
-    """One process, started when first needed and again after it is lost. One thread uses it at a time."""
+    """One process, started when first needed and again after it is lost. One thread runs tasks on it at a time."""
 
     def __init__(self) -> None:
         self._executor: Any = None
         self._job: PackedJob | None = None
+        self._lifeline: tuple[Connection, ...] = ()
         self._closed = False
+        self._lock = threading.Lock()
 
     def run(self, job: PackedJob, item: Any, timeout: float | None) -> Any:
         for _ in range(_ATTEMPTS):
-            if self._closed:
-                break
             try:
-                return self._ready_for(job).submit(_run_installed, item).result(timeout)
-            except TimeoutError:
+                if self._job != job:
+                    self._submit(_install, job).result()
+                    self._job = job
+                future = self._submit(_run_installed, item)
+                if wait([future], timeout).done:
+                    return future.result()
                 self._stop()
                 return Lost(f"it did not finish within the timeout of {timeout:g} s")
             except BrokenExecutor:
                 self._stop()
         return Lost(f"its worker process died {_ATTEMPTS} times, by a crash or for lack of memory")
 
-    def _ready_for(self, job: PackedJob) -> Any:
-        executor = self._executor = self._executor or loky.ProcessPoolExecutor(
-            1, initializer=_live_no_longer_than, initargs=(os.getpid(),), env=_ONE_THREAD
-        )
-        if self._job is not job:
-            executor.submit(_install, job).result()
-            self._job = job
-        return executor
+    def _submit(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        with self._lock:
+            if self._closed:
+                raise CovertrackError("The workers were stopped.")
+            if self._executor is None:
+                self._lifeline = multiprocessing.Pipe(duplex=False)
+                self._executor = loky.ProcessPoolExecutor(
+                    1, initializer=_live_no_longer_than, initargs=self._lifeline[:1], env=_ONE_THREAD
+                )
+            return self._executor.submit(function, argument)
 
     def _stop(self) -> None:
-        executor, self._executor, self._job = self._executor, None, None
-        if executor is not None:
-            executor.shutdown(kill_workers=True)
+        with self._lock:
+            if self._executor is not None:
+                self._executor.shutdown(kill_workers=True)
+            for end in self._lifeline:
+                end.close()
+            self._executor = self._job = None
 
     def close(self) -> None:
         self._closed = True
         self._stop()
+
+
+class Processes:
+    """As many processes as there are threads that use them at once."""
+
+    def __init__(self) -> None:
+        self._idle: list[Process] = []
+        self._all = ExitStack()
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def run(self, job: PackedJob, item: Any, timeout: float | None) -> Any:
+        with self._lock:
+            if self._closed:
+                raise CovertrackError("The workers were stopped.")
+            process = self._idle.pop() if self._idle else self._all.enter_context(closing(Process()))
+        try:
+            return process.run(job, item, timeout)
+        finally:
+            self._idle.append(process)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        self._all.close()

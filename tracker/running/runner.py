@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -19,7 +19,7 @@ from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.records.simulations import Simulations
 from covertrack.tracker.running.fitting import FitJob, fit_job, fit_observed
-from covertrack.tracker.running.tasks import Lost, Pace, in_blocks, missing
+from covertrack.tracker.running.tasks import Lost, Pace, Part, in_blocks, missing
 from covertrack.tracker.running.workers import Workers
 from covertrack.tracker.store import arrays, fits, runs, simulations
 from covertrack.tracker.store.connection import Store
@@ -62,6 +62,7 @@ class Runner:
     store: Store
     workers: Workers
     progress: bool = False
+    part: Part = field(default_factory=Part)
 
     def run(self, count: int | None = None) -> Run:
         """Bring the run to ``count`` simulations, by default the experiment's. It never loses any."""
@@ -76,7 +77,8 @@ class Runner:
         count = max([count, *(done.stop for done in (fits.fitted_numbers(store, known) if known else ()))])
         # Whatever can find a fault in the model comes first, before there is a run to leave behind.
         posterior = job = None
-        if planned.setup.observed is not None and not (known and arrays.has_posterior(store, known)):
+        fits_observed = planned.setup.observed is not None and self.part.number == 1
+        if fits_observed and not (known and arrays.has_posterior(store, known)):
             try:
                 posterior = fit_observed(planned)
             except FitError as error:
@@ -89,12 +91,14 @@ class Runner:
         set_id = simulations.register_set(store, planned.simulation_set) if planned.simulation_set else None
         for note in plan.notes:
             _log.warning("%s: %s", plan.name, note)
-        with runs.working_on(store, plan, set_id, count) as run:
+        with runs.working_on(store, plan, set_id, count, in_part=self.part.of > 1) as run:
             self._keep_observed(run, posterior)
-            if set_id is not None and (gaps := missing(fits.fitted_numbers(store, run), count)):
-                self._simulate(set_id, count if job else max(count, _SIMULATOR_PILOT))
+            share = self.part.share_of(count)
+            if set_id is not None and (gaps := _lacking(share, fits.fitted_numbers(store, run))):
+                for numbers in [share] if job else [range(_SIMULATOR_PILOT), share]:
+                    self._simulate(set_id, numbers)
                 pilot = partial(simulations.load_simulations, store, set_id, range(_SIMULATOR_PILOT))
-                self._work_through(self._fitting(run, set_id, job or fit_job(planned, pilot)), gaps)
+                self._work_through(self._fitting(run, set_id, job or fit_job(planned, pilot), share), gaps)
         return run
 
     def _keep_observed(self, run: Run, posterior: Posterior | None) -> None:
@@ -105,7 +109,7 @@ class Runner:
         if posterior is not None:
             arrays.save_posterior(self.store, run, posterior)
 
-    def _simulate(self, set_id: int, count: int) -> None:
+    def _simulate(self, set_id: int, wanted: range) -> None:
         source, simulation_set = self.planned.source, self.planned.simulation_set
         assert source is not None
         assert simulation_set is not None
@@ -118,15 +122,15 @@ class Runner:
             commit=lambda made: simulations.add_simulations(self.store, set_id, [chunk for _, chunk in made]),
             failed=source.failed if isinstance(source, FromSimulator) else None,
             block=None if is_users else _SIMULATION_BLOCK,
-            in_threads=not is_users and not (calls_python and count > _SIMULATION_BLOCK),
+            in_threads=not is_users and not (calls_python and len(wanted) > _SIMULATION_BLOCK),
         )
         with holding(self.store, set_lock(simulation_set.identity)):
-            self._work_through(stage, missing(simulations.simulated_numbers(self.store, set_id), count))
+            self._work_through(stage, _lacking(wanted, simulations.simulated_numbers(self.store, set_id)))
 
-    def _fitting(self, run: Run, set_id: int, job: FitJob) -> Stage[Simulations, Fits]:
+    def _fitting(self, run: Run, set_id: int, job: FitJob, share: range) -> Stage[Simulations, Fits]:
         def load(numbers: range) -> Simulations:
             # A block is always fitted from its start, so that resuming changes no bit of any result.
-            start = numbers.start - numbers.start % (job.block or 1)
+            start = max(share.start, numbers.start - numbers.start % (job.block or 1))
             return simulations.load_simulations(self.store, set_id, range(start, numbers.stop))
 
         def commit(fitted: list[tuple[range, Fits]]) -> None:
@@ -170,6 +174,10 @@ class Runner:
         ahead = min(32, _BYTES_IN_FLIGHT // (8 * simulation_set.n_data * stage.block)) if stage.block else 0
         items = ((numbers, stage.load(numbers)) for numbers in tasks)
         return self.workers.map(stage.job, items, in_threads=stage.in_threads, timeout=timeout, ahead=ahead)
+
+
+def _lacking(wanted: range, done: list[range]) -> list[range]:
+    return missing([range(wanted.start), *done], wanted.stop)
 
 
 def _settle(

@@ -1,10 +1,9 @@
 """Running one job on many items: in threads, in processes, or on a Dask cluster."""
 
 import os
-import queue
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -13,7 +12,7 @@ from covertrack.tracker.running.tasks import Lost
 
 if TYPE_CHECKING:
     from covertrack.tracker.running.cluster import Cluster
-    from covertrack.tracker.running.processes import Process
+    from covertrack.tracker.running.processes import Processes
 
 Key = TypeVar("Key")
 Item = TypeVar("Item")
@@ -38,14 +37,14 @@ class Workers:
         self.count = count or usable_cores()
         self._scheduler = scheduler
         self._cluster: Cluster | None = None
-        self._idle: queue.SimpleQueue[Process] | None = None
+        self._processes: Processes | None = None
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
         if self._scheduler is not None:
             from covertrack.tracker.running.cluster import Cluster
 
-            self._cluster = self._cleanup.enter_context(Cluster(self._scheduler))
+            self._cluster = self._cleanup.enter_context(closing(Cluster(self._scheduler)))
         self._threads = ThreadPoolExecutor(self.count, "covertrack")
         self._cleanup.callback(self._threads.shutdown, wait=False, cancel_futures=True)
         return self
@@ -97,28 +96,10 @@ class Workers:
     ) -> Callable[[Any], Future[Any]]:
         if self._cluster is None and in_threads:
             return lambda item: self._threads.submit(job, item)
-        from covertrack.tracker.running.processes import PackedJob
+        from covertrack.tracker.running.processes import PackedJob, Processes
 
         packed = PackedJob.of(job)
         if self._cluster is not None:
-            return self._cluster.submitter(packed, timeout)
-        idle = self._processes()
-
-        def in_a_process(item: Any) -> Any:
-            process = idle.get()
-            try:
-                return process.run(packed, item, timeout)
-            finally:
-                idle.put(process)
-
-        return lambda item: self._threads.submit(in_a_process, item)
-
-    def _processes(self) -> "queue.SimpleQueue[Process]":
-        from covertrack.tracker.running.processes import Process
-
-        if self._idle is None:
-            self._idle = queue.SimpleQueue()
-            for process in [Process() for _ in range(self.count)]:
-                self._cleanup.callback(process.close)
-                self._idle.put(process)
-        return self._idle
+            return self._cluster.submitter(packed, in_threads, timeout)
+        processes = self._processes = self._processes or self._cleanup.enter_context(closing(Processes()))
+        return lambda item: self._threads.submit(processes.run, packed, item, timeout)

@@ -3,11 +3,13 @@
 import json
 import os
 import sqlite3
+import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
+from typing import cast
 
 import sqlalchemy as sa
 from sqlalchemy.pool import NullPool
@@ -17,7 +19,11 @@ from covertrack.tracker.errors import InputError, StoreError
 from covertrack.tracker.store.schema import REVISION
 
 APPLICATION_ID = int.from_bytes(b"CVTK")
-_SECONDS_TO_WAIT_FOR_OTHERS = 600
+# BEGIN alone takes no lock, and would leave the waiting to whichever statement came next.
+BEGIN_READING = ("BEGIN", "SELECT 1 FROM sqlite_master LIMIT 1")
+_SECONDS_TO_WAIT_FOR_OTHERS = 3600
+# SQLite's own wait is deaf to Ctrl-C, so it is kept short and repeated.
+_SECONDS_PER_TRY = 0.5
 
 
 class Store:
@@ -32,7 +38,7 @@ class Store:
 
     def reading(self) -> AbstractContextManager[sa.Connection]:
         """A transaction that sees one state of the store. For this package's modules only."""
-        return self.transaction("BEGIN")
+        return self.transaction(*BEGIN_READING)
 
     def writing(self) -> AbstractContextManager[sa.Connection]:
         """A transaction that commits whole or not at all. For this package's modules only."""
@@ -44,10 +50,31 @@ class Store:
         try:
             with self._engine.begin() as connection:
                 for statement in opening:
-                    connection.exec_driver_sql(statement)
+                    _when_free(connection, statement)
                 yield connection
+                if driver_of(connection).in_transaction:
+                    _when_free(connection, "COMMIT")
         except sa.exc.DBAPIError as error:
             raise _explained(self.path, error.orig) from error
+        except sqlite3.Error as error:
+            raise _explained(self.path, error) from error
+
+
+def driver_of(connection: sa.Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.driver_connection)
+
+
+def _when_free(connection: sa.Connection, statement: str) -> None:
+    """Execute a statement that takes a lock, once other processes let it."""
+    give_up = time.monotonic() + _SECONDS_TO_WAIT_FOR_OTHERS
+    while True:
+        try:
+            driver_of(connection).execute(statement).close()
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname != "SQLITE_BUSY" or time.monotonic() > give_up:
+                raise
+            time.sleep(0.01)
 
 
 StoreLike = Store | str | os.PathLike[str] | None
@@ -72,6 +99,7 @@ def open_store(store: StoreLike = None, *, create: bool = False) -> Store:
     opened = Store(path)
     revision = None
     if path.exists():
+        _refuse_if_foreign_with_log(path)
         with opened.reading() as connection:
             revision = revision_of(connection, path)
     if revision is None and not create:
@@ -91,8 +119,21 @@ def revision_of(connection: sa.Connection, path: Path) -> str | None:
     if connection.exec_driver_sql("PRAGMA application_id").scalar() == APPLICATION_ID:
         return str(connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar_one())
     if connection.exec_driver_sql("SELECT count(*) FROM sqlite_master").scalar():
-        raise InputError(f"{path} is another program's database, and was left as it is. Choose another --store.")
+        raise _foreign(path)
     return None
+
+
+def _refuse_if_foreign_with_log(path: Path) -> None:
+    """Opening a database in the usual way would write its write-ahead log into it."""
+    if Path(f"{path}-wal").exists():
+        uri = f"{path.as_uri()}?immutable=1"
+        with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as untouched:
+            if untouched.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
+                raise _foreign(path)
+
+
+def _foreign(path: Path) -> InputError:
+    return InputError(f"{path} is another program's database, and was left as it is. Choose another --store.")
 
 
 def now() -> str:
@@ -104,7 +145,7 @@ def now() -> str:
 def _engine_for(path: Path) -> sa.Engine:
     def connect() -> sqlite3.Connection:
         # The driver's own transactions would leave schema changes outside them.
-        connection = sqlite3.connect(path, timeout=_SECONDS_TO_WAIT_FOR_OTHERS, isolation_level=None)
+        connection = sqlite3.connect(path, timeout=_SECONDS_PER_TRY, isolation_level=None)
         connection.execute("PRAGMA trusted_schema = OFF")
         return connection
 
@@ -121,7 +162,9 @@ def _explained(path: Path, cause: BaseException | None) -> Exception:
     if code == "SQLITE_NOTADB":
         return InputError(f"{path} is not a covertrack store, and was left as it is. Choose another --store.")
     advice = "Run `covertrack db check`."
-    if code.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+    if code.startswith("SQLITE_IOERR") and "LOCK" in code:
+        advice = "Its file system may not support locks. Keep the store on one that does, such as the node's own disk."
+    elif code.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
         advice = "The disk or quota may be full. What was committed is safe: free space and repeat the command."
     elif code.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN")):
         advice = "Check the permissions of the file and of its folder."

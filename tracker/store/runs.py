@@ -24,7 +24,9 @@ _RECORDED_PACKAGES = ("covertrack", "numpy", "scipy", "numba", "emcee", "pyccl",
 
 
 @contextmanager
-def working_on(store: Store, plan: RunPlan, simulation_set_id: int | None, n_requested: int) -> Iterator[Run]:
+def working_on(
+    store: Store, plan: RunPlan, simulation_set_id: int | None, n_requested: int, *, in_part: bool = False
+) -> Iterator[Run]:
     """Create or resume a run, hold it against other processes, and record how the work ended."""
     with holding(store, run_lock(plan.identity)):
         run = _start(store, plan, simulation_set_id, n_requested)
@@ -35,7 +37,8 @@ def working_on(store: Store, plan: RunPlan, simulation_set_id: int | None, n_req
             with suppress(StoreError):
                 _update(store, run.id, state="failed", error=str(error))
             raise
-        _update(store, run.id, state="complete")
+        is_partial = in_part and find_run(store, run).n < n_requested
+        _update(store, run.id, state="partial" if is_partial else "complete")
 
 
 def _start(store: Store, plan: RunPlan, simulation_set_id: int | None, n_requested: int) -> Run:

@@ -1,14 +1,21 @@
 """Building a store, or bringing it up to date, by running the migrations."""
 
+import logging
+
 from alembic import command
 from alembic.config import Config
 from alembic.script import ScriptDirectory
 
 from covertrack.tracker.errors import InputError, StoreError
+from covertrack.tracker.store.backup import back_up
 from covertrack.tracker.store.connection import APPLICATION_ID, Store, revision_of
 from covertrack.tracker.store.schema import REVISION
 
 SCRIPT_LOCATION = "covertrack.migrations:."
+# The second lets `delete` give space back.
+_FILE_SETTINGS = ("PRAGMA page_size = 16384", "PRAGMA auto_vacuum = INCREMENTAL")
+
+_log = logging.getLogger(__name__)
 
 
 def upgrade(store: Store, revision: str | None) -> None:
@@ -22,9 +29,12 @@ def upgrade(store: Store, revision: str | None) -> None:
             "Upgrade covertrack to open it."
         )
     # Foreign keys stay off: with them on, rebuilding a table deletes its children.
-    with store.transaction("PRAGMA page_size = 16384", "BEGIN IMMEDIATE") as connection:
-        if revision_of(connection, store.path) == REVISION:
+    with store.transaction(*(() if revision else _FILE_SETTINGS), "BEGIN IMMEDIATE") as connection:
+        revision = revision_of(connection, store.path)
+        if revision == REVISION:
             return
+        if revision is not None:
+            _log.warning("Updating the format of %s. The old store is kept as %s.", store.path, back_up(store))
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
         connection.exec_driver_sql(f"PRAGMA application_id = {APPLICATION_ID}")
