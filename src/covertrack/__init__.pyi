@@ -8,6 +8,8 @@ from .analysis.chain_summary import chain as chain
 from .analysis.comparison import compare as compare
 from .analysis.contours import contours as contours
 from .analysis.description import show as show
+from .analysis.export import export as export
+from .analysis.export import table as table
 from .analysis.listing import annotate as annotate
 from .analysis.listing import runs as runs
 from .analysis.mirroring import sync as sync
@@ -20,6 +22,7 @@ from .analysis.records import fits as fits
 from .analysis.records import posterior as posterior
 from .analysis.records import simulations as simulations
 from .analysis.records import sql as sql
+from .analysis.report.page import report as report
 from .analysis.rerunning import rerun as rerun
 from .analysis.results import Result as Result
 from .analysis.running import run as run
