@@ -3,23 +3,29 @@
 import logging
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
-from covertrack.analysis.results import Rows, cell_text
+from covertrack.analysis.results import Rows
+from covertrack.analysis.selection import experiments_of
+from covertrack.analysis.sweeps import setting_text, settings_of
 from covertrack.tracker.digests import digest, plain
 from covertrack.tracker.mirror.client import Mirror
 from covertrack.tracker.mirror.entry import MirrorEntry, MirrorError
+from covertrack.tracker.records.measurements import Curve
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.arrays import has_posterior
 from covertrack.tracker.store.connection import Store, StoreLike, open_store, store_path
 from covertrack.tracker.store.findings import StoredFinding, load_findings
-from covertrack.tracker.store.runs import find_run, find_runs, list_runs
+from covertrack.tracker.store.runs import find_runs, list_runs
 
 _log = logging.getLogger(__name__)
 
 # A curve's step is its level in hundredths of a per cent, the smallest unit that holds all 120.
 _STEPS_PER_UNIT = 10_000
+# Those of four parameters. More pairs would bury the charts that matter.
+_MOST_CURVES = 11
 _FINDINGS_EXPERIMENT = "findings"
 
 
@@ -30,41 +36,57 @@ def mirror_of(store: StoreLike) -> Mirror | None:
 
 
 def update_mirror(store: Store, runs: Iterable[Run]) -> None:
-    """Mirror these runs. The store is the record, so a failure here is only a warning."""
+    """Mirror these runs, those that they superseded, and new findings. A failure here is only a warning."""
     try:
-        if (mirror := mirror_of(store)) is not None:
-            _publish_runs(mirror, store, find_runs(store, runs))
+        if (mirror := mirror_of(store)) is None:
+            return
+        found, versions = find_runs(store, runs), mirror.versions()
+        names = {run.name for run in found}
+        superseded = [
+            run
+            for experiment in experiments_of(found)
+            for run in list_runs(store, experiment, superseded=True)
+            if run.name in names and run.identity in versions and run not in found
+        ]
+        _publish(mirror, store, versions, [*found, *superseded], load_findings(store))
     except MirrorError as error:
-        _log.warning("The results are stored, but MLflow lacks them: %s Run `covertrack sync` later.", error)
+        _log.warning("%s", error)
 
 
 def sync(*, store: StoreLike = None) -> Rows:
     """Bring the MLflow mirror up to date with every run and finding in the store."""
     store = open_store(store)
     mirror = mirror_of(store) or Mirror(store.path)
-    n_runs = _publish_runs(mirror, store, list_runs(store, superseded=True))
+    # First, so that what another process stores and mirrors meanwhile is not taken for a stray.
     versions = mirror.versions()
-    entries = [_finding_entry(store, each) for each in load_findings(store)]
-    stale = [entry for entry in entries if versions.get(entry.key) != entry.version]
-    mirror.publish(stale)
-    sentence = f"The mirror is up to date: {n_runs} runs and {len(stale)} findings were written."
-    return Rows([{"runs": n_runs, "findings": len(stale)}], sentence)
+    runs, findings = list_runs(store, superseded=True), load_findings(store)
+    if mirror.server is None:
+        mirror.remove(versions.keys() - {run.identity for run in runs} - {each.identity for each in findings})
+    n_runs, n_findings = _publish(mirror, store, versions, runs, findings)
+    sentence = f"The mirror is up to date: {n_runs} runs and {n_findings} findings were written."
+    return Rows([{"runs": n_runs, "findings": n_findings}], sentence)
 
 
-def _publish_runs(mirror: Mirror, store: Store, runs: list[Run]) -> int:
-    versions = mirror.versions()
-    stale = [run for run in runs if versions.get(run.identity) != _version(store, run)]
-    if stale:
+def _publish(
+    mirror: Mirror, store: Store, versions: Mapping[str, str], runs: Sequence[Run], findings: Sequence[StoredFinding]
+) -> tuple[int, int]:
+    """Write what the mirror lacks, and return how many runs and findings that was."""
+    by_number = {run.id: run for run in list_runs(store, superseded=True)} if findings else {}
+    bases = [(each, [by_number[number] for number in each.finding.run_ids]) for each in findings]
+    stale_runs = [run for run in runs if versions.get(run.identity) != _run_version(store, run)]
+    stale_findings = [pair for pair in bases if versions.get(pair[0].identity) != _finding_version(*pair)]
+    if stale_runs or stale_findings:
         mirror.start()
-    for run in stale:
-        with tempfile.TemporaryDirectory() as folder:
-            mirror.publish([_run_entry(store, run, Path(folder))])
-    return len(stale)
+        with tempfile.TemporaryDirectory() as scratch:
+            of_runs = (_run_entry(store, run, Path(scratch, f"run{run.id}")) for run in stale_runs)
+            of_findings = (_finding_entry(*pair, Path(scratch, f"finding{pair[0].id}")) for pair in stale_findings)
+            mirror.publish(chain(of_runs, of_findings))
+    return len(stale_runs), len(stale_findings)
 
 
-def _version(store: Store, run: Run) -> str:
-    shown = [run.title, run.state, run.n, run.verdict, run.tags, run.note, run.metrics, run.settings]
-    return digest(plain(shown), has_posterior(store, run))
+def _run_version(store: Store, run: Run) -> str:
+    state = [run.id, run.title, run.state, run.error, run.n, run.n_requested, run.verdict, has_posterior(store, run)]
+    return digest(plain([state, run.tags, run.note, run.notes, run.metrics, run.settings, run.labels]))
 
 
 def _run_entry(store: Store, run: Run, folder: Path) -> MirrorEntry:
@@ -73,40 +95,53 @@ def _run_entry(store: Store, run: Run, folder: Path) -> MirrorEntry:
     from covertrack.analysis.plotting import run_figures
 
     description = show(run, store=store)
-    curves = {}
-    for curve in description.coverage.measurement.curves if description.coverage else ():
-        # One key for every run's widest marginal lets runs with different parameters overlay.
-        name = "joint" if curve.parameters == run.regions[0] else " and ".join(curve.parameters)
-        steps = (curve.levels * _STEPS_PER_UNIT).round().astype(int).tolist()
-        curves[f"calibration/{name}"] = list(zip(steps, curve.coverage.tolist(), strict=True))
-    observed = description.to_json()["observed"] or {}
-    fit = {f"observed_{key}": observed[key] for key in ("chi2", "log_evidence") if observed.get(key) is not None}
+    summary = description.posterior.summary if description.posterior else None
+    fit = {f"observed_{key}": plain(getattr(summary, key)[0]) for key in ("chi2", "log_evidence") if summary}
     return MirrorEntry(
         key=run.identity,
         experiment=run.experiment,
         name=run.scenario if run.current else f"{run.scenario} (superseded run {run.id})",
-        version=_version(store, run),
-        state="finished" if run.state == "complete" else run.state,
-        params={key: cell_text(value) for key, value in run.settings.items() if value != []},
+        version=_run_version(store, run),
+        state={"complete": "finished", "partial": "interrupted"}.get(run.state, run.state),
+        params=settings_of(run),
         tags=run.tags | {"run": str(run.id), "verdict": run.verdict or "none"},
-        metrics=run.metrics | fit | {"n": run.n, "n_failed": run.n_failed},
-        curves=curves,
+        metrics=run.metrics
+        | {key: value for key, value in fit.items() if value is not None}
+        | {"n": run.n, "n_failed": run.n_failed},
+        curves=dict(_curves(description.coverage.measurement.curves)) if description.coverage else {},
         files=save_figures(run_figures(store, run), folder),
         description=description.summary(),
     )
 
 
-def _finding_entry(store: Store, stored: StoredFinding) -> MirrorEntry:
+def _curves(curves: Sequence[Curve]) -> Iterator[tuple[str, list[tuple[int, float]]]]:
+    for place, curve in enumerate(curves):
+        if place == 0 or len(curve.parameters) == 1 or len(curves) <= _MOST_CURVES:
+            # One key for every run's widest marginal lets runs with different parameters overlay.
+            name = "joint" if place == 0 else " and ".join(curve.parameters)
+            steps = (curve.levels * _STEPS_PER_UNIT).round().astype(int).tolist()
+            yield f"calibration/{name}", list(zip(steps, curve.coverage.tolist(), strict=True))
+
+
+def _finding_version(stored: StoredFinding, runs: Sequence[Run]) -> str:
     finding = stored.finding
-    runs = [find_run(store, run_id) for run_id in finding.run_ids]
+    return digest(stored.id, finding.title, finding.metrics, finding.values, [run.title for run in runs])
+
+
+def _finding_entry(stored: StoredFinding, runs: Sequence[Run], folder: Path) -> MirrorEntry:
+    from covertrack.analysis.figures.registry import finding_figures
+    from covertrack.analysis.figures.style import save_figures
+
+    finding = stored.finding
     return MirrorEntry(
         key=stored.identity,
         experiment=f"{runs[0].experiment} {_FINDINGS_EXPERIMENT}" if runs else _FINDINGS_EXPERIMENT,
         name=f"{finding.kind} {stored.id}",
-        version=digest(finding.title, finding.metrics),
+        version=_finding_version(stored, runs),
         state="finished",
-        params={key: cell_text(value) for key, value in finding.inputs.items()},
+        params={key: setting_text(value) for key, value in finding.inputs.items()},
         tags={"kind": finding.kind, "runs": ", ".join(run.title for run in runs)},
         metrics=finding.metrics,
+        files=save_figures(finding_figures(finding), folder),
         description=finding.title,
     )

@@ -1,77 +1,224 @@
 """Which figures a run, or several, have."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from covertrack.analysis import measuring
 from covertrack.analysis.contours import contours_of
-from covertrack.analysis.figures.calibration import calibration_figure, error_figure
-from covertrack.analysis.figures.contours import contour_figure
-from covertrack.analysis.figures.style import save_figures
+from covertrack.analysis.figures.calibration import calibration_figure, error_figure, marginals_figure
+from covertrack.analysis.figures.contours import Marginal, contour_figure, scenarios_figure, triangle_figure
+from covertrack.analysis.figures.registry import finding_figures
+from covertrack.analysis.figures.scenarios import ranking_figure, sweep_figure
+from covertrack.analysis.figures.style import checked_formats, save_figures
+from covertrack.analysis.levels import checked_levels
+from covertrack.analysis.selection import file_stem, findings_about, short_names
+from covertrack.analysis.sweeps import sweeps_among
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.filenames import file_name
+from covertrack.tracker.records.fits import Region
+from covertrack.tracker.records.measurements import Measurement
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.arrays import load_posterior
 from covertrack.tracker.store.connection import Store, StoreLike, open_store
+from covertrack.tracker.store.findings import load_findings
 from covertrack.tracker.store.runs import RunLike, find_runs
 
-_DRAWN_LEVELS = (0.68, 0.95)
-_MOST_MARGINALS = 6
+DRAWN_LEVELS = (0.68, 0.95)
+# Unless they are asked for by name, more parameters get their intervals alone.
+_LARGEST_TRIANGLE = 4
+_PANELS_PER_PAGE = 24
+_SCENARIOS_PER_PAGE = 12
+_MOST_RANKED = 150
+_PRINT_DPI = 200
+
+Drawn = Iterator[tuple[str, Figure]]
 
 
-def run_figures(store: Store, run: Run, params: Sequence[str] | None = None) -> dict[str, Figure]:
-    """A run's calibration curves and its observed contours, where it has them."""
-    figures = {}
-    regions = run.regions if params is None else (measuring.region_of(run, params),)
-    measurement = measuring.measurement_of(store, run) if measuring.is_measurable(run) else None
-    if measurement is not None:
-        curves = {", ".join(each.parameters): each for each in measurement.curves if each.parameters in regions}
-        figures["calibration"] = calibration_figure(curves, run.title)
-    if (posterior := load_posterior(store, run)) is not None:
-        drawable = [region for region in regions if region in posterior.densities]
-        widest = [region for region in drawable if len(region) == len(drawable[0])][:_MOST_MARGINALS]
-        marginals = [
-            (posterior.densities[each], contours_of(posterior, measurement, each, _DRAWN_LEVELS)) for each in widest
+@dataclass(frozen=True)
+class Drawing:
+    """Draws from a store, with the user's choice of parameters and of contour levels."""
+
+    store: Store
+    params: Sequence[str] | None = None
+    levels: Sequence[float] = DRAWN_LEVELS
+
+    def of_run(self, run: Run) -> Drawn:
+        """Its calibration curves and its observed contours, where it has them."""
+        regions = self._regions(run)
+        if regions and measuring.is_measurable(run):
+            curves = [each for each in measuring.measurement_of(self.store, run).curves if each.parameters in regions]
+            pooled = "" if measuring.has_one_calibration(run) else ", pooled"
+            quantity = f"Coverage in {run.n:,} simulations{pooled}"
+            yield "calibration", marginals_figure(curves, run.labels, run.title, quantity)
+        singles: list[Region] = [region for region in regions if len(region) == 1]
+        if len(singles) > _LARGEST_TRIANGLE and self.params is None:
+            regions = singles
+        elif len(singles) <= 2:
+            regions = regions[:1]
+        marginals = self._marginals(run, regions)
+        if len({len(each.density.parameters) for each in marginals}) > 1:
+            yield "contours", triangle_figure(marginals, run.labels, run.title)
+        else:
+            for suffix, page in _pages(len(marginals), _PANELS_PER_PAGE):
+                yield f"contours{suffix}", contour_figure(marginals[page], run.labels, run.title)
+
+    def curves_of(self, runs: Sequence[Run]) -> Drawn:
+        """Scenarios overlaid, and ranked."""
+        measured = self._measured(runs)
+        if len(measured) > 1:
+            names = short_names([run for run, _ in measured])
+            curves = dict(zip(names, (each.curves[0] for _, each in measured), strict=True))
+            yield "comparison", calibration_figure(curves)
+            if len(curves) <= _MOST_RANKED:
+                yield "ranking", ranking_figure(curves, [each.verdict for _, each in measured])
+
+    def sweeps_of(self, runs: Sequence[Run]) -> Drawn:
+        measured = self._measured(runs)
+        curves = {run.id: each.curves[0] for run, each in measured}
+        for sweep in sweeps_among([run for run, _ in measured]):
+            yield f"sweep-{sweep.key}", sweep_figure(sweep, curves)
+
+    def contours_of(self, runs: Sequence[Run]) -> Drawn:
+        """The marginal that most of the runs have, side by side."""
+        flat = {run.id: [region for region in self._regions(run) if len(region) <= 2] for run in runs}
+        widest = Counter(regions[0] for regions in flat.values() if regions).most_common(1)
+        panels = {
+            name: marginal
+            for name, run in zip(short_names(runs), runs, strict=True)
+            for region, _ in widest
+            if region in flat[run.id]
+            for marginal in self._marginals(run, [region])
+        }
+        named = list(panels.items())
+        labels = {name: label for run in runs for name, label in run.labels.items()}
+        for suffix, page in _pages(len(named) if len(named) > 1 else 0, _SCENARIOS_PER_PAGE):
+            yield f"contours{suffix}", scenarios_figure(dict(named[page]), named[0], labels)
+
+    def error_of(self, runs: Sequence[Run]) -> Drawn:
+        for run, measurement in self._measured(runs[:1]):
+            yield "coverage-error", error_figure(measurement.curves[0], run.title)
+
+    def _regions(self, run: Run) -> list[Region]:
+        """One or two chosen parameters mean that marginal alone, and more mean all marginals among them."""
+        if self.params is None:
+            return list(run.regions)
+        chosen = set(self.params)
+        return [each for each in run.regions if (set(each) <= chosen if len(chosen) > 2 else set(each) == chosen)]
+
+    def _measured(self, runs: Sequence[Run]) -> list[tuple[Run, Measurement]]:
+        """Each with its widest chosen curve alone."""
+        found = []
+        for run in runs:
+            if (regions := self._regions(run)) and measuring.is_measurable(run):
+                whole = measuring.measurement_of(self.store, run)
+                curve = whole.curves[run.regions.index(regions[0])]
+                found.append((run, Measurement((curve,), whole.confidence, whole.verdict, whole.explanation)))
+        return found
+
+    def _marginals(self, run: Run, regions: Sequence[Region]) -> list[Marginal]:
+        if (posterior := load_posterior(self.store, run)) is None:
+            return []
+        measurement = None
+        if measuring.is_measurable(run):
+            measurement = measuring.measurement_of(self.store, run)
+            if not set(self.levels) <= set(measurement.curves[0].levels):
+                fits = measuring.fits_to_measure(self.store, run).fits
+                measurement = measuring.measure(run, fits, checked_levels(self.levels))
+        return [
+            Marginal(posterior.densities[each], contours_of(posterior, measurement, each, self.levels), run.truth or {})
+            for each in regions
+            if each in posterior.densities
         ]
-        if marginals:
-            figures["contours"] = contour_figure(marginals, run.truth or {}, run.labels, run.title)
-    return figures
+
+
+def _pages(n: int, most: int) -> Iterator[tuple[str, slice]]:
+    for page, start in enumerate(range(0, n, most), start=1):
+        yield f"-{page}" if page > 1 else "", slice(start, start + most)
+
+
+def run_figures(store: Store, run: Run) -> dict[str, Figure]:
+    """What MLflow shows of a run."""
+    return dict(Drawing(store).of_run(run))
+
+
+def _all_figures(
+    store: Store, runs: RunLike | Iterable[RunLike], params: Sequence[str] | None, levels: Sequence[float]
+) -> Drawn:
+    found = find_runs(store, runs)
+    params = [params] if isinstance(params, str) else params
+    for name in params or ():
+        if not any((name,) in run.regions for run in found):
+            measuring.region_of(max(found, key=lambda run: len(run.regions)), [name])
+    drawing = Drawing(store, params, checked_levels(levels).tolist())
+    for run in found:
+        yield from ((f"{file_stem([run])}-{name}", figure) for name, figure in drawing.of_run(run))
+    for draw in (drawing.curves_of, drawing.sweeps_of, drawing.contours_of, drawing.error_of):
+        yield from ((f"{file_stem(found)}-{name}", figure) for name, figure in draw(found))
+    for stored in findings_about(store, found):
+        yield from _of_finding(stored.id, finding_figures(stored.finding))
+
+
+def _of_finding(number: int, drawn: dict[str, Figure]) -> Drawn:
+    return ((f"finding-{number}-{name}", figure) for name, figure in drawn.items())
+
+
+def _asked_for(
+    runs: RunLike | Iterable[RunLike],
+    findings: Sequence[int],
+    params: Sequence[str] | None,
+    levels: Sequence[float] | None,
+    store: StoreLike,
+) -> Drawn:
+    store = open_store(store)
+    stored = {each.id: each.finding for each in load_findings(store)} if findings else {}
+    for number in findings:
+        if number not in stored:
+            raise InputError(f"{store.path} has no finding {number}. `covertrack findings` lists them.")
+    if runs or not findings:
+        yield from _all_figures(store, runs, params, DRAWN_LEVELS if levels is None else levels)
+    for number in findings:
+        yield from _of_finding(number, finding_figures(stored[number]))
 
 
 def figures(
-    runs: RunLike | Iterable[RunLike], *, params: Sequence[str] | None = None, store: StoreLike = None
+    runs: RunLike | Iterable[RunLike] = (),
+    *,
+    params: Sequence[str] | None = None,
+    levels: Sequence[float] | None = None,
+    findings: Sequence[int] = (),
+    store: StoreLike = None,
 ) -> dict[str, Figure]:
-    """Matplotlib figures by name: each run's own, and for several runs their curves overlaid."""
-    store = open_store(store)
-    found = find_runs(store, runs)
-    drawn: dict[str, Figure] = {}
-    curves = {}
-    for run in found:
-        stem = f"{file_name(run.experiment)}-{file_name(run.scenario)}" + ("" if run.current else f"-{run.id}")
-        drawn |= {f"{stem}-{name}": figure for name, figure in run_figures(store, run, params).items()}
-        if measuring.is_measurable(run):
-            place = run.regions.index(measuring.region_of(run, params))
-            curves[run.title] = measuring.measurement_of(store, run).curves[place]
-    if curves:
-        stem = file_name(found[0].experiment)
-        drawn[f"{stem}-coverage-error"] = error_figure(next(iter(curves.values())))
-        if len(curves) > 1:
-            drawn[f"{stem}-comparison"] = calibration_figure(curves)
-    return drawn
+    """Matplotlib figures by name: each run's own, those that compare the runs, and those of findings about them.
+
+    Parameters
+    ----------
+    params : one or two parameters for that marginal alone, or more for a triangle of them.
+    levels : of the contours; by default 68% and 95%.
+    findings : the numbers of further findings to draw, such as forecasts that rest on no run.
+    """
+    return dict(_asked_for(runs, findings, params, levels, store))
 
 
 def plot(
-    runs: RunLike | Iterable[RunLike],
+    runs: RunLike | Iterable[RunLike] = (),
     folder: str | Path = "figures",
     *,
     params: Sequence[str] | None = None,
+    levels: Sequence[float] | None = None,
+    findings: Sequence[int] = (),
     formats: Sequence[str] = ("png",),
     store: StoreLike = None,
 ) -> list[Path]:
     """Write `figures` to a folder as PNG, PDF or SVG, and return the files."""
-    drawn = figures(runs, params=params, store=store)
-    if not drawn:
-        raise InputError("There is nothing to draw: no fitted simulations and no observed posterior.")
-    return save_figures(drawn, Path(folder), formats)
+    formats = checked_formats(formats)
+    paths = [
+        path
+        for name, figure in _asked_for(runs, findings, params, levels, store)
+        for path in save_figures({name: figure}, Path(folder), formats, _PRINT_DPI)
+    ]
+    if not paths:
+        raise InputError("There is nothing to draw: no fitted simulations, observed posterior or finding with figures.")
+    return paths

@@ -3,16 +3,22 @@
 import csv
 import html
 import io
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from covertrack.analysis.latex import tabular
 from covertrack.tracker.digests import plain
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Row = dict[str, Any]
+
+_MOST_ROWS_IN_NOTEBOOK = 200
+# Such as 0.5, 68%, x1.20, 3 to 4 and 1.0 +- 0.2; or the dash of an empty cell.
+_NUMBERS = re.compile(r"x?([-+.,%()\d \N{PLUS-MINUS SIGN}]|(?<=\d)e[-+]|to|and)*+")
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,10 @@ class Table:
         columns = self.columns
         return [[cell_text(row.get(column)) for column in columns] for row in self.rows]
 
+    def numeric(self) -> list[bool]:
+        """For each column, whether it holds numbers alone."""
+        return [all(map(_NUMBERS.fullmatch, column)) for column in zip(*self.cells(), strict=True)]
+
     def to_text(self) -> str:
         lines = [[printable(cell) for cell in line] for line in [self.columns, *self.cells()]]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -37,13 +47,25 @@ class Table:
         body = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
         return "\n".join([printable(self.title), *body] if self.title else body)
 
-    def to_html(self) -> str:
+    def to_html(self, most: int | None = None) -> str:
+        """With at ``most`` so many rows, and a count of the rest."""
+        shown = Table(self.rows[:most])
+        sides = ["right" if each else "left" for each in shown.numeric()]
+
         def line(tag: str, cells: list[str]) -> str:
-            return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+            aligned = zip(sides, map(html.escape, cells), strict=False)
+            return "<tr>" + "".join(f'<{tag} style="text-align:{a}">{b}</{tag}>' for a, b in aligned) + "</tr>\n"
 
         caption = f"<caption>{html.escape(self.title)}</caption>" if self.title else ""
-        body = "".join(line("td", cells) for cells in self.cells())
-        return f"<table>{caption}<thead>{line('th', self.columns)}</thead><tbody>{body}</tbody></table>"
+        body = "".join(line("td", cells) for cells in shown.cells())
+        if left_out := len(self.rows) - len(shown.rows):
+            body += f'<tr><td colspan="{len(sides)}">and {left_out:,} more rows</td></tr>'
+        return f"<table>{caption}<thead>{line('th', shown.columns)}</thead><tbody>{body}</tbody></table>"
+
+    def to_latex(self) -> str:
+        """A ``tabular``, under its title as a comment."""
+        header, *lines = [[printable(cell) for cell in line] for line in [self.columns, *self.cells()]]
+        return (f"% {printable(self.title)}\n" if self.title else "") + tabular(header, lines, self.numeric())
 
 
 class Result:
@@ -72,8 +94,12 @@ class Result:
         lines: list[list[Any]] = (
             [columns, *([row.get(column) for column in columns] for row in table.rows)] if columns else []
         )
-        csv.writer(text, lineterminator="\n").writerows([_spreadsheet_cell(cell) for cell in line] for line in lines)
+        csv.writer(text, lineterminator="\n").writerows([spreadsheet_cell(cell) for cell in line] for line in lines)
         return text.getvalue()
+
+    def to_latex(self) -> str:
+        """The tables that people see, for a paper."""
+        return "\n".join(table.to_latex() for table in self.tables() if table.rows)
 
     def to_pandas(self) -> "pd.DataFrame":
         import pandas as pd
@@ -89,7 +115,8 @@ class Result:
 
     def _repr_html_(self) -> str:
         paragraphs = [f"<p>{html.escape(line)}</p>" for line in self.summary().splitlines() if line]
-        body = "".join([*paragraphs, *(table.to_html() for table in self.tables() if table.rows)])
+        tables = (table.to_html(_MOST_ROWS_IN_NOTEBOOK) for table in self.tables() if table.rows)
+        body = "".join([*paragraphs, *tables])
         # The classes keep a notebook from typesetting a name that holds dollar signs.
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
@@ -130,7 +157,7 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
-def _spreadsheet_cell(value: Any) -> Any:
+def spreadsheet_cell(value: Any) -> Any:
     if isinstance(value, list):
         value = ",".join(map(str, value))
     elif isinstance(value, dict):

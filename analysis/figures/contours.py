@@ -1,6 +1,7 @@
 """The observed posterior, as labelled and as corrected (Sellentin & Starck 2019, figure 2)."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,32 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
 from covertrack.analysis.contours import Contour
-from covertrack.analysis.figures.style import CORRECTED, NOMINAL, axis_label, new_figure, text
+from covertrack.analysis.figures.style import CORRECTED, NOMINAL, arrange, axis_label, panel_grid, shortened, text
 from covertrack.analysis.levels import percent
 from covertrack.analysis.stats.outlines import Outline
 from covertrack.tracker.records.density import Density
 
-_MOST_COLUMNS = 3
+_VISIBLE_TAIL = 1e-4
+# A parameter sampled in its logarithm gets such an axis once it spans this factor.
+_LOGARITHMIC_SPAN = 20
+_FILLED = {"facecolor": NOMINAL, "alpha": 0.4, "linewidth": 0}
+_REFERENCE: dict[str, Any] = {"color": "black", "linewidth": 0.8, "linestyle": "--", "zorder": 3}
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """What one panel shows."""
+
+    density: Density
+    contours: Sequence[Contour]
+    truth: Mapping[str, float]
 
 
 def draw_outline(panel: Axes, outline: Outline, **style: Any) -> None:
     """A region of two parameters, with its holes."""
     if outline.parts:
         path = Path.make_compound_path(*(Path(part, closed=True) for part in outline.parts))
+        # add_patch would walk the path in Python to find its extent.
         panel.add_artist(PathPatch(path, **style))
         panel.update_datalim(path.vertices)
         panel.autoscale_view()
@@ -41,52 +56,125 @@ def draw_contours(
         label = f"{kind} {', '.join(percent(each.level) for each in reversed(own))}"
         for place, contour in enumerate(own):
             draw = _draw_interval if len(names) == 1 else _draw_contour
-            draw(panel, density, contour, label if place == 0 else "")
+            draw(panel, density, contour, label if place == len(own) - 1 else "", 1.4 if place == len(own) - 1 else 0.8)
     if all(name in truth for name in names):
         point = [truth[names[0]], truth[names[1]] if len(names) > 1 else 0]
-        panel.plot(*point, "k*", markersize=7, label="truth of the simulations", clip_on=False)
+        panel.plot(*point, "k*", markersize=7, label="truth of the simulations", clip_on=False, zorder=4)
+    panel.locator_params(nbins=5)
     if len(names) == 1:
-        visible = density.tails > 1e-5
-        panel.plot(density.points[visible, 0], (density.values / density.values.max())[visible], "k", linewidth=1)
-        panel.set_ylim(0, 1.35)
+        _draw_profile(panel, density, color="black", linewidth=1)
+        panel.set(ylim=(0, 1.08), yticks=[])
     panel.set_xlabel(axis_label(names[0], labels))
     panel.set_ylabel(axis_label(names[1], labels) if len(names) > 1 else "Posterior density")
-    for set_scale, logarithmic in zip((panel.set_xscale, panel.set_yscale), density.logarithmic, strict=False):
-        if logarithmic:
-            set_scale("log")
+    spans = (panel.dataLim.intervalx, panel.dataLim.intervaly)
+    for scale, logarithmic, (low, high) in zip(("xscale", "yscale"), density.logarithmic, spans, strict=False):
+        if logarithmic and high > _LOGARITHMIC_SPAN * low > 0:
+            panel.set(**{scale: "log"})
 
 
-def _draw_contour(panel: Axes, density: Density, contour: Contour, label: str) -> None:
+def _draw_contour(panel: Axes, density: Density, contour: Contour, label: str, width: float) -> None:
     if contour.kind == "nominal":
-        draw_outline(panel, contour.outline, facecolor=NOMINAL, alpha=0.4, linewidth=0, label=label)
+        draw_outline(panel, contour.outline, label=label, **_FILLED)
     else:
-        draw_outline(panel, contour.outline, fill=False, edgecolor=CORRECTED, linewidth=1.3, label=label, zorder=2)
+        draw_outline(panel, contour.outline, fill=False, edgecolor=CORRECTED, linewidth=width, label=label, zorder=2)
 
 
-def _draw_interval(panel: Axes, density: Density, contour: Contour, label: str) -> None:
+def _draw_interval(panel: Axes, density: Density, contour: Contour, label: str, width: float) -> None:
+    points, heights = _profile(density)
     for ends in contour.outline.parts:
-        x = np.linspace(ends.min(), ends.max(), 100)
-        height = np.interp(x, density.points[:, 0], density.values / density.values.max())
+        x = np.r_[ends.min(), points[(points > ends.min()) & (points < ends.max())], ends.max()]
         if contour.kind == "nominal":
-            panel.fill_between(x, height, color=NOMINAL, alpha=0.4, linewidth=0, label=label)
+            panel.fill_between(x, np.interp(x, points, heights), label=label, **_FILLED)  # type: ignore[arg-type]
         else:
-            panel.vlines(x[[0, -1]], 0, 1, color=CORRECTED, linewidth=1.3, label=label)
+            panel.vlines(x[[0, -1]], 0, 1.08, color=CORRECTED, linewidth=width, label=label)
         label = ""
 
 
-def contour_figure(
-    marginals: Sequence[tuple[Density, Sequence[Contour]]],
-    truth: Mapping[str, float],
-    labels: Mapping[str, str],
-    title: str = "",
-) -> Figure:
+def _profile(density: Density) -> tuple[Any, Any]:
+    order = np.argsort(density.points[:, 0])
+    return density.points[order, 0], density.values[order] / density.values.max()
+
+
+def _draw_profile(panel: Axes, density: Density, **style: Any) -> None:
+    points, heights = _profile(density)
+    visible = density.points[density.tails > _VISIBLE_TAIL, 0]
+    shown = (points >= visible.min()) & (points <= visible.max())
+    panel.plot(points[shown], heights[shown], **style)
+
+
+def _wrapped_grid(n: int) -> tuple[Figure, list[Axes], int]:
+    columns = n if n <= 3 else 2 if n == 4 else 3 if n <= 9 else 4
+    return *panel_grid(columns, -(-n // columns), range(n)), columns
+
+
+def contour_figure(marginals: Sequence[Marginal], labels: Mapping[str, str], title: str = "") -> Figure:
     """A panel for each marginal."""
-    columns = min(len(marginals), _MOST_COLUMNS)
-    figure, panels = new_figure(columns, -(-len(marginals) // columns), size=4.2 if columns == 1 else 3.4)
-    for panel, (density, contours) in zip(panels, marginals, strict=False):
-        draw_contours(panel, density, contours, truth, labels)
-    for panel in panels[len(marginals) :]:
-        panel.remove()
-    panels[0].legend(fontsize=8, frameon=False)
-    figure.suptitle(text(title), fontsize=10)
-    return figure
+    figure, panels, _ = _wrapped_grid(len(marginals))
+    for panel, each in zip(panels, marginals, strict=True):
+        draw_contours(panel, each.density, each.contours, each.truth, labels)
+    if any(len(each.density.parameters) > 1 for each in marginals):
+        return arrange(figure, (3.2, 3.2), title)
+    if len(panels) == 1:
+        return arrange(figure, (3.6, 2.4), title, left=0.45)
+    for panel in panels:
+        panel.set_ylabel("")
+        panel.locator_params(axis="x", nbins=4)
+    return arrange(figure, (2.0, 1.3), title, gaps=(0.3, 0.6), left=0.3)
+
+
+def triangle_figure(marginals: Sequence[Marginal], labels: Mapping[str, str], title: str = "") -> Figure:
+    """Every pair below the diagonal and every parameter on it, from marginals in one order of parameters."""
+    names = [each.density.parameters[0] for each in marginals if len(each.density.parameters) == 1]
+    n = len(names)
+    cells = [(names.index(each.density.parameters[-1]), names.index(each.density.parameters[0])) for each in marginals]
+    figure, panels = panel_grid(n, n, [row * n + column for row, column in cells])
+    ranges: dict[int, list[float]] = {place: [] for place in range(n)}
+    for panel, each, (row, column) in zip(panels, marginals, cells, strict=True):
+        draw_contours(panel, each.density, each.contours, each.truth, labels)
+        ranges[column] += panel.get_xlim()
+        ranges[row] += panel.get_ylim() if row != column else ()
+    scales = {column: panel.get_xscale() for panel, (row, column) in zip(panels, cells, strict=True) if row == column}
+    for panel, (row, column) in zip(panels, cells, strict=True):
+        for axis, place in (("x", column), ("y", row))[: 1 + (row != column)]:
+            ends = [each for each in ranges[place] if each > 0 or scales[place] == "linear"]
+            panel.set(**{f"{axis}scale": scales[place], f"{axis}lim": (min(ends), max(ends))})
+            if scales[place] == "linear":
+                panel.locator_params(axis=axis, nbins=3, prune="both" if axis == "x" else None)  # type: ignore[arg-type]
+        panel.label_outer()
+        if row == column:
+            panel.set_ylabel("")
+    side = min(2.0, max(1.3, 6 / n))
+    return arrange(figure, (side, side), title, gaps=(0.08, 0.08))
+
+
+def scenarios_figure(
+    marginals: Mapping[str, Marginal], reference: tuple[str, Marginal], labels: Mapping[str, str]
+) -> Figure:
+    """One marginal in several runs, on the same axes, each with a reference run's nominal regions dashed."""
+    figure, panels, columns = _wrapped_grid(len(marginals))
+    for place, (panel, (name, each)) in enumerate(zip(panels, marginals.items(), strict=True)):
+        draw_contours(panel, each.density, each.contours, each.truth, labels)
+        if each is not reference[1]:
+            _draw_reference(panel, *reference)
+        panel.set_title(text(shortened(name, 30)), fontsize=9, y=1)
+        if place % columns:
+            panel.set_ylabel("")
+            panel.tick_params(labelleft=False)
+        if place + columns < len(panels):
+            panel.set_xlabel("")
+            panel.tick_params(labelbottom=False)
+    for panel in panels[1:]:
+        panel.sharex(panels[0])
+        panel.sharey(panels[0])
+    panels[0].autoscale(axis="both" if len(reference[1].density.parameters) > 1 else "x")
+    return arrange(figure, (2.3, 2.3), gaps=(0.12, 0.35))
+
+
+def _draw_reference(panel: Axes, name: str, marginal: Marginal) -> None:
+    style = _REFERENCE | {"label": f"nominal in {text(shortened(name, 30))}"}
+    if len(marginal.density.parameters) == 1:
+        _draw_profile(panel, marginal.density, **style)
+        return
+    for contour in marginal.contours:
+        if contour.kind == "nominal":
+            draw_outline(panel, contour.outline, fill=False, **style)

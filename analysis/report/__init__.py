@@ -1,0 +1,1 @@
+"""One HTML file that shows a collaboration what some runs found."""

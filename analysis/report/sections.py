@@ -1,0 +1,211 @@
+"""What the report says, in the order that a reader wants it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from covertrack.analysis import measuring, overview
+from covertrack.analysis.calibration import answer_in_words
+from covertrack.analysis.comparison import Comparison, compare
+from covertrack.analysis.description import show
+from covertrack.analysis.figures.registry import finding_figures
+from covertrack.analysis.plotting import Drawing
+from covertrack.analysis.report.blocks import Block, Section, Words, gallery, listing, told
+from covertrack.analysis.results import Row, Table
+from covertrack.analysis.selection import findings_about, short_names
+from covertrack.analysis.sweeps import setting_text, settings_of
+from covertrack.tracker.records.runs import Run
+from covertrack.tracker.store.connection import Store
+from covertrack.tracker.store.findings import StoredFinding
+from covertrack.tracker.store.runs import RunLike, find_runs
+
+# Past so many runs, only the first and the worst are told and drawn one by one.
+_MOST_IN_DETAIL = 8
+_MOST_CONTOUR_PANELS = 12
+
+_READING_LEVELS = (
+    "A contour's credibility is the posterior mass inside it. Its coverage is how often it holds the truth in "
+    "simulations. Drawn at the corrected level, it covers as labelled on average; at the guaranteed level, with 95% "
+    "confidence. The verdict judges all of a run's levels and marginals together, and the numbers are those of its "
+    "widest marginal. An effect that is missing from both the simulations and the analysis cannot be seen."
+)
+_READING_CURVES = (
+    "Contours that cover as labelled lie on the dashed line. Below it they are too narrow, and above it too wide. "
+    "Bands and bars are 95% intervals."
+)
+_READING_COMPARISON = (
+    "'vs first' is the change of coverage from the first run, in percentage points, with its standard error. "
+    "'area cost' is the corrected region's size over the nominal one's."
+)
+_READING_CONTOURS = (
+    "Filled regions are the posterior as labelled, and lines are the corrected regions, which are the ones to publish. "
+    "A correction holds at the truth that was simulated."
+)
+
+
+def sections_of(store: Store, runs: Sequence[Run]) -> list[Section]:
+    """Those that have something to show."""
+    drawing = Drawing(store)
+    comparison = compare(runs, levels=overview.PUBLISHED_LEVELS, store=store)
+    detailed = _first_and_worst(comparison, _MOST_IN_DETAIL)
+    findings = findings_about(store, runs)
+    sections = [
+        Section("verdicts", "Verdicts", _verdicts(store, comparison)),
+        Section("calibration", "Calibration", _calibration(drawing, comparison)),
+        Section("sweeps", "Sweeps", gallery(drawing.sweeps_of(runs))),
+        Section("contours", "Observed contours", _contours(drawing, comparison)),
+        Section("findings", "Findings", [_finding(store, each) for each in findings]),
+        Section("differences", "What differs", told(overview.differences(runs))),
+        Section("failures", "Failed fits", told(overview.failures(store, runs))),
+        Section("runs", "Each run", _each_run(drawing, runs, detailed)),
+        Section("provenance", "Provenance", _provenance(runs)),
+    ]
+    return [section for section in sections if section.blocks]
+
+
+def _first_and_worst(comparison: Comparison, most: int) -> list[Run]:
+    """The first run and those that cover least, in the order given."""
+    coverage = {row["run"]: row["coverage"] for row in reversed(comparison.rows()) if row["coverage"] is not None}
+    first, *rest = comparison.runs
+    chosen = {run.id for run in sorted(rest, key=lambda run: coverage.get(run.title, 1))[: most - 1]}
+    return [first, *(run for run in rest if run.id in chosen)]
+
+
+def _verdicts(store: Store, comparison: Comparison) -> list[Block]:
+    runs = comparison.runs
+    names = dict(zip((run.id for run in runs), short_names(runs), strict=True))
+    measured = [run for run in runs if measuring.is_measurable(run)]
+    blocks: list[Block] = [Words(_tally(comparison), "answer")]
+    blocks += [Words(_unfinished(names[run.id], run), "warning") for run in runs if run.state != "complete"]
+    for run in measured if len(runs) <= _MOST_IN_DETAIL else ():
+        measurement = measuring.measurement_of(store, run)
+        answer = answer_in_words(run, measurement.curves[0], overview.PUBLISHED_LEVELS[0], measurement.confidence)
+        said = [Words(answer), Words(measurement.explanation, "guide")]
+        blocks.append(Section(f"verdict-{run.id}", names[run.id], said, verdict=measurement.verdict))
+    if measured:
+        verdicts = overview.verdicts(comparison)
+        blocks += [*listing(verdicts.table, verdicts), Words(_READING_LEVELS, "guide")]
+    return blocks
+
+
+def _tally(comparison: Comparison) -> str:
+    verdicts = Counter({row["run"]: row["verdict"] for row in comparison.rows()}.values())
+    n = len(comparison.runs)
+    if verdicts[None] == n:
+        return "No simulations were fitted, so coverage is not measured."
+    phrases = {
+        "too narrow": "too narrow",
+        "too wide": "too wide",
+        "covers": "consistent with their labels",
+        "undecided": "undecided",
+        None: "not measured",
+    }
+    if len(verdicts) == 1:
+        return f"The contours are {phrases[next(iter(verdicts))]}{f' in all {n} runs' * (n > 1)}."
+    *most, last = (f"{phrase} in {verdicts[verdict]}" for verdict, phrase in phrases.items() if verdicts[verdict])
+    return f"Of {n} runs, the contours are {', '.join(most)} and {last}."
+
+
+def _unfinished(name: str, run: Run) -> str:
+    state = f"{name} is unfinished ({run.state}), with {run.n:,} of {run.n_requested:,} simulations"
+    return f"{state}, so its numbers may change. {run.error or ''}"
+
+
+def _calibration(drawing: Drawing, comparison: Comparison) -> list[Block]:
+    if not (pictures := gallery(drawing.curves_of(comparison.runs))):
+        return []
+    tables = listing(overview.filled(comparison.tables()[0].rows), comparison)
+    numbers = Section(
+        "differences-in-coverage", "Against the first run", [*tables, Words(_READING_COMPARISON, "guide")], True
+    )
+    return [*pictures, Words(_READING_CURVES, "guide"), numbers]
+
+
+def _contours(drawing: Drawing, comparison: Comparison) -> list[Block]:
+    runs = comparison.runs
+    shown = _first_and_worst(comparison, _MOST_CONTOUR_PANELS)
+    pictures = gallery(drawing.contours_of(shown))
+    intervals = overview.regions(drawing.store, runs, 1, overview.PUBLISHED_LEVELS)
+    if not pictures:
+        return listing(intervals.table, intervals)
+    choice = f" These are the first run and the {len(shown) - 1} that cover least." * (len(shown) < len(runs))
+    return [
+        *pictures,
+        Words(_READING_CONTOURS + choice, "guide"),
+        Section("intervals", "Intervals", listing(intervals.table, intervals), folded=len(intervals.table.rows) > 24),
+        Section("best-fits", "Best fits", listing(comparison.tables()[1]), folded=True),
+    ]
+
+
+def _finding(store: Store, stored: StoredFinding) -> Section:
+    finding = stored.finding
+    basis: Sequence[RunLike] = finding.run_ids
+    rows = finding.values.get("rows") or [{"quantity": key, "value": each} for key, each in finding.metrics.items()]
+    inputs = "".join(f"; {key} = {setting_text(value)}" for key, value in finding.inputs.items() if value is not None)
+    origin = f"Finding {stored.id}, of {stored.created}, from {', '.join(run.title for run in find_runs(store, basis))}"
+    blocks = [
+        *(Words(line) for line in finding.title.splitlines()),
+        *gallery(finding_figures(finding).items()),
+        *listing(overview.filled(rows)),
+        Words(f"{origin}{inputs}.", "guide"),
+    ]
+    return Section(f"finding-{stored.id}", finding.kind.replace("_", " ").replace("-", " ").capitalize(), blocks)
+
+
+def _each_run(drawing: Drawing, runs: Sequence[Run], detailed: Sequence[Run]) -> list[Block]:
+    blocks: list[Block] = []
+    if len(detailed) < len(runs):
+        choice = f"Figures are drawn for the first run and the {len(detailed) - 1} that cover least."
+        blocks.append(Words(f"{choice} A report on fewer runs has the others.", "guide"))
+    for name, run in zip(short_names(runs), runs, strict=True):
+        description = show(run, store=drawing.store)
+        *tables, _ = description.tables()
+        content = [
+            *(Words(line) for line in description.summary().splitlines() if line),
+            *(gallery(drawing.of_run(run)) if run in detailed else ()),
+            *(block for table in tables for block in listing(overview.filled(table.rows, table.title))),
+            *listing(_pairs("tag", run.tags, "Tags")),
+            *listing(_pairs("setting", settings_of(run), "Settings")),
+        ]
+        verdict = description.coverage.verdict if description.coverage else None
+        blocks.append(Section(f"run-{run.id}", name, content, folded=len(runs) > 1, verdict=verdict))
+    return blocks
+
+
+def _pairs(noun: str, values: dict[str, str], title: str) -> Table:
+    return Table([{noun: key, "value": value} for key, value in values.items()], title)
+
+
+def _provenance(runs: Sequence[Run]) -> list[Block]:
+    records = [
+        {
+            "run": name,
+            "number": run.id,
+            "state": run.state,
+            "created": run.created,
+            "fitted by": run.source,
+            "simulation set": run.simulation_set_id,
+            "identity": run.identity[:12],
+            "tags": run.tags or None,
+            "note": run.note or None,
+        }
+        for name, run in zip(short_names(runs), runs, strict=True)
+    ]
+    files = _with_runs(runs, "input", "sha256", [run.inputs for run in runs])
+    versions = _with_runs(runs, "package", "version", [run.versions for run in runs])
+    return [
+        *listing(overview.filled(records, "Runs")),
+        *listing(Table(files, "Inputs")),
+        *listing(Table(versions, "Software")),
+    ]
+
+
+def _with_runs(runs: Sequence[Run], key: str, value: str, tables: Sequence[dict[str, str]]) -> list[Row]:
+    """Each distinct entry once, with the numbers of the runs that have it."""
+    users: dict[tuple[str, str], list[int]] = {}
+    for run, table in zip(runs, tables, strict=True):
+        for entry in table.items():
+            users.setdefault(entry, []).append(run.id)
+    return [
+        {key: entry[0], value: entry[1], "runs": "all" if len(numbers) == len(runs) else numbers}
+        for entry, numbers in users.items()
+    ]
