@@ -1,3 +1,14 @@
+from .analysis.bayes.answers import Answer as Answer
+from .analysis.bayes.bounds import bayes_bound as bayes_bound
+from .analysis.bayes.bounds import bound_table as bound_table
+from .analysis.bayes.bounds import lindley as lindley
+from .analysis.bayes.bounds import true_nulls as true_nulls
+from .analysis.bayes.calibration import calibrate_bayes_factors as calibrate_bayes_factors
+from .analysis.bayes.comparison import average_models as average_models
+from .analysis.bayes.comparison import compare_models as compare_models
+from .analysis.bayes.evidence import evidence as evidence
+from .analysis.bayes.nested import savage_dickey as savage_dickey
+from .analysis.bayes.prior_width import prior_width as prior_width
 from .analysis.browsing import ui as ui
 from .analysis.calibration import coverage as coverage
 from .analysis.care import backup as backup
@@ -10,6 +21,10 @@ from .analysis.contours import contours as contours
 from .analysis.description import show as show
 from .analysis.export import export as export
 from .analysis.export import table as table
+from .analysis.forecast.fisher import fisher as fisher
+from .analysis.forecast.odds import future_odds as future_odds
+from .analysis.forecast.precision import precision_needed as precision_needed
+from .analysis.forecast.simulations import simulations_needed as simulations_needed
 from .analysis.listing import annotate as annotate
 from .analysis.listing import runs as runs
 from .analysis.mirroring import sync as sync
