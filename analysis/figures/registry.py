@@ -12,7 +12,10 @@ from covertrack.tracker.records.measurements import Finding
 _log = logging.getLogger(__name__)
 
 # Modules of this package that have a FINDING_FIGURES table.
-_MODULES: tuple[str, ...] = ()
+_MODULES: tuple[str, ...] = (
+    "bayes",
+    "forecasts",
+)
 
 
 @cache
