@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -11,14 +12,14 @@ from covertrack.tracker.inference.priors import even_points
 from covertrack.tracker.records.density import Density
 
 
-def density_at(density: Density, points: Floats) -> Floats:
-    """The normalised density at points (..., k), interpolated linearly; zero off the grid."""
+def density_at(density: Density, points: Floats, order: Literal[1, 3] = 1) -> Floats:
+    """The normalised density at points (..., k), by a linear or cubic spline; zero off the grid."""
     from scipy.ndimage import map_coordinates
 
     index = np.nan_to_num(density.index(points), nan=-1.0)
     on_grid = ((index >= -0.501) & (index <= np.array(density.values.shape) - 0.499)).all(axis=-1)
     allowed = ((points >= density.bounds[:, 0]) & (points <= density.bounds[:, 1])).all(axis=-1)
-    values = map_coordinates(density.values, np.moveaxis(index, -1, 0), order=1, mode="nearest")
+    values = map_coordinates(density.values, np.moveaxis(index, -1, 0), order=order, mode="nearest").clip(0)
     return np.asarray(np.where(on_grid & allowed, values, 0) / (density.values * density.volumes).sum())
 
 

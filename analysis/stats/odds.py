@@ -10,6 +10,8 @@ from covertrack.tracker.arrays import Floats
 
 # The Jeffreys scale: the |ln B| at which each strength starts.
 JEFFREYS = {"weak": 1.0, "moderate": 2.5, "strong": 5.0}
+# Evidence against a model or for it, in order of ln B.
+BANDS = (*(f"{name}_against" for name in reversed(JEFFREYS)), "inconclusive", *(f"{name}_for" for name in JEFFREYS))
 BAND_EDGES = np.array([*(-edge for edge in reversed(JEFFREYS.values())), *JEFFREYS.values()])
 
 

@@ -1,0 +1,1 @@
+"""Evidence, Bayes factors and significance, from stored fits or from numbers."""

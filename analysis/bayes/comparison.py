@@ -1,0 +1,225 @@
+"""Bayes factors between fits of the same data, and posteriors averaged over the models."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from covertrack.analysis.bayes.answers import Answer, check_between, odds_text, table_of
+from covertrack.analysis.bayes.observed import (
+    Chains,
+    ObservedFit,
+    RunsLike,
+    observed_fits,
+    run_ids,
+    settings_under,
+    sources_of,
+)
+from covertrack.analysis.results import Row
+from covertrack.analysis.stats.marginals import Mixture, density_at
+from covertrack.analysis.stats.odds import model_probabilities, odds, strength, verdict
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.records.density import Density
+from covertrack.tracker.records.posterior import Evidence
+from covertrack.tracker.records.runs import Run
+from covertrack.tracker.store.connection import StoreLike
+
+_QUANTILES = {"lower_95": 0.025, "lower_68": 0.16, "median": 0.5, "upper_68": 0.84, "upper_95": 0.975}
+_MODEL_TABLES = ("priors", "fixed", "constraints")
+_SIMULATION_TABLES = ("simulations", "truth", "systematic", "noise")
+
+
+def analysis_of(run: Run) -> dict[str, Any]:
+    """The settings of a run's likelihood: all but its priors and its simulations."""
+    others = (*_MODEL_TABLES, *_SIMULATION_TABLES)
+    return {key: value for key, value in run.settings.items() if key.partition(".")[0] not in others}
+
+
+def model_of(run: Run) -> list[Any]:
+    return [settings_under(run, "priors"), settings_under(run, "fixed"), run.settings.get("constraints") or []]
+
+
+def _normalisation(run: Run | None) -> str | None:
+    """Equal for runs whose likelihoods are on one scale; None where the scale is unknown."""
+    if run is None or run.source not in ("lattice", "sampler"):
+        return None
+    if (function := run.settings.get("likelihood.function")) is None:
+        return "a density of the data"
+    # A function that is not in a file is known only by its name.
+    return run.inputs.get(function, f"{function} in {run.experiment}")
+
+
+def check_same_scale(names: Sequence[str], runs: Sequence[Run | None], same_likelihood: bool) -> None:
+    """Refuse evidences whose ratio would depend on a constant that nobody recorded."""
+    scales = [_normalisation(run) for run in runs]
+    for name, scale in list(zip(names, scales, strict=True))[1:]:
+        if not same_likelihood and (scale is None or scale != scales[0]):
+            raise InputError(
+                f"The likelihoods of {names[0]} and {name} may differ by an unknown constant, which would enter "
+                "the Bayes factor. If both are normalised alike, on the same data, say so with --same-likelihood."
+            )
+
+
+def comparable_evidences(fits: Sequence[ObservedFit], same_likelihood: bool) -> list[Evidence]:
+    """Each fit's ln Z with its likelihood's normalisation, once their ratios are known to mean something."""
+    if len(fits) < 2:
+        raise InputError(f"A Bayes factor needs two models, and there is only {fits[0].name}. Name another run.")
+    known = [(fit.name, fit.run.observed_identity) for fit in fits if fit.run and fit.run.source != "chains"]
+    for name, data in known[1:]:
+        if data != known[0][1]:
+            raise InputError(
+                f"{known[0][0]} and {name} were fitted to different data, so their evidences cannot be compared. "
+                "Name runs with the same observed data and the same cuts."
+            )
+    evidences = []
+    for fit in fits:
+        if (found := fit.evidence) is None:
+            raise InputError(f"{fit.name} has no evidence. For nested models, use `covertrack bayes savage-dickey`.")
+        evidences.append(Evidence(found.log_evidence + fit.log_normalisation, found.error, found.origin))
+    check_same_scale([fit.name for fit in fits], [fit.run for fit in fits], same_likelihood)
+    return evidences
+
+
+def _probabilities(evidences: Sequence[Evidence], prior_weights: Sequence[float] | None) -> Floats:
+    weights = [1.0] * len(evidences) if prior_weights is None else prior_weights
+    check_between("prior weight", weights)
+    if len(weights) != len(evidences):
+        raise InputError(f"There are {len(evidences)} models but {len(weights)} prior weights. Give one for each.")
+    return model_probabilities([each.log_evidence for each in evidences], weights)
+
+
+def compare_models(
+    runs: RunsLike = (),
+    *,
+    chains: Chains = (),
+    burn_in: float | None = None,
+    prior_weights: Sequence[float] | None = None,
+    same_likelihood: bool = False,
+    store: StoreLike = None,
+) -> Answer:
+    """Each model's Bayes factor against the first. A positive ln B favours the row's own model.
+
+    ``log_evidence`` uses ln L = -chi2 / 2; ``log_normalisation`` is added to it in every Bayes factor.
+
+    Parameters
+    ----------
+    chains : sampler outputs on disk, in place of runs or after them.
+    prior_weights : the models' prior odds, by default even. They change only ``probability``.
+    same_likelihood : vouch that chains, or different functions of your own, share one normalisation.
+    """
+    fits = observed_fits(runs, chains, burn_in, store)
+    evidences = comparable_evidences(fits, same_likelihood)
+    first = evidences[0]
+    rows: list[Row] = []
+    for fit, own, chance in zip(fits, evidences, _probabilities(evidences, prior_weights), strict=True):
+        log_b = own.log_evidence - first.log_evidence
+        error = None if own.error is None or first.error is None else math.hypot(own.error, first.error)
+        row = {
+            "run": fit.name,
+            "log_evidence": fit.evidence and fit.evidence.log_evidence,
+            "log_evidence_error": own.error,
+            "log_normalisation": fit.log_normalisation,
+            "log_bayes_factor": log_b,
+            "log_bayes_factor_error": error if rows else 0.0,
+            "odds": odds(log_b),
+            "probability": chance,
+            "strength": strength(log_b) if rows else None,
+            "verdict": verdict(log_b, fit.name, fits[0].name) if rows else "the reference",
+        }
+        rows.append(row | _improvement(fits[0], fit))
+    headings = {"run": "run", "log_evidence": "ln Z", "log_bayes_factor": "ln B", "probability": "probability"}
+    return Answer(
+        kind="bayes-factors",
+        words="\n".join(map(_sentence, rows[1:])),
+        method="ratios of evidences, each with its likelihood's normalisation",
+        inputs={"fits": sources_of(fits), "burn_in": burn_in, "prior_weights": prior_weights},
+        content=rows,
+        shown=[table_of(rows, headings | {"strength": "strength"}, f"A positive ln B disfavours {fits[0].name}")],
+        metrics={"log_bayes_factor": max(row["log_bayes_factor"] for row in rows[1:])},
+        run_ids=run_ids(fits),
+    ).saved(store)
+
+
+def _improvement(null: ObservedFit, fit: ObservedFit) -> Row:
+    """The frequentist test, where the fit only frees parameters that the null holds inside their priors."""
+    from covertrack.analysis.stats.significance import log_bound, log_p_of_improvement, sigma_of
+
+    freed = {name: value for name, value in null.fixed.items() if name not in fit.fixed}
+    limits = {name: fit.samples.bounds.get(name, (-math.inf, math.inf)) for name in freed}
+    is_nested = bool(freed) and fit.fixed.items() <= null.fixed.items()
+    is_regular = all(limits[name][0] < value < limits[name][1] for name, value in freed.items())
+    gain = null.least_chi2 - fit.least_chi2
+    same_analysis = null.run and fit.run and analysis_of(null.run) == analysis_of(fit.run)
+    if not (same_analysis and is_nested and is_regular and math.isfinite(gain)):
+        return dict.fromkeys(("delta_chi2", "extra_parameters", "p_value", "sigma", "bound"))
+    log_p = log_p_of_improvement(gain, len(freed))
+    return {
+        "delta_chi2": gain,
+        "extra_parameters": len(freed),
+        "p_value": math.exp(log_p),
+        "sigma": sigma_of(log_p),
+        "bound": odds(log_bound(log_p)),
+    }
+
+
+def _sentence(row: Row) -> str:
+    log_b, error = row["log_bayes_factor"], row["log_bayes_factor_error"]
+    size = f"ln B = {log_b:+.2f}" + (f" +- {error:.2f}" if error is not None and error >= 0.005 else "")
+    words = f"{row['verdict'][0].upper()}{row['verdict'][1:]}: {size}, odds of {odds_text(log_b)} for {row['run']}."
+    if row["delta_chi2"] is not None:
+        words += f" Its chi2 is lower by {row['delta_chi2']:.2f}, or {row['sigma']:.1f} sigma."
+    return words
+
+
+def average_models(
+    runs: RunsLike,
+    *,
+    params: Sequence[str] | None = None,
+    prior_weights: Sequence[float] | None = None,
+    same_likelihood: bool = False,
+    store: StoreLike = None,
+) -> Answer:
+    """Each parameter's posterior, averaged over the models by their probabilities.
+
+    A model that fixes a parameter adds a point mass there. By default, every parameter that all models have.
+    """
+    fits = observed_fits(runs, (), None, store)
+    chances = _probabilities(comparable_evidences(fits, same_likelihood), prior_weights)
+    free = dict.fromkeys(name for fit in fits for name in fit.parameters)
+    shared = [name for name in free if all(name in (*fit.parameters, *fit.fixed) for fit in fits)]
+    if not (names := list(params or shared)):
+        raise InputError("These models share no parameter, so there is nothing to average.")
+    rows, curves = [], {}
+    for name in names:
+        mixture = Mixture(chances, [fit.fixed[name] if name in fit.fixed else fit.density([name]) for fit in fits])
+        quantiles = dict(zip(_QUANTILES, mixture.quantiles(list(_QUANTILES.values())), strict=True))
+        fixed = sum(mixture.point_masses.values())
+        rows.append({"parameter": name, "mean": mixture.mean, "sd": mixture.sd, **quantiles, "chance_fixed": fixed})
+        curves[name] = _curves(mixture)
+    weights = ", ".join(f"{fit.name} {chance:.1%}" for fit, chance in zip(fits, chances, strict=True))
+    return Answer(
+        kind="model-average",
+        words=f"Posteriors averaged over the models, with weights {weights}.",
+        method="mixture of the marginal posteriors, weighted by model probability",
+        inputs={"fits": sources_of(fits), "params": names, "prior_weights": prior_weights},
+        content=rows,
+        drawing={
+            "curves": curves,
+            "models": [fit.name for fit in fits],
+            "labels": fits[-1].run and fits[-1].run.labels,
+        },
+        run_ids=run_ids(fits),
+    ).saved(store)
+
+
+def _curves(mixture: Mixture) -> Row:
+    """Each model's weighted density on one grid, or None where it fixes the parameter."""
+    visible = [part.points[part.tails > 1e-3, 0] for part in mixture.parts if isinstance(part, Density)]
+    grid = np.unique([np.linspace(each.min(), each.max(), 80) for each in visible])
+    densities = [
+        weight * density_at(part, grid[:, None]) if isinstance(part, Density) else None
+        for part, weight in zip(mixture.parts, mixture.probabilities, strict=True)
+    ]
+    return {"grid": grid, "densities": densities, "point_masses": list(mixture.point_masses.items())}

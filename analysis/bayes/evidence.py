@@ -1,0 +1,103 @@
+"""The evidence of a fit, beside its approximations and what the fit has learnt."""
+
+import math
+
+import numpy as np
+
+from covertrack.analysis.bayes.answers import Answer, check_between, table_of
+from covertrack.analysis.bayes.observed import Chains, ObservedFit, RunsLike, observed_fits, run_ids, sources_of
+from covertrack.analysis.results import Row
+from covertrack.tracker.store.connection import StoreLike
+
+_CRITERIA = {
+    "run": "run",
+    "log_evidence": "ln Z",
+    "laplace": "Laplace ln Z",
+    "least_chi2": "least chi2",
+    "aic": "AIC",
+    "bic": "BIC",
+    "dic": "DIC",
+}
+_LEARNT = {
+    "run": "run",
+    "information": "information",
+    "kl_divergence": "KL divergence",
+    "n_parameters": "parameters",
+    "complexity_at_best_fit": "complexity at best fit",
+    "complexity_at_mean": "at mean",
+}
+
+
+def evidence(
+    runs: RunsLike = (),
+    *,
+    chains: Chains = (),
+    burn_in: float | None = None,
+    n_data: int | None = None,
+    store: StoreLike = None,
+) -> Answer:
+    """ln Z of each observed fit with its error; Laplace, AIC, BIC and DIC; information, KL and complexity.
+
+    All of them use ln L = -chi2 / 2, without ``log_normalisation``.
+
+    Parameters
+    ----------
+    chains : sampler outputs on disk, in place of runs or after them.
+    n_data : the number of data points, for the BIC of a chain.
+    """
+    if n_data is not None:
+        check_between("number of data points", [n_data])
+    fits = observed_fits(runs, chains, burn_in, store)
+    rows = [_row(fit, n_data) for fit in fits]
+    return Answer(
+        kind="evidence",
+        words="\n".join(map(_sentence, fits)),
+        method="each fit's own evidence; the other columns from its samples and the likelihood's peak",
+        inputs={"fits": sources_of(fits), "burn_in": burn_in, "n_data": n_data},
+        content=rows,
+        shown=[table_of(rows, _CRITERIA), table_of(rows, _LEARNT, "What the data taught, in nats and in parameters")],
+        metrics={key: rows[-1][key] for key in ("log_evidence", "kl_divergence", "complexity_at_best_fit")},
+        run_ids=run_ids(fits),
+    ).saved(store)
+
+
+def _sentence(fit: ObservedFit) -> str:
+    if fit.evidence is None:
+        return f"{fit.name} has no evidence. For nested models, `covertrack bayes savage-dickey` needs none."
+    error = "" if fit.evidence.error is None else f" +- {fit.evidence.error:.2g}"
+    return f"{fit.name}: ln Z = {fit.evidence.log_evidence:.3f}{error} ({fit.evidence.origin})."
+
+
+def _row(fit: ObservedFit, n_data: int | None) -> Row:
+    marks, samples, k = fit.landmarks, fit.samples, len(fit.parameters)
+    mean_chi2 = variance = math.nan
+    if samples.log_likelihood is not None:
+        kept = samples.weights > 0
+        chi2, weights = -2 * samples.log_likelihood[kept], samples.weights[kept]
+        mean_chi2 = float(np.average(chi2, weights=weights))
+        variance = float(np.average((chi2 - mean_chi2) ** 2, weights=weights))
+    log_evidence = fit.evidence.log_evidence if fit.evidence else math.nan
+    n = n_data if n_data and math.isnan(marks.n_data) else marks.n_data
+    at_mean, at_best = mean_chi2 - marks.chi2_at_mean, mean_chi2 - fit.least_chi2
+    # The mean of a curved or two-peaked posterior can lie far from its mass, and a chain has no chi2 there.
+    penalty, point = (at_mean, "mean") if at_mean >= 0 else (at_best, "best fit")
+    return {
+        "run": fit.name,
+        "n_parameters": k,
+        "log_evidence": log_evidence,
+        "log_evidence_error": fit.evidence and fit.evidence.error,
+        "origin": fit.evidence and fit.evidence.origin,
+        "log_normalisation": fit.log_normalisation,
+        "laplace": marks.laplace,
+        "least_chi2": fit.least_chi2,
+        "mean_chi2": mean_chi2,
+        "aic": fit.least_chi2 + 2 * k,
+        "bic": fit.least_chi2 + k * math.log(n),
+        "dic": mean_chi2 + penalty,
+        "dic_point": None if math.isnan(penalty) else point,
+        "information": marks.information,
+        "kl_divergence": -mean_chi2 / 2 - log_evidence,
+        "complexity_at_best_fit": at_best,
+        "complexity_at_mean": at_mean,
+        "dimensionality": variance / 2,
+    }

@@ -1,0 +1,130 @@
+"""The observed data's fit, from a stored run or from a chain on disk."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from covertrack.tracker.digests import digest
+from covertrack.tracker.errors import InputError, suggestion
+from covertrack.tracker.inference.landmarks import BUNDLE, Landmarks
+from covertrack.tracker.records.density import Density
+from covertrack.tracker.records.fits import Region
+from covertrack.tracker.records.posterior import Evidence, Samples
+from covertrack.tracker.records.runs import Run
+from covertrack.tracker.store.arrays import load_bundle, load_posterior
+from covertrack.tracker.store.connection import Store, StoreLike, open_store
+from covertrack.tracker.store.runs import RunLike, find_runs
+
+RunsLike = RunLike | Iterable[RunLike]
+Chains = Sequence[Path | str]
+
+
+@dataclass(frozen=True)
+class ObservedFit:
+    """One model's fit. ``evidence`` and ``chi2`` leave out ``log_normalisation``, which is 0 where unknown."""
+
+    name: str
+    samples: Samples
+    evidence: Evidence | None
+    chi2: float
+    log_normalisation: float = 0.0
+    run: Run | None = None
+    densities: dict[Region, Density] = field(default_factory=dict)
+    landmarks: Landmarks = field(default_factory=Landmarks)
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return tuple(name for name in self.samples.names if name not in self.samples.derived)
+
+    @property
+    def fixed(self) -> dict[str, float]:
+        return settings_under(self.run, "fixed") if self.run else {}
+
+    @property
+    def least_chi2(self) -> float:
+        """For a chain, that of its likeliest sample."""
+        if math.isnan(self.landmarks.least_chi2) and self.samples.log_likelihood is not None:
+            return -2 * float(self.samples.log_likelihood[self.samples.weights > 0].max())
+        return self.landmarks.least_chi2
+
+    def density(self, names: Sequence[str]) -> Density:
+        """The marginal posterior of one or two parameters. They may come in either order."""
+        for name in names:
+            if name in self.fixed:
+                raise InputError(f"{self.name} holds {name} fixed. Name a run that leaves it free.")
+            if name not in self.samples.names:
+                raise InputError(f"{self.name} has no parameter '{name}'. {suggestion(name, self.samples.names)}")
+        for region, density in self.densities.items():
+            if set(region) == set(names):
+                return density
+        return density_of(self.samples, names)
+
+
+def density_of(samples: Samples, names: Sequence[str]) -> Density:
+    from covertrack.tracker.inference.samples.summary import posterior_of
+
+    return posterior_of(samples, names, [tuple(names)]).densities[tuple(names)]
+
+
+def settings_under(run: Run, table: str) -> dict[str, Any]:
+    """One table of a run's settings, under the rest of each dotted key."""
+    prefix = f"{table}."
+    return {key.removeprefix(prefix): value for key, value in run.settings.items() if key.startswith(prefix)}
+
+
+def stored_fit(store: Store, run: Run) -> ObservedFit | None:
+    if (posterior := load_posterior(store, run)) is None:
+        return None
+    summary, bundle = posterior.summary, load_bundle(store, run, BUNDLE)
+    log_evidence, error, normalisation = (
+        float(each[0]) for each in (summary.log_evidence, summary.log_evidence_error, summary.log_normalisation)
+    )
+    origin = posterior.samples.evidence.origin if posterior.samples.evidence else run.source
+    return ObservedFit(
+        run.title,
+        posterior.samples,
+        None if math.isnan(log_evidence) else Evidence(log_evidence, None if math.isnan(error) else error, origin),
+        float(summary.chi2[0]),
+        0.0 if math.isnan(normalisation) else normalisation,
+        run,
+        dict(posterior.densities),
+        Landmarks(**{name: value.item() for name, value in (bundle.arrays if bundle else {}).items()}),
+    )
+
+
+def _chain_fit(path: Path | str, burn_in: float | None) -> ObservedFit:
+    from covertrack.tracker.readers.chains import read_chain
+
+    samples = read_chain(Path(path), burn_in=burn_in)
+    return ObservedFit(str(path), samples, samples.evidence, math.nan)
+
+
+def observed_fits(runs: RunsLike, chains: Chains, burn_in: float | None, store: StoreLike) -> list[ObservedFit]:
+    """The fits of the runs, then of the chains."""
+    references = [runs] if isinstance(runs, RunLike) else list(runs)
+    fits = []
+    if references or not chains:
+        store = open_store(store)
+        for run in find_runs(store, references):
+            if (fit := stored_fit(store, run)) is None:
+                raise InputError(f"{run.title} has no fit of observed data. Give [data] observed, and run it again.")
+            fits.append(fit)
+    return fits + [_chain_fit(path, burn_in) for path in chains]
+
+
+def one_fit(run: RunLike | None, chain: Path | str | None, burn_in: float | None, store: StoreLike) -> ObservedFit:
+    fits = observed_fits([] if run is None else [run], [] if chain is None else [chain], burn_in, store)
+    if len(fits) > 1:
+        raise InputError(f"That names {len(fits)} fits. Name one, such as '{fits[-1].name}'.")
+    return fits[0]
+
+
+def run_ids(fits: Iterable[ObservedFit]) -> tuple[int, ...]:
+    return tuple(fit.run.id for fit in fits if fit.run)
+
+
+def sources_of(fits: Iterable[ObservedFit]) -> list[str]:
+    """For the record. A chain's name carries a digest, so that a changed chain makes a new finding."""
+    return [fit.name if fit.run else f"{fit.name} ({digest(fit.samples.values)[:12]})" for fit in fits]
