@@ -18,6 +18,7 @@ class Format(StrEnum):
     table = "table"
     json = "json"
     csv = "csv"
+    latex = "latex"
 
 
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")]
@@ -41,6 +42,8 @@ def print_result(result: "Result", output: Format) -> None:
         print(json.dumps(result.to_json(), indent=2, allow_nan=False))
     elif output is Format.csv:
         print(result.to_csv(), end="")
+    elif output is Format.latex:
+        print(result.to_latex(), end="")
     else:
         print(result)
 

@@ -19,10 +19,13 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _offer_the_likely_key(cls, table: Any) -> Any:
+    def _check_keys(cls, table: Any) -> Any:
         for key in table if isinstance(table, dict) else ():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key '{key}'. {suggestion(str(key), cls.model_fields)}")
+            # Pydantic would read true as 1.
+            if isinstance(table[key], bool) and "bool" not in str(cls.model_fields[key].annotation):
+                raise ValueError(f"'{key}' is no switch, so it cannot be true or false")
         return table
 
 
