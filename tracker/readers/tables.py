@@ -173,6 +173,7 @@ def _text_matrix(layout: Layout) -> Floats:
             layout.path,
             delimiter=layout.separator,
             skiprows=layout.first_line - 1,
+            comments=None,
             ndmin=2,
             encoding="utf-8-sig",
         )

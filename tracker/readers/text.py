@@ -3,9 +3,10 @@
 import csv
 import gzip
 import re
+import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,13 +14,15 @@ from pathlib import Path
 from covertrack.tracker import limits
 from covertrack.tracker.errors import InputError
 
-COMMENT_MARKS = ("#", "%", "!", "//")
+COMMENT_MARKS = ("#", "%", "!", "//", "```")
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!")
+_TOTALS = {"total", "totals", "sum", "mean", "average"}
 _ROWS_TO_JUDGE_BY = 60
 _BLANK = " \t\r\n,;|\"'\xa0\x1a"
 _FORTRAN = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+))[dD]([-+]?\d+)|([-+]?\d*\.\d+)([-+]\d{3})")
 _DECIMAL_COMMA = re.compile(r"[-+\u2212]?\d+,\d+(?:[eEdD][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_FAILED_NUMBER = re.compile(r"[-+.,?*\d][-+.,?*\deEdD]*|n/?a|null|none", re.IGNORECASE)
+_FAILED_NUMBER = re.compile(r"[-+.,?*\d][-+.,?*\deEdD]*|n/?a|null|none|#.*", re.IGNORECASE)
 _QUOTED = re.compile(r'"[^"]*"')
 _WORD = re.compile(r'"([^"]*)"|\[([^\]]*)\](?!\S)|(\S+)')
 _REMARK = re.compile(r"\s#(?:\s.*|[a-z].*)?$")
@@ -63,14 +66,14 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def to_number(field: str, decimal_comma: bool = False) -> float | None:
     """The number a field spells, Fortran's forms included, or None."""
-    if "_" in field or (decimal_comma and "." in field):
+    if "_" in field or (decimal_comma and "." in field and _THOUSANDS.fullmatch(field.replace(".", ","))):
         return None
     if decimal_comma:
         field = field.replace(",", ".")
     try:
         return float(field)
     except ValueError:
-        field = field.replace("\u2212", "-")
+        field = unicodedata.normalize("NFKC", field).replace("\u2212", "-")
     if fortran := _FORTRAN.fullmatch(field):
         field = "e".join(part for part in fortran.groups() if part)
     try:
@@ -82,7 +85,7 @@ def to_number(field: str, decimal_comma: bool = False) -> float | None:
 def holds_fields(line: str) -> bool:
     """False for a comment or an empty row."""
     content = line.lstrip(_BLANK)
-    return bool(content) and (not content.startswith(COMMENT_MARKS) or content.startswith("#N/A"))
+    return bool(content) and (not content.startswith(COMMENT_MARKS) or content.startswith(_SPREADSHEET_ERRORS))
 
 
 def split(line: str, separator: str | None) -> list[str]:
@@ -135,7 +138,17 @@ class Layout:
                 f"{self.path}, line {number}: {len(fields)} fields where {self.width} are expected "
                 f"({line.strip()[:40]!r}). Complete the row, or start it with # if it is a remark."
             )
+        if fields[0].lower() in _TOTALS:
+            raise InputError(f"{self.path}, line {number}: '{fields[0]}' sums up the other rows. Remove this row.")
         return fields
+
+    def numbers(self, line: str, number: int, columns: Sequence[int]) -> list[float]:
+        """Some columns of one row, counted from 0."""
+        fields = self.fields(line, number)
+        if not self.decimal_comma and "_" not in line:
+            with suppress(ValueError):
+                return [float(fields[column]) for column in columns]
+        return [self.number(fields[column], number, column) for column in columns]
 
     def number(self, field: str, line: int, column: int) -> float:
         """The number in a field. `column` counts from 0."""
@@ -182,6 +195,9 @@ def find_layout(path: Path, from_line: int = 1) -> Layout:
     if separator and titles and lines[start][1].count(separator) >= len(rows[start - 1]) - 1 >= width:
         width = len(rows[start - 1])
     remarks = [line.strip().lstrip('#%!/" ') for number, line in comments if number < first_line]
+    # A row of units or of TeX labels may stand between the names and the numbers.
+    if len(titles) > 1 and not _are_names(rows[start - 1]) and len(rows[start - 2]) == width:
+        titles.pop()
     names = _header(reversed(remarks + titles), separator, width)
     decimal_comma = _uses_decimal_comma(path, first_line, [field for row in rows[start:] for field in row])
     return Layout(path, separator, decimal_comma, first_line, width, names)
@@ -237,9 +253,11 @@ def _first_row(path: Path, rows: Sequence[Sequence[str]], separator: str | None)
     for index, (row, kind) in enumerate(zip(rows, kinds, strict=True)):
         if separator and index + 1 < len(rows) and _is_pandas_header(row, rows[index + 1]):
             continue
+        if len(row) > 1 and not any(kind):
+            continue
         if row and (kind == usual or 2 * sum(kind) > len(row) or kind[0] or _FAILED_NUMBER.fullmatch(row[0])):
             return index
-        if len(kind) == len(usual) > 2 and any(kind):
+        if len(kind) == len(usual) and any(kind) and (len(kind) > 2 or re.search(r"\d", row[0])):
             return index
     return kinds.index(usual)
 
@@ -249,6 +267,11 @@ def _is_pandas_header(row: Sequence[str], following: Sequence[str]) -> bool:
     labels = list(row[1:] if row and not row[0] else row)
     counts_up = bool(labels) and labels == [str(count) for count in range(len(labels))]
     return counts_up and (not row[0] or (len(row) > 2 and not any(map(str.isdigit, following))))
+
+
+def _are_names(fields: Sequence[str]) -> bool:
+    named = [field for field in fields if re.fullmatch(r"\w[^/]*", field)]
+    return len(set(named)) == len(fields)
 
 
 def _header(candidates: Iterable[str], separator: str | None, width: int) -> tuple[str, ...]:

@@ -33,7 +33,7 @@ def _header(path: Path) -> list[str]:
 def claim(path: Path, folder: Folder) -> Claim:
     match = NUMBERED.fullmatch(path.name)
     has_settings = match and folder.present(match["root"], ".updated.yaml")
-    if path.suffix == ".txt" and (_header(path) or (has_settings and not first_lines(path, 1))):
+    if path.suffix.lower() == ".txt" and (_header(path) or (has_settings and not first_lines(path, 1))):
         # Early versions numbered their files root_N.txt.
         if match and (match["mark"] == "." or has_settings):
             return Claim(path.with_name(match["root"]), folder.numbered(match["root"], match["mark"], ".txt"))

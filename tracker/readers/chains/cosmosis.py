@@ -24,7 +24,7 @@ from covertrack.tracker.readers.text import numbered_lines, reading, to_number
 
 _NAMES = re.compile(r"#\s*[^\s,;#]+--[^\s,;]+[\s,;]")
 _SETTING = re.compile(r"(?m)^#(\w+)=([^#\r\n]*)")
-_FIELD = re.compile(r"[^\s,;]+")
+_FIELD = re.compile(r'[^\s,;"]+')
 _MOST_HEADER_LINES = 50_000
 _FOOTER_BYTES = 4096
 

@@ -38,6 +38,11 @@ def side_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
+def _lower_suffix(name: str) -> str:
+    stem, point, suffix = name.rpartition(".")
+    return stem + point + suffix.lower()
+
+
 class Folder:
     """The names in a folder, indexed so that no question costs a pass over them all."""
 
@@ -46,6 +51,7 @@ class Folder:
         with reading(path), os.scandir(path) as listing:
             entries = [entry for entry in listing if not entry.name.startswith(".")]
         self.files = {entry.name for entry in entries if entry.is_file()}
+        self._spelling = {_lower_suffix(name): name for name in self.files}
         self.folders = [path / entry.name for entry in entries if entry.is_dir()]
         self._sorted = sorted(self.files)
         self._runs: dict[tuple[str, str, str], dict[Path, list[Path]]] = {}
@@ -57,11 +63,12 @@ class Folder:
 
     def present(self, root: str, *endings: str) -> list[Path]:
         """Those of the files `root + ending` that exist."""
-        return [self.path / (root + ending) for ending in endings if root + ending in self.files]
+        names = (self._spelling.get(_lower_suffix(root + ending)) for ending in endings)
+        return [self.path / name for name in names if name]
 
     def numbered(self, root: str, mark: str, suffix: str) -> list[Path]:
         """The files `root + mark + number + suffix`, by number. Numbers may have gaps."""
-        return [self.path / name for _, name in sorted(self._numbered.get((root, mark, suffix), []))]
+        return [self.path / name for _, name in sorted(self._numbered.get((root, mark, suffix.lower()), []))]
 
     def same_run(self, match: re.Match[str], signature: Callable[[Path], Hashable]) -> list[Path]:
         """The files numbered like a match of NUMBERED that also share its signature."""
@@ -77,5 +84,5 @@ class Folder:
     def _numbered(self) -> dict[tuple[str, str, str], list[tuple[int, str]]]:
         groups = defaultdict(list)
         for match in filter(None, map(NUMBERED.fullmatch, self.files)):
-            groups[match["root"], match["mark"], match["suffix"]].append((int(match["number"]), match.string))
+            groups[match["root"], match["mark"], match["suffix"].lower()].append((int(match["number"]), match.string))
         return groups

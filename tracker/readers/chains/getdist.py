@@ -22,7 +22,7 @@ from covertrack.tracker.readers.text import holds_fields, to_number
 
 
 def claim(path: Path, folder: Folder) -> Claim:
-    if path.suffix != ".txt":
+    if path.suffix.lower() != ".txt":
         raise OtherFormatError("its name does not end in .txt")
     match = NUMBERED.fullmatch(path.name)
     roots = [(path.stem, "_")] + ([(match["root"], match["mark"])] if match and match["mark"] in ("_", ".") else [])

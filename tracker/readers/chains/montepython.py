@@ -19,7 +19,7 @@ from covertrack.tracker.readers.chains.output import (
 from covertrack.tracker.readers.chains.rows import text_parts
 from covertrack.tracker.readers.text import to_number
 
-_CHAIN = re.compile(r"(.*_)_(\d+|accepted)\.txt")
+_CHAIN = re.compile(r"(.*_)_(\d+|accepted)\.txt", re.IGNORECASE)
 _PARAMETER = re.compile(r"""(?m)^\s*data\.parameters\[\s*['"]([^'"\n]+)['"]\s*\]\s*=\s*\[([^\]\n]*)\]""")
 
 

@@ -15,7 +15,8 @@ from covertrack.tracker.readers.chains.rows import text_parts
 _WITH_BIRTHS = ("dead-birth.txt", "phys_live-birth.txt")
 _WITHOUT_BIRTHS = ("ev.dat", "phys_live.points")
 _EQUAL_WEIGHTS = "post_equal_weights.dat"
-_FILE = re.compile(rf"(.*?)({'|'.join(map(re.escape, (*_WITH_BIRTHS, *_WITHOUT_BIRTHS, _EQUAL_WEIGHTS, '.txt')))})")
+_ENDINGS = (*_WITH_BIRTHS, *_WITHOUT_BIRTHS, _EQUAL_WEIGHTS, ".txt")
+_FILE = re.compile(f"(.*?)({'|'.join(map(re.escape, _ENDINGS))})", re.IGNORECASE)
 _ITS_NUMBER_FORMAT = re.compile(r"0\.\d{18}(E[-+]\d\d|[-+]\d{3})\s")
 
 
@@ -29,7 +30,7 @@ def claim(path: Path, folder: Folder) -> Claim:
             folder.present(root, "stats.dat", "ev.dat", _EQUAL_WEIGHTS)
             # Its points end with the number of their mode; PolyChord's files of the same name do not.
             or any(line.split()[-1].isdigit() for file in points for line in first_lines(file, 1))
-            or (match[2] == ".txt" and any(map(_ITS_NUMBER_FORMAT.match, first_lines(path, 1))))
+            or any(map(_ITS_NUMBER_FORMAT.match, first_lines(path, 1)))
         ):
             return Claim(folder.path / root, files)
     raise OtherFormatError("there is no stats.dat, ev.dat or dead-birth.txt file with its prefix")

@@ -23,7 +23,7 @@ _LIVE_SHARE_WHEN_UNFINISHED = 0.5
 
 def stated_evidence(path: Path, label: str) -> Evidence | None:
     """The first `label value +/- error` in a sampler's statistics file."""
-    found = re.search(label + r"\s*(\S+)\s*\+/-\s*(\S+)", side_text(path))
+    found = re.search(label + r"\s*([-+.\d]\S*)\s*\+/-\s*(\S+)", side_text(path))
     return evidence_from(found[1], found[2], path.name) if found else None
 
 

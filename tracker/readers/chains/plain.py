@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.readers.arrays import NPY_MAGIC, ZIP_MAGIC, as_floats, load_npz, map_npy, starts_with
-from covertrack.tracker.readers.chains.folder import Folder
+from covertrack.tracker.readers.chains.folder import Folder, first_lines
+from covertrack.tracker.readers.chains.nested import weigh_points
 from covertrack.tracker.readers.chains.output import (
     ChainSource,
     Claim,
@@ -25,7 +26,7 @@ from covertrack.tracker.readers.chains.output import (
     name_columns,
 )
 from covertrack.tracker.readers.chains.rows import TextPart
-from covertrack.tracker.readers.text import find_layout, to_number
+from covertrack.tracker.readers.text import Layout, find_layout, split, to_number
 
 # Names are compared in lower case, with only their letters and digits. `w` is left to dark energy.
 _ROLES = {
@@ -35,7 +36,8 @@ _ROLES = {
     "log_posterior": r"(log|ln)(p|prob|probability|post|posterior)|lp|post",
     "minus_log_posterior": r"minuslogpost",
     "chain": r"chain|walker",
-    "bookkeeping": r"|unnamed0|index|draw|step|iter|iteration|loglbirth|nlive",
+    "birth": r"loglbirth",
+    "bookkeeping": r"|unnamed0|index|draw|step|iter|iteration|nlive",
 }
 _SAMPLE_ARRAYS = ("samples", "chain", "points", "posterior", "flat_samples", "arr_0")
 _NAME_ARRAYS = ("names", "paramnames", "param_names", "parameter_names", "parameters", "labels")
@@ -67,11 +69,12 @@ def _by_names(part: Part, header: Sequence[str], path: Path, text_columns: Seque
 
     columns = [index for index, role in enumerate(roles) if role is None and index not in text_columns]
     chain_column = next((index for index in terms("chain") if index not in text_columns), None)
-    return Output(
+    order = Order.NESTED if terms("birth") else Order.UNKNOWN if chain_column is None else Order.MARKOV
+    output = Output(
         [part],
         name_columns(len(columns), [header[index] for index in columns], path),
         columns,
-        Order.UNKNOWN if chain_column is None else Order.MARKOV,
+        order,
         weight=list(first("weight")),
         # A table that has both gives the same weights twice.
         log_weight={} if terms("weight") else terms("log_weight"),
@@ -79,12 +82,27 @@ def _by_names(part: Part, header: Sequence[str], path: Path, text_columns: Seque
         log_posterior=first("log_posterior") or first("minus_log_posterior", -1.0),
         chain_column=chain_column,
     )
+    if order is Order.NESTED and output.log_likelihood and not (output.weight or output.log_weight):
+        return weigh_points(output, roles.index("log_likelihood"), roles.index("birth"))
+    return output
+
+
+def _text_header(layout: Layout) -> Sequence[str]:
+    """anesthetic names its parameters in the first line, and its weights in the last line above the rows."""
+    above = [split(line, layout.separator) for line in first_lines(layout.path, min(layout.first_line - 1, 3))]
+    if len(above) > 1 and above[-1] == ["", "weights"] and len(above[0]) == layout.width:
+        return ["", "weights", *above[0][2:]]
+    if "" in layout.names[1:]:
+        raise InputError(f"{layout.path}: column {layout.names.index('', 1) + 1} has no name. Name it in the header.")
+    return layout.names
 
 
 def _load_text(path: Path, names: Sequence[str] | None) -> Output:
     layout = find_layout(path)
     part = TextPart(layout, from_sampler=False)
-    if not layout.names:
+    header = _text_header(layout)
+    # A comment can pass for a header, so names that it does not hold replace it.
+    if not header or (names and not set(names) & set(header) and len(names) == layout.width):
         output = _by_names(part, name_columns(layout.width, names, path), path)
         note = "There is no header, so every column was read as a parameter, with equal weights."
         return output if names else replace(output, notes=[note])
@@ -94,8 +112,8 @@ def _load_text(path: Path, names: Sequence[str] | None) -> Output:
         for index, field in enumerate(fields)
         if re.search(r"[^\W\d]", field) and to_number(field, layout.decimal_comma) is None
     ]
-    output = _by_names(part, layout.names, path, text_columns)
-    notes = [f"Column '{layout.names[index]}' holds text, and was left out." for index in text_columns]
+    output = _by_names(part, header, path, text_columns)
+    notes = [f"Column '{header[index]}' holds text, and was left out." for index in text_columns]
     return replace(output, notes=notes)
 
 
@@ -178,6 +196,8 @@ def _load_file(path: Path, names: Sequence[str] | None) -> Output:
 def load(source: ChainSource, names: Sequence[str] | None) -> Output:
     first, *others = (_load_file(path, names) for path in source.files)
     for path, other in zip(source.files[1:], others, strict=True):
+        if first.rows is not None or other.rows is not None:
+            raise InputError(f"{source.files[0]} and {path} are separate nested runs. Name one.")
         if replace(other, parts=first.parts, notes=first.notes) != first:
             raise InputError(f"{source.files[0]} and {path} have different columns. Name one run.")
     return replace(first, parts=[part for output in (first, *others) for part in output.parts])

@@ -10,7 +10,7 @@ from covertrack.tracker.readers.chains.folder import Folder, first_lines, side_t
 from covertrack.tracker.readers.chains.output import ChainSource, Claim, OtherFormatError, Output
 
 _POINTS = ("_dead-birth.txt", "_phys_live-birth.txt")
-_FILE = re.compile(r"(.+?)(_dead-birth|_phys_live-birth|_equal_weights)?\.txt")
+_FILE = re.compile(r"(.+?)(_dead-birth|_phys_live-birth|_equal_weights)?\.txt", re.IGNORECASE)
 _ITS_NUMBER_FORMAT = re.compile(r"0\.\d{15}E[-+]\d{3}\s")
 
 
@@ -27,7 +27,7 @@ def claim(path: Path, folder: Folder) -> Claim:
 
 def load(source: ChainSource, names: Sequence[str] | None) -> Output:
     stats = source.beside(".stats")
-    stated = nested.stated_evidence(stats, r"(?m)^log\(Z\)\s*=")
+    stated = nested.stated_evidence(stats, r"log\(Z\)\s*=")
     running = bool(re.search(r"nlive:\s*[1-9]", side_text(stats)))
     points = [path for path in source.files if path.name.endswith(_POINTS)]
     has_posterior = source.files[0] not in points

@@ -22,7 +22,8 @@ from covertrack.tracker.readers.text import (
 
 CHUNK_BYTES = 2**18
 # Python reads about this much in the time that Numba takes to load.
-BYTES_WORTH_COMPILING = 2**23
+BYTES_WORTH_COMPILING = 12 * 2**20
+_BOM = "\ufeff"
 _bytes_read = 0
 
 
@@ -44,19 +45,28 @@ class TextPart:
 
     def __call__(self, columns: Sequence[int], notes: list[str]) -> Iterator[Floats]:
         wanted, spread = np.unique(np.array(columns, dtype=np.int64), return_inverse=True)
-        compiled = self._worth_compiling()
-        line = 1
+        picked, compiled = wanted.tolist(), self._worth_compiling()
+        line, last_remark = 1, -1
         for chunk, is_last in self._chunks(notes):
             values, declined, ends = self._tokenize(chunk, wanted, compiled)
             kept = np.arange(line, line + len(ends)) >= self.layout.first_line
-            picked = wanted.tolist()
+            edges = [0, *ends.tolist()]
             for index in np.flatnonzero(declined & kept).tolist():
-                text = chunk[ends[index - 1] if index else 0 : ends[index]].decode("utf-8-sig", "replace")
-                row = self._row(text, line + index, picked, is_last and index == len(ends) - 1, notes)
-                if row is None:
-                    kept[index] = False
-                else:
-                    values[index] = row
+                text, number = (
+                    chunk[edges[index] : edges[index + 1]].decode(errors="replace").lstrip(_BOM),
+                    line + index,
+                )
+                if holds_fields(text):
+                    try:
+                        values[index] = self.layout.numbers(text, number, picked)
+                        continue
+                    except InputError:
+                        excuse = self._excuse(text, number == last_remark + 1, is_last and index == len(ends) - 1)
+                        if not excuse:
+                            raise
+                        notes.append(f"Line {number} of {self.layout.path.name} {excuse}, and was dropped.")
+                kept[index] = False
+                last_remark = number if text.strip() else last_remark
             line += len(ends)
             yield (values if kept.all() else values[kept])[:, spread]
 
@@ -95,23 +105,17 @@ class TextPart:
         ends = np.flatnonzero(data == ord("\n")) + 1
         return np.empty((len(ends), len(wanted))), np.ones(len(ends), np.bool_), ends
 
-    def _row(self, text: str, line: int, columns: Sequence[int], is_last: bool, notes: list[str]) -> list[float] | None:
-        """The numbers on a line, or None if it is not a sample."""
-        if not holds_fields(text):
-            return None
-        layout = self.layout
-        try:
-            fields = layout.fields(text, line)
-            return [layout.number(fields[column], line, column) for column in columns]
-        except InputError:
-            numeric = [to_number(f, layout.decimal_comma) is not None for f in split(text, layout.separator)]
-            if numeric and not numeric[0] and 2 * sum(numeric) <= len(numeric) and "\0" not in text:
-                notes.append(f"Line {line} of {layout.path.name} is text, not a sample, and was skipped.")
-            elif is_last and len(numeric) < layout.width:
-                notes.append(f"The last line of {layout.path.name} is cut short, and was dropped.")
-            else:
-                raise
-            return None
+    def _excuse(self, text: str, follows_remark: bool, is_last: bool) -> str | None:
+        """Why a line that is not a row does not spoil the file, if there is a reason."""
+        fields = split(text, self.layout.separator)
+        numeric = [to_number(field, self.layout.decimal_comma) is not None for field in fields]
+        if is_last and len(fields) < self.layout.width:
+            return "is cut short"
+        if follows_remark and (len(fields) < self.layout.width or "]" in text):
+            return "is the rest of a comment"
+        if "\0" not in text and len(fields) > 1 and not numeric[0] and 2 * sum(numeric) < len(fields):
+            return "is text"
+        return None
 
 
 def text_parts(files: Sequence[Path], notes: list[str], from_lines: Sequence[int] | None = None) -> list[TextPart]:

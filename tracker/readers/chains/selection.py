@@ -135,9 +135,10 @@ def select(output: Output, columns: Sequence[int], burn_in: float | None, source
     notes = list(output.notes)
     table, lengths = _read(output, columns, source, notes)
     _check_burn_in(burn_in or 0, output, table["weight"], source)
-    needed = output.last_rows or (0 if output.row_weights is None else len(output.row_weights))
-    if needed > sum(lengths):
-        raise InputError(f"{source.root} holds {sum(lengths)} of its {needed} samples. Copy it again, whole.")
+    if output.rows is not None and output.rows.max() >= sum(lengths):
+        raise InputError(f"{source.root} changed while it was read. Try again once its sampler has stopped.")
+    if (output.last_rows or 0) > sum(lengths):
+        notes.append(f"Only {sum(lengths):,} of the {output.last_rows:,} samples that its footer counts are there.")
     chains = _chains(output, lengths, table.pop("chain", None), notes) if output.rows is None else [output.rows]
     chains = [chain[min(round(len(chain) * (burn_in or 0)), len(chain) - 1) :] for chain in chains if len(chain)]
     if not chains:

@@ -21,8 +21,9 @@ from covertrack.tracker.readers.chains.output import (
     OtherFormatError,
     Output,
     block_slices,
+    name_columns,
 )
-from covertrack.tracker.readers.chains.rows import check_header, text_parts
+from covertrack.tracker.readers.chains.rows import text_parts
 
 SUBFOLDERS = ("chains", "info", "results", "extra", "plots")
 
@@ -57,9 +58,11 @@ def load(source: ChainSource, names: Sequence[str] | None) -> Output:
     stated = nested.evidence_from(results.get("logz"), results.get("logzerr"), origin)
     if path.suffix == ".txt":
         parts = text_parts([path], [])
-        header = check_header(parts, [parts[0].layout.names])
-        columns = range(2, len(header))
-        return Output(parts, header[2:], columns, Order.NESTED, [0], log_likelihood={1: 1.0}, evidence=stated)
+        header, columns = parts[0].layout.names, range(2, parts[0].layout.width)
+        named = name_columns(len(columns), header[2:] or listed or names, path)
+        # Early versions wrote no full header, and either sign of ln L.
+        terms = {1: 1.0} if header else {}
+        return Output(parts, named, columns, Order.NESTED, [0], log_likelihood=terms, evidence=stated)
     with open_hdf5(path) as file:
         n_points, width = file["points"].shape
     limits.ARRAY_VALUES.check(2 * n_points, path)
