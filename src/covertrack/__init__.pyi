@@ -19,6 +19,7 @@ from .analysis.chain_summary import chain as chain
 from .analysis.comparison import compare as compare
 from .analysis.contours import contours as contours
 from .analysis.description import show as show
+from .analysis.every_truth import coverage_map as coverage_map
 from .analysis.export import export as export
 from .analysis.export import table as table
 from .analysis.forecast.fisher import fisher as fisher
@@ -28,6 +29,7 @@ from .analysis.forecast.simulations import simulations_needed as simulations_nee
 from .analysis.listing import annotate as annotate
 from .analysis.listing import runs as runs
 from .analysis.mirroring import sync as sync
+from .analysis.neyman import calibrate as calibrate
 from .analysis.parts import run_part as run_part
 from .analysis.plotting import figures as figures
 from .analysis.plotting import plot as plot
@@ -43,6 +45,7 @@ from .analysis.results import Result as Result
 from .analysis.running import run as run
 from .analysis.starting import demo as demo
 from .analysis.starting import init as init
+from .analysis.tension import tension as tension
 from .tracker.errors import CovertrackError as CovertrackError
 from .tracker.errors import FitError as FitError
 from .tracker.errors import InputError as InputError
