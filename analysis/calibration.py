@@ -1,7 +1,7 @@
 """How often a run's contours hold the truth, and which to draw instead."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from covertrack.analysis.levels import (
     checked_levels,
     percent,
 )
+from covertrack.analysis.one_truth import read_at
 from covertrack.analysis.results import Result, Row, Table, cell_text
 from covertrack.analysis.stats import coverage as stats
 from covertrack.tracker.records.measurements import Curve, Measurement
@@ -30,11 +31,15 @@ class Coverage(Result):
     ----------
     shown
         The levels that people are shown. The rows hold every level that was measured.
+    mapped
+        Whether the numbers were read from the coverage map. ``n`` is then the number of
+        simulations at that one truth which would have measured them as well.
     """
 
     run: Run
     measurement: Measurement
     shown: tuple[float, ...] = HEADLINE_LEVELS
+    mapped: bool = False
 
     @property
     def verdict(self) -> str:
@@ -63,7 +68,8 @@ class Coverage(Result):
             for row in self.rows()
             if row["level"] in self.shown
         ]
-        return [Table(rows, f"{self.run.title}, {self.measurement.curves[0].n:,} simulations")]
+        basis = "read from the map, which here is worth " if self.mapped else ""
+        return [Table(rows, f"{self.run.title}, {basis}{self.measurement.curves[0].n:,} simulations")]
 
 
 def coverage(
@@ -72,6 +78,7 @@ def coverage(
     params: Sequence[str] | None = None,
     levels: Sequence[float] | None = None,
     confidence: float = measuring.DEFAULT_CONFIDENCE,
+    at: Mapping[str, float] | None = None,
     store: StoreLike = None,
 ) -> Coverage:
     """The coverage of a run's contours, with the corrected and guaranteed levels.
@@ -81,19 +88,22 @@ def coverage(
     params : the one marginal to give; by default all of them, the widest first.
     levels : by default the 120 of the calibration curve.
     confidence : of the intervals and of the guaranteed levels.
+    at : the truth to give them at. It must lie among those that were simulated.
     """
     store = open_store(store)
     found = find_run(store, run)
     region = measuring.region_of(found, params)
-    if levels is None and confidence == measuring.DEFAULT_CONFIDENCE:
+    chosen, mapped = CURVE_LEVELS if levels is None else checked_levels(levels), False
+    if at is not None:
+        reading = read_at(store, found, at, chosen, checked_confidence(confidence))
+        found, measurement, mapped = reading.run, reading.measurement, reading.mapped
+    elif levels is None and confidence == measuring.DEFAULT_CONFIDENCE:
         measurement = measuring.measurement_of(store, found)
     else:
-        chosen = CURVE_LEVELS if levels is None else checked_levels(levels)
-        fits = measuring.fits_to_measure(store, found).fits
-        measurement = measuring.measure(found, fits, chosen, checked_confidence(confidence))
+        measurement = measuring.measure_anew(store, found, chosen, checked_confidence(confidence))
     if params is not None:
         measurement = replace(measurement, curves=(measurement.curves[found.regions.index(region)],))
-    return Coverage(found, measurement, HEADLINE_LEVELS if levels is None else tuple(levels))
+    return Coverage(found, measurement, HEADLINE_LEVELS if levels is None else tuple(levels), mapped)
 
 
 def curve_rows(curve: Curve) -> list[Row]:
@@ -133,7 +143,9 @@ def answer_in_words(run: Run, curve: Curve, level: float, confidence: float) -> 
     label = percent(level)
     covers = f"The {label} {shape} of {', '.join(curve.parameters)} covers {percent(row['coverage'])}"
     if not measuring.has_one_calibration(run):
-        return f"{covers} on average over its truths. No one level corrects them all: ask at a truth with --at."
+        worst = run.metrics.get(f"worst_coverage_{100 * level:g}") if curve.parameters == run.regions[0] else None
+        at_worst = "" if worst is None else f", and {percent(worst)} at the worst"
+        return f"{covers} on average over its truths{at_worst}. No one level corrects them all: ask at one with --at."
     if row["corrected_level"] is None:
         advice = _why_no_level(curve, level)
     else:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from covertrack.analysis.levels import CURVE_LEVELS, HEADLINE_LEVELS, percent
+from covertrack.analysis.mapping import TruthMap, fit_map, load_map, record_map
 from covertrack.analysis.stats import coverage as stats
+from covertrack.analysis.varied import VariedTruths
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.records.fits import Fits, Region
 from covertrack.tracker.records.measurements import Curve, FirstHits, Measurement
-from covertrack.tracker.records.runs import Run
+from covertrack.tracker.records.runs import Run, RunPlan
 from covertrack.tracker.store import measurements
 from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.fits import StoredFits, load_fits
@@ -19,6 +21,8 @@ from covertrack.tracker.store.simulations import load_truths
 
 DEFAULT_CONFIDENCE = 0.95
 CREDIBILITY_FIELDS = ("tail", "resolution")
+# With fewer simulations than this at a listed truth, the map knows more than they do.
+ENOUGH_TO_COUNT = 200
 
 
 def credibilities(fits: Fits) -> Floats:
@@ -27,10 +31,10 @@ def credibilities(fits: Fits) -> Floats:
     return np.where(tails < fits.resolution, 1.0, 1 - tails)
 
 
-def region_of(run: Run, parameters: Sequence[str] | None) -> Region:
+def region_of(run: RunPlan, parameters: Sequence[str] | None) -> Region:
     """The run's marginal of these parameters, in any order; by default its widest."""
     if not run.regions:
-        raise InputError(f"{run.title} has no free parameter, so it has no contours.")
+        raise InputError(f"{run.name} has no free parameter, so it has no contours.")
     if parameters is None:
         return run.regions[0]
     wanted = {parameters} if isinstance(parameters, str) else set(parameters)
@@ -39,8 +43,8 @@ def region_of(run: Run, parameters: Sequence[str] | None) -> Region:
             return region
     measured = [region[0] for region in run.regions if len(region) == 1]
     for name in sorted(wanted - set(measured)):
-        raise InputError(f"{run.title} does not measure '{name}'. {suggestion(name, measured)}")
-    raise InputError(f"{run.title} has no marginal of {len(wanted)} parameters. Name one or two.")
+        raise InputError(f"{run.name} does not measure '{name}'. {suggestion(name, measured)}")
+    raise InputError(f"{run.name} has no marginal of {len(wanted)} parameters. Name one or two.")
 
 
 def has_one_calibration(run: Run) -> bool:
@@ -71,56 +75,88 @@ def curve_of(
     return Curve(region, n, int(np.isnan(ordered).sum()), levels, covered, lower, upper, corrected, guaranteed)
 
 
-def measure(run: Run, fits: Fits, levels: Floats = CURVE_LEVELS, confidence: float = DEFAULT_CONFIDENCE) -> Measurement:
-    """The verdict always rests on the full curve, whichever levels are asked for."""
-    ordered = list(np.sort(credibilities(fits)))
+def measure(
+    run: Run,
+    fits: Fits,
+    levels: Floats = CURVE_LEVELS,
+    confidence: float = DEFAULT_CONFIDENCE,
+    varied: VariedTruths | None = None,
+) -> Measurement:
+    """The verdict always rests on the full curve, whichever levels are asked for, and on each zone of ``varied``."""
+    unordered = credibilities(fits)
+    ordered = list(np.sort(unordered))
     curves = tuple(
         curve_of(region, each, levels, confidence, n_regions=len(ordered), correct=has_one_calibration(run))
         for region, each in zip(run.regions, ordered, strict=True)
     )
-    return Measurement(curves, confidence, *judge(run.regions, ordered))
+    if varied is None:
+        return Measurement(curves, confidence, *judge(run.regions, ordered))
+    # Under-coverage at some truths and over-coverage at others would cancel in a pooled count.
+    zones = varied.zones(run)
+    in_zones = [each for zone in zones for each in np.sort(unordered[:, zone.rows])]
+    places = [zone.place for zone in zones for _ in run.regions]
+    verdict, explanation = judge(run.regions * len(zones), in_zones, places)
+    if left_out := len(fits) - len(zones[0].rows):
+        explanation += f" That leaves out {left_out:,} truths beyond this run's prior, which no contour can hold."
+    return Measurement(curves, confidence, verdict, explanation)
 
 
-def judge(regions: Sequence[Region], ordered: list[Floats]) -> tuple[stats.Verdict, str]:
-    """The verdict and its reason. Failed fits are counted both as misses and not at all."""
+def judge(regions: Sequence[Region], ordered: list[Floats], places: Sequence[str] = ()) -> tuple[stats.Verdict, str]:
+    """The verdict and its reason. Failed fits are counted both as misses and not at all.
+
+    ``places`` say in words where the truths of each set of credibilities lie. The first set has all of them.
+    """
     n = len(ordered[0])
     succeeded = [each[~np.isnan(each)] for each in ordered]
-    n_failed = n - min(map(len, succeeded))
+    n_failed = max(len(each) - len(kept) for each, kept in zip(ordered, succeeded, strict=True))
     if n_failed == n:
         return "undecided", f"All {n:,} fits failed."
     verdict = stats.verdict_of(ordered, CURVE_LEVELS)
-    without_failed = stats.verdict_of(succeeded, CURVE_LEVELS) if n_failed else verdict
+    without_failed = stats.verdict_of([each for each in succeeded if len(each)], CURVE_LEVELS) if n_failed else verdict
     if verdict != without_failed:
         return "undecided", (
             f"{n_failed:,} of {n:,} fits failed. Counted as misses they give '{verdict}', "
             f"and left out '{without_failed}'. Mend or repeat them."
         )
-    explanation = _size_of_gap(verdict, regions, ordered)
+    explanation = _size_of_gap(verdict, regions, ordered, places)
     if n_failed:
         explanation += f" {n_failed:,} failed fits count as misses; leaving them out gives the same verdict."
     return verdict, explanation
 
 
-def _size_of_gap(verdict: stats.Verdict, regions: Sequence[Region], ordered: list[Floats]) -> str:
-    n = len(ordered[0])
+def _size_of_gap(
+    verdict: stats.Verdict, regions: Sequence[Region], ordered: list[Floats], places: Sequence[str]
+) -> str:
+    bands = [stats.simultaneous_band(each, CURVE_LEVELS, stats.FALSE_ALARM_RATE / len(ordered)) for each in ordered]
     if verdict == "covers":
-        bands = [stats.simultaneous_band(each, CURVE_LEVELS, stats.FALSE_ALARM_RATE / len(ordered)) for each in ordered]
-        hidden = max(np.maximum(CURVE_LEVELS - band.lower, band.upper - CURVE_LEVELS).max() for band in bands)
-        return f"No gap is significant, though {n:,} simulations could have missed one of {100 * hidden:.1f} points."
-    gaps = np.array([stats.count_covered(each, CURVE_LEVELS) / n for each in ordered]) - CURVE_LEVELS
+        hidden = [100 * np.maximum(CURVE_LEVELS - band.lower, band.upper - CURVE_LEVELS).max() for band in bands]
+        missed = (
+            f"{hidden[0]:.1f} points overall, or {max(hidden):.0f} locally" if places else f"{max(hidden):.1f} points"
+        )
+        return f"No gap is significant, though {len(ordered[0]):,} simulations could have missed one of {missed}."
+    gaps = np.array([stats.count_covered(each, CURVE_LEVELS) / len(each) for each in ordered]) - CURVE_LEVELS
     gaps *= -1 if verdict == "too narrow" else 1
-    region, level = divmod(int(gaps.argmax()), len(CURVE_LEVELS))
+    if places:
+        # The largest gap of many small zones would be mostly noise, so take the zone where it is surest.
+        sure = [CURVE_LEVELS - band.upper if verdict == "too narrow" else band.lower - CURVE_LEVELS for band in bands]
+        gaps[np.arange(len(gaps)) != np.max(sure, axis=1).argmax()] = 0
+    worst, level = divmod(int(gaps.argmax()), len(CURVE_LEVELS))
     return (
         f"Coverage {'falls short' if verdict == 'too narrow' else 'is in excess'} by up to {100 * gaps.max():.1f} "
-        f"points, at the {percent(CURVE_LEVELS[level])} level of {', '.join(regions[region])}."
+        f"points, at the {percent(CURVE_LEVELS[level])} level of {', '.join(regions[worst])}"
+        f"{f', {places[worst]}' if places else ''}."
     )
 
 
-def fits_to_measure(store: Store, run: Run, fields: Sequence[str] = CREDIBILITY_FIELDS) -> StoredFits:
+def require_fits(run: Run) -> None:
     region_of(run, None)
     if not run.n:
         fix = "Add a [simulations] table to its file" if run.truths == "none" else "Run its file again"
         raise InputError(f"{run.title} has no fitted simulations, so there is no coverage to measure. {fix}.")
+
+
+def fits_to_measure(store: Store, run: Run, fields: Sequence[str] = CREDIBILITY_FIELDS) -> StoredFits:
+    require_fits(run)
     return load_fits(store, run, fields)
 
 
@@ -130,7 +166,25 @@ def is_measurable(run: Run) -> bool:
 
 def measurement_of(store: Store, run: Run) -> Measurement:
     """The stored measurement, or for an unfinished run one of its fits so far. It writes nothing."""
-    return measurements.load_measurement(store, run) or measure(run, fits_to_measure(store, run).fits)
+    return measurements.load_measurement(store, run) or measure_anew(store, run)
+
+
+def measure_anew(
+    store: Store, run: Run, levels: Floats = CURVE_LEVELS, confidence: float = DEFAULT_CONFIDENCE
+) -> Measurement:
+    stored = fits_to_measure(store, run)
+    varied = None if has_one_calibration(run) else VariedTruths.load(store, run, stored.simulations)
+    return measure(run, stored.fits, levels, confidence, varied)
+
+
+def map_of(store: Store, run: Run) -> TruthMap | None:
+    """The stored map, or else one of the fits so far; None where the truths are too few. It writes nothing."""
+    if run.truths == "fixed" or not is_measurable(run):
+        return None
+    if (known := load_map(store, run)) is not None:
+        return known
+    stored = fits_to_measure(store, run, (*CREDIBILITY_FIELDS, "sd"))
+    return fit_map(run, VariedTruths.load(store, run, stored.simulations), credibilities(stored.fits), stored.fits.sd)
 
 
 def first_hits(fits: Fits) -> FirstHits:
@@ -146,7 +200,10 @@ def record_measurement(store: Store, run: Run) -> None:
     if run.verdict is not None or not is_measurable(run):
         return
     stored = fits_to_measure(store, run, (*CREDIBILITY_FIELDS, "best", "sd"))
-    measurement = measure(run, stored.fits)
+    varied = None if has_one_calibration(run) else VariedTruths.load(store, run, stored.simulations)
+    if varied is not None:
+        record_map(store, run, varied, credibilities(stored.fits), stored.fits.sd)
+    measurement = measure(run, stored.fits, varied=varied)
     set_metrics(store, run, _headline_metrics(measurement.curves[0]) | _best_fit_shifts(store, run, stored))
     measurements.save_measurement(store, run, measurement, first_hits(stored.fits))
 

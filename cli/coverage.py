@@ -1,5 +1,7 @@
 """The coverage command."""
 
+from typing import Annotated
+
 import typer
 
 import covertrack
@@ -12,6 +14,7 @@ from covertrack.cli.options import (
     RunArgument,
     StoreOption,
     parse_numbers,
+    parse_point,
     print_result,
     split_names,
 )
@@ -25,6 +28,7 @@ def coverage(
     params: ParamsOption = None,
     levels: LevelsOption = None,
     confidence: ConfidenceOption = 0.95,
+    at: Annotated[str | None, typer.Option(metavar="A=1,B=2", help="At this truth, among those simulated.")] = None,
     store: StoreOption = None,
     output: FormatOption = Format.table,
 ) -> None:
@@ -32,6 +36,6 @@ def coverage(
 
     Example: covertrack coverage demo/approximate-covariance --levels 0.68,0.95
     """
-    chosen = parse_numbers(levels, "--levels")
-    result = covertrack.coverage(run, params=split_names(params), levels=chosen, confidence=confidence, store=store)
+    names, chosen, truth = split_names(params), parse_numbers(levels, "--levels"), parse_point(at, "--at")
+    result = covertrack.coverage(run, params=names, levels=chosen, confidence=confidence, at=truth, store=store)
     print_result(result, output)

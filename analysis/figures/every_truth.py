@@ -1,0 +1,121 @@
+"""The coverage map, the Neyman regions, their check, and a tension."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.special import ndtr
+
+from covertrack.analysis import measuring
+from covertrack.analysis.checking import CHECK
+from covertrack.analysis.contours import Contour
+from covertrack.analysis.figures.contours import draw_outline
+from covertrack.analysis.figures.maps import map_figure
+from covertrack.analysis.figures.style import CORRECTED, GUIDE, NOMINAL, axis_label, new_figure, text
+from covertrack.analysis.levels import percent
+from covertrack.analysis.neyman import NeymanRegions, neyman_regions
+from covertrack.tracker.records.density import Density
+from covertrack.tracker.records.measurements import Finding
+from covertrack.tracker.records.posterior import Posterior
+from covertrack.tracker.records.runs import Run
+from covertrack.tracker.store.arrays import load_posterior
+from covertrack.tracker.store.connection import Store
+
+_MOST_PANELS = 6
+_NAMES = {"nominal": "nominal", "single-truth": "corrected at the best fit", "neyman": "Neyman"}
+_COLOURS = {"nominal": NOMINAL, "single-truth": GUIDE, "neyman": CORRECTED}
+_STYLES: dict[str, dict[str, Any]] = {
+    "nominal": {"facecolor": NOMINAL, "alpha": 0.4, "linewidth": 0},
+    "single-truth": {"fill": False, "edgecolor": GUIDE, "linewidth": 0.9, "linestyle": "--", "zorder": 2},
+    "neyman": {"fill": False, "edgecolor": CORRECTED, "linewidth": 1.6, "zorder": 3},
+}
+
+
+def every_truth_figures(store: Store, run: Run, params: Sequence[str] | None = None) -> dict[str, Figure]:
+    """The Neyman regions and the map of a run over many truths, whichever it has."""
+    mapped = None if measuring.has_one_calibration(run) else measuring.map_of(store, run)
+    if mapped is None:
+        return {}
+    posterior = load_posterior(store, run)
+    regions = posterior and neyman_regions(store, run, mapped, posterior, params)
+    figures = {"neyman": neyman_figure(regions, posterior)} if regions and posterior else {}
+    outlines = regions.of_kind("neyman") if regions else []
+    return figures | {"map": map_figure(run, mapped, measuring.region_of(run, params), outlines)}
+
+
+def neyman_figure(regions: NeymanRegions, posterior: Posterior) -> Figure:
+    marginals = list(dict.fromkeys(each.parameters for each in regions.contours))[:_MOST_PANELS]
+    columns = min(len(marginals), 3)
+    figure, panels = new_figure(columns, -(-len(marginals) // columns), size=4.2 if columns == 1 else 3.4)
+    for panel, names in zip(panels, marginals, strict=False):
+        density, own = posterior.densities[names], [each for each in regions.contours if each.parameters == names]
+        if len(names) == 1:
+            _draw_intervals(panel, density, own)
+        else:
+            for each in own:
+                draw_outline(panel, each.outline, label=_NAMES[each.kind], **_STYLES[each.kind])
+            panel.set_ylabel(axis_label(names[1], regions.run.labels))
+        panel.set_xlabel(axis_label(names[0], regions.run.labels))
+        for set_scale, logarithmic in zip((panel.set_xscale, panel.set_yscale), density.logarithmic, strict=False):
+            set_scale("log" if logarithmic else "linear")
+    for panel in panels[len(marginals) :]:
+        panel.remove()
+    handles, labels = panels[0].get_legend_handles_labels()
+    legend = dict(zip(labels, handles, strict=True))
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=3, fontsize=8, frameon=False)
+    levels = " and ".join(map(percent, dict.fromkeys(each.level for each in regions.contours)))
+    figure.suptitle(f"{text(regions.run.title)}: {levels} regions", fontsize=10)
+    return figure
+
+
+def _draw_intervals(panel: Axes, density: Density, contours: Sequence[Contour]) -> None:
+    """Bars under the posterior, the thickest for the lowest level."""
+    visible = density.tails > 1e-5
+    panel.plot(density.points[visible, 0], (density.values / density.values.max())[visible], "k", linewidth=1)
+    lowest = min(each.level for each in contours)
+    for each in contours:
+        height, width = -0.08 * (1 + list(_NAMES).index(each.kind)), 5 if each.level == lowest else 1.5
+        for ends in each.outline.parts:
+            panel.hlines(height, *ends.ravel(), color=_COLOURS[each.kind], linewidth=width, label=_NAMES[each.kind])
+    panel.set(ylim=(-0.32, 1.08), yticks=[0, 0.5, 1], ylabel="Posterior density")
+
+
+def _check_figures(finding: Finding) -> dict[str, Figure]:
+    rows = finding.values["zones"]
+    widest = [row for row in rows if row["parameters"] == rows[0]["parameters"]]
+    levels = list(dict.fromkeys(row["level"] for row in widest))
+    figure, panels = new_figure(len(levels))
+    for panel, level in zip(panels, levels, strict=True):
+        keys = ("nominal_coverage", "coverage", "lower", "upper")
+        own = sorted([100 * row[key] for key in keys] for row in widest if row["level"] == level)
+        (nominal, found, lower, upper), zones = np.array(own).T, np.arange(1, len(own) + 1)
+        panel.axhline(100 * level, color=GUIDE, linewidth=0.8)
+        panel.plot(zones, nominal, "s", color=NOMINAL, markersize=4, label="nominal")
+        errors = (found - lower, upper - found)
+        panel.errorbar(zones, found, errors, fmt="o", color=CORRECTED, markersize=4, label="Neyman, with 95% interval")
+        panel.set(xlabel="Zone of truths", ylabel=f"Coverage of the {percent(level)} region (%)", xticks=zones)
+    panels[0].legend(fontsize=8, frameon=False)
+    figure.suptitle(text(f"Fresh simulations: {', '.join(rows[0]['parameters'])}"), fontsize=10)
+    return {"check": figure}
+
+
+def _tension_figures(finding: Finding) -> dict[str, Figure]:
+    (row,), curve = finding.values["rows"], finding.values["curve"]
+    figure, (panel,) = new_figure(size=4.2)
+    x = np.linspace(0, max(row["nominal_sigma"], *curve["nominal_sigma"]) + 0.3, 100)
+    panel.plot(x, 2 * ndtr(-x), color=NOMINAL, label="if the posterior covered as labelled")
+    panel.plot(curve["nominal_sigma"], curve["share"], color=CORRECTED, label="simulations at the point")
+    panel.axvline(row["nominal_sigma"], color=GUIDE, linestyle="--", linewidth=1, label="observed data")
+    panel.set(yscale="log", ylim=(0.3 / row["n"], 1.3), xlim=(0, x[-1]))
+    panel.set(xlabel="Nominal significance (sigma)", ylabel="Share at least as extreme")
+    panel.legend(fontsize=8, frameon=False, loc="lower left")
+    figure.suptitle(text(row["run"]), fontsize=9, wrap=True)
+    return {"tension": figure}
+
+
+FINDING_FIGURES: dict[str, Callable[[Finding], dict[str, Figure]]] = {
+    CHECK: _check_figures,
+    "tension": _tension_figures,
+}

@@ -1,0 +1,84 @@
+"""The part of parameter space that some truths cover, and coordinates on it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from covertrack.analysis.stats.surfaces import squared_distances
+from covertrack.tracker.arrays import Booleans, Floats
+
+_LANDMARKS = 1024
+_NEIGHBOURS = 12
+_RANDOM_DIRECTIONS = 48
+_BLOCK = 4096
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Coordinates in which the truths have zero mean and unit covariance."""
+
+    logarithmic: Booleans
+    centre: Floats
+    whitener: Floats
+
+    @classmethod
+    def of(cls, truths: Floats, logarithmic: Booleans) -> Self:
+        values = np.log(truths, out=truths.copy(), where=logarithmic)
+        centre, sd = values.mean(axis=0), values.std(axis=0)
+        standard = (values - centre) / sd
+        variances, axes = np.linalg.eigh(standard.T @ standard / len(values))
+        # Truths along a line have no width, and would otherwise have their rounding magnified.
+        return cls(logarithmic, centre, axes / np.sqrt(variances.clip(1e-6)) / sd[:, None])
+
+    def unwhitened(self, points: Floats) -> Floats:
+        return np.log(points.clip(1e-300), out=points.copy(), where=self.logarithmic)
+
+    def __call__(self, points: Floats) -> Floats:
+        return (self.unwhitened(points) - self.centre) @ self.whitener
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Where there are truths on all sides and some nearby, in the coordinates of a `Frame`.
+
+    Attributes
+    ----------
+    directions, extents : (m, k) and (m,)
+        The faces of a polytope around the truths.
+    landmarks, radii : (l, k) and (l,)
+        Balls around some of the truths, which leave out the gaps between separate groups.
+    """
+
+    directions: Floats
+    extents: Floats
+    landmarks: Floats
+    radii: Floats
+
+    @classmethod
+    def of(cls, points: Floats, frame: Frame) -> Self:
+        k = points.shape[1]
+        others = np.random.default_rng(0).standard_normal((_RANDOM_DIRECTIONS, k))
+        directions = np.vstack([np.linalg.inv(frame.whitener).T, np.eye(k), others])
+        directions = np.vstack([directions, -directions])
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        extents = np.array([_extent(points @ direction) for direction in directions])
+        # The first few truths of a random spread are a fair sample of it; those of a sorted list are not.
+        landmarks = np.unique(points[np.random.default_rng(0).permutation(len(points))[:_LANDMARKS]], axis=0)
+        neighbour = min(_NEIGHBOURS, 1 + len(landmarks) // 8)
+        radii = np.sqrt(np.partition(squared_distances(landmarks, landmarks), neighbour, axis=1)[:, neighbour])
+        return cls(directions, extents, landmarks, radii)
+
+    def holds(self, points: Floats) -> Booleans:
+        inside: Booleans = (points @ self.directions.T <= self.extents).all(axis=1)
+        for start in range(0, len(points), _BLOCK):
+            rows = start + np.flatnonzero(inside[start : start + _BLOCK])
+            inside[rows] = (squared_distances(points[rows], self.landmarks) <= self.radii**2).any(axis=1)
+        return inside
+
+
+def _extent(values: Floats) -> float:
+    """Random truths stop short of their region's edge, by about the spacing of the outermost few."""
+    few = min(8, 1 + len(values) // 50)
+    outermost = np.partition(values, -few)[-few:]
+    return float(outermost.max() + np.ptp(outermost) + 1e-9)
