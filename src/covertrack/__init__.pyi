@@ -50,4 +50,5 @@ from .tracker.errors import CovertrackError as CovertrackError
 from .tracker.errors import FitError as FitError
 from .tracker.errors import InputError as InputError
 from .tracker.errors import StoreError as StoreError
+from .tracker.fetch import fetch as fetch
 from .tracker.readers.chains import read_chain as read_chain
