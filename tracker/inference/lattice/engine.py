@@ -1,0 +1,102 @@
+"""The engine for up to four free parameters."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.errors import FitError
+from covertrack.tracker.inference.lattice.observed import marginal_densities, samples_of, weighted_points
+from covertrack.tracker.inference.lattice.shared import SharedLattice, Survey
+from covertrack.tracker.inference.lattice.single import fit_alone
+from covertrack.tracker.inference.lattice.target import Space, Target
+from covertrack.tracker.inference.likelihoods import bind
+from covertrack.tracker.inference.priors import Prior
+from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood, Likelihood
+from covertrack.tracker.records.fits import Fits, standard_regions
+from covertrack.tracker.records.posterior import Posterior
+
+
+class LatticeEngine:
+    """Fits simulations that are distributed as the pilots are. Thread-safe and picklable.
+
+    A simulation's summary depends only on the pilots, on its own row, and on that row's place in its block.
+
+    Attributes
+    ----------
+    releases_gil
+        Whether ``fit`` spends nearly all its time in compiled code, so that threads can share it.
+    """
+
+    def __init__(self, prior: Prior, likelihood: Likelihood, pilot: DataSets) -> None:
+        self._space, self._likelihood = Space(prior), likelihood
+        self._survey = Survey.of(self._space, likelihood, pilot) if prior.parameters else None
+        self.releases_gil = self._survey is not None and isinstance(likelihood, GaussianLikelihood)
+
+    def fit(self, data_sets: DataSets) -> Fits:
+        names = self._space.prior.parameters
+        if not names:
+            return _evidence_only(self._likelihood, data_sets)
+        if self._survey is None or not len(data_sets):
+            fits = Fits.blank(names, standard_regions(names), len(data_sets))
+            good = np.zeros(len(data_sets), dtype=bool)
+        else:
+            fits, good = self._survey.shared.fit(data_sets)
+        for row in np.flatnonzero(~good).tolist():
+            try:
+                fits.put(np.array([row]), self._fit_outlier(data_sets.take(slice(row, row + 1))))
+            except FitError as error:
+                fits.fail(row, str(error))
+        return fits
+
+    def _fit_outlier(self, one: DataSets) -> Fits:
+        if self._wider is not None:
+            fits, good = self._wider.fit(one)
+            if good[0]:
+                return fits
+        hints = np.empty((0, self._space.dimensions))
+        return fit_alone(Target(self._space, self._likelihood, one), hints)[1]
+
+    @cached_property
+    def _wider(self) -> SharedLattice | None:
+        # With more dimensions it would cost more than the few fits it saves.
+        cheap = self._space.dimensions <= 2 and isinstance(self._likelihood, GaussianLikelihood)
+        return self._survey.wider() if self._survey is not None and cheap else None
+
+
+def fit_observed(
+    prior: Prior, likelihood: Likelihood, data_sets_of_one: DataSets, hints: Floats | None = None
+) -> Posterior:
+    """The whole posterior of one data set. ``hints`` are points worth starting the search from.
+
+    Raises
+    ------
+    FitError
+        If it cannot be computed to the engine's accuracy.
+    """
+    observed, space = replace(data_sets_of_one, truths=None, references=None), Space(prior)
+    if not prior.parameters:
+        fits = _evidence_only(likelihood, observed)
+        if fits.failures:
+            raise FitError(fits.failures[0])
+        samples = samples_of((), np.empty((1, 0)), np.ones(1), fits.log_evidence, np.zeros(1), prior.bounds, fits)
+        return Posterior(fits, {}, samples)
+    target = Target(space, likelihood, observed)
+    starts = space.coordinates(np.reshape([] if hints is None else hints, (-1, space.dimensions)))
+    converged, fits = fit_alone(target, np.unique(starts, axis=0)[:32])
+    fits.tail[:] = fits.cdf[:] = np.nan
+    densities = marginal_densities(target, converged.lattice, fits)
+    return Posterior(fits, densities, weighted_points(target, converged.lattice, fits, densities))
+
+
+def _evidence_only(likelihood: Likelihood, data_sets: DataSets) -> Fits:
+    fits = Fits.blank((), (), len(data_sets))
+    for row in range(len(data_sets)):
+        log_likelihood = bind(likelihood, data_sets, row)
+        fits.log_evidence[row] = log_likelihood(np.empty((1, 0)))[0]
+        fits.chi2[row], fits.log_evidence_error[row] = -2 * fits.log_evidence[row], 0
+        fits.log_normalisation[row] = log_likelihood.log_normalisation
+        if fits.log_evidence[row] == -np.inf:
+            fits.fail(row, "The likelihood is zero or not finite at the fixed parameters. Check their values.")
+    return fits

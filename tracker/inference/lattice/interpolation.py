@@ -1,0 +1,194 @@
+"""Polynomials through the log density at neighbouring cells. Positions are in cells."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from covertrack.tracker.arrays import Floats, Integers
+from covertrack.tracker.inference.lattice.lanes import Lanes, inline, kernel, load, splat, step
+from covertrack.tracker.inference.lattice.levels import MOST_DIMENSIONS, Indices, Level, Singles
+
+TERMS = 5
+# Beside a cliff a polynomial overshoots, so it may rise only this far above the values it joins.
+OVERSHOOT = 1.0
+
+
+def _lagrange_table() -> Floats:
+    """``[before, count, j, p]``: what the j-th of ``count`` values in a row adds to the coefficient of x^p."""
+    table = np.zeros((TERMS, TERMS + 1, TERMS, TERMS))
+    for count in range(1, TERMS + 1):
+        for before in range(count):
+            powers = np.vander(np.arange(count) - before, increasing=True)
+            table[before, count, :count, :count] = np.linalg.inv(powers).T
+    return table
+
+
+LAGRANGE = _lagrange_table()
+
+
+class Patch(NamedTuple):
+    """Room for the polynomial around one cell of one lane, of degree four along each direction."""
+
+    coefficients: Floats
+    partial: Floats
+    members: Integers
+    stencils: Integers
+    offset: Floats
+
+
+def new_patch() -> Patch:
+    size = TERMS**MOST_DIMENSIONS
+    members, stencils = np.zeros(2 * size, dtype=np.int64), np.zeros((size, 2), dtype=np.int64)
+    return Patch(np.zeros(size), np.zeros(size), members, stencils, np.zeros(MOST_DIMENSIONS))
+
+
+@inline
+def differences(values: Singles, neighbours: Indices, cell: int, direction: int) -> tuple[Lanes, Lanes]:
+    """The first and second derivative along one direction, one-sided where they must be."""
+    before, after = neighbours[cell, direction, 0], neighbours[cell, direction, 1]
+    here = load(values, cell)
+    if before >= 0 and after >= 0:
+        low, high = load(values, before), load(values, after)
+        return (high - low) * 0.5, (high - here) + (low - here)
+    near, side = (after, 1) if after >= 0 else (before, 0)
+    if near < 0:
+        return splat(0), splat(0)
+    rise, far = load(values, near) - here, neighbours[near, direction, side]
+    bend = load(values, far) - load(values, near) - rise if far >= 0 else splat(0)
+    return (rise - bend * 0.5) * (2 * side - 1), bend
+
+
+@inline
+def stencil(neighbours: Indices, cell: int, direction: int) -> tuple[int, int, int]:
+    """Up to five cells in a row around one: the first, how many precede this one, and how many in all."""
+    first, last, before, after = cell, cell, 0, 0
+    for _ in range(TERMS - 1):
+        earlier, later = neighbours[first, direction, 0], neighbours[last, direction, 1]
+        if earlier >= 0 and (before <= after or later < 0):
+            first, before = earlier, before + 1
+        elif later >= 0:
+            last, after = later, after + 1
+    return first, before, before + after + 1
+
+
+@step
+def locate(level: Level, position: Floats, offset: Floats) -> int:
+    """The cell nearest a position, or -1 if there is none within two. Sets the offset from its centre."""
+    cells, dimensions = level.cells, level.cells.shape[1]
+    low, high = 0, len(cells)
+    for direction in range(dimensions):
+        x = position[level.first + direction]
+        found = min(_first_from(cells, direction, low, high, x - 0.5), high - 1)
+        if found > low and x - cells[found - 1, direction] < cells[found, direction] - x:
+            found -= 1
+        nearest = cells[found, direction]
+        offset[direction] = x - nearest
+        if not abs(x - nearest) < 2:
+            return -1
+        if direction == dimensions - 1:
+            return found
+        low = _first_from(cells, direction, low, found, nearest - 0.5)
+        high = _first_from(cells, direction, found, high, nearest + 0.5)
+    return -1
+
+
+@inline
+def _first_from(cells: Indices, direction: int, low: int, high: int, x: float) -> int:
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if cells[middle, direction] < x else (low, middle)
+    return low
+
+
+@step
+def fit_patch(level: Level, values: Singles, lane: int, cell: int, patch: Patch) -> float:
+    """Fit ln density, per unit of the parameters themselves, around a cell. Returns its ceiling."""
+    members, stencils, coefficients = patch.members, patch.stencils, patch.coefficients
+    dimensions = level.cells.shape[1]
+    # A tree: the children of member m, at 5 m + 1 onwards, are its stencil along the next direction.
+    members[0], start, width = cell, 0, 1
+    for direction in range(dimensions):
+        for parent in range(start, start + width):
+            member, stencils[parent, 0], count = stencil(level.neighbours, members[parent], direction)
+            stencils[parent, 1] = count
+            for j in range(TERMS):
+                members[TERMS * parent + 1 + j] = member
+                if j + 1 < count:
+                    member = level.neighbours[member, direction, 1]
+        start, width = start + width, width * TERMS
+    ceiling = -np.inf
+    for leaf in range(width):
+        member = members[start + leaf]
+        coefficients[leaf] = values[member, lane] - level.stretch[member]
+        ceiling = max(ceiling, coefficients[leaf])
+    stride = 1
+    for _ in range(dimensions):
+        width //= TERMS
+        start -= width
+        for line in range(width):
+            for index in range(line * TERMS * stride, (line * TERMS + 1) * stride):
+                _to_powers(coefficients, index, stride, stencils[start + line, 0], stencils[start + line, 1])
+        stride *= TERMS
+    return ceiling + OVERSHOOT
+
+
+@inline
+def _to_powers(values: Floats, start: int, stride: int, before: int, count: int) -> None:
+    a, b, c = values[start], values[start + stride], values[start + 2 * stride]
+    d, e = values[start + 3 * stride], values[start + 4 * stride]
+    if before == 2 and count == TERMS:
+        near, far = b + d - 2 * c, a + e - 2 * c
+        values[start] = c
+        values[start + stride] = (8 * (d - b) - (e - a)) * (1 / 12)
+        values[start + 2 * stride] = (16 * near - far) * (1 / 24)
+        values[start + 3 * stride] = ((e - a) - 2 * (d - b)) * (1 / 12)
+        values[start + 4 * stride] = (far - 4 * near) * (1 / 24)
+        return
+    for power in range(TERMS):
+        table = LAGRANGE[before, count, :, power]
+        total = table[0] * a + table[1] * b + table[2] * c + table[3] * d + table[4] * e
+        values[start + power * stride] = total
+
+
+@step
+def evaluate(patch: Patch, dimensions: int, first: int, second: int) -> float:
+    """The polynomial at ``patch.offset``, differentiated along two directions; -1 stands for neither."""
+    source, width = patch.coefficients, 1
+    for _ in range(dimensions):
+        width *= TERMS
+    for direction in range(dimensions - 1, -1, -1):
+        x, order = patch.offset[direction], (direction == first) + (direction == second)
+        if order == 0:
+            a, b, c, d, e = 1.0, x, x * x, x * x * x, x * x * x * x
+        elif order == 1:
+            a, b, c, d, e = 0.0, 1.0, 2 * x, 3 * x * x, 4 * x * x * x
+        else:
+            a, b, c, d, e = 0.0, 0.0, 2.0, 6 * x, 12 * x * x
+        width //= TERMS
+        for line in range(width):
+            at = np.uint64(TERMS * line)
+            low = a * source[at] + b * source[at + np.uint64(1)] + c * source[at + np.uint64(2)]
+            patch.partial[line] = low + d * source[at + np.uint64(3)] + e * source[at + np.uint64(4)]
+        source = patch.partial
+    return float(patch.partial[0])
+
+
+@step
+def height_at(level: Level, values: Singles, lane: int, position: Floats, patch: Patch) -> float:
+    """ln density at one position, per unit of the parameters; minus infinity off the lattice."""
+    cell = locate(level, position, patch.offset)
+    if cell < 0:
+        return -np.inf
+    ceiling = fit_patch(level, values, lane, cell, patch)
+    return min(evaluate(patch, level.cells.shape[1], -1, -1), ceiling)
+
+
+@kernel
+def heights_at(level: Level, values: Singles, positions: Floats, patch: Patch, heights: Floats) -> None:
+    """ln density of the first lane at many positions. Runs of them in one cell share its polynomial."""
+    fitted, ceiling, lane = -1, 0.0, np.int64(0)
+    for row in range(len(positions)):
+        cell = locate(level, positions[row], patch.offset)
+        if cell >= 0 and cell != fitted:
+            fitted, ceiling = cell, fit_patch(level, values, lane, cell, patch)
+        heights[row] = min(evaluate(patch, level.cells.shape[1], -1, -1), ceiling) if cell >= 0 else -np.inf

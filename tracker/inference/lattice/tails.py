@@ -1,0 +1,196 @@
+"""Posterior mass below a threshold, for sixteen fits at once.
+
+A sharp threshold would make the answer jump as cells cross it. Each cell or subcell is instead shared
+out by a smooth step as wide as the density's change across it, and the step is shifted to cancel the
+bias of order spacing^2 that smoothing brings.
+"""
+
+import math
+
+from covertrack.tracker.inference.lattice.interpolation import (
+    LAGRANGE,
+    OVERSHOOT,
+    TERMS,
+    differences,
+    stencil,
+)
+from covertrack.tracker.inference.lattice.lanes import (
+    Lanes,
+    any_lane,
+    exp,
+    inline,
+    inverse_root,
+    load,
+    splat,
+    step,
+    where,
+)
+from covertrack.tracker.inference.lattice.levels import END, Level, Singles
+
+# The step's half-width, in cells, at which it is blind to the lattice's own period.
+_WIDTH = 0.715
+# Cells this far below the threshold, in ln density, need no subcells.
+_MARGIN = 6.0
+# Nor do cells this far below the peak, whatever the threshold.
+_DEEPEST = -24.0
+_LINE_SUBCELLS = 6
+_PLANE_SUBCELLS = 2
+
+
+@inline
+def _share(gap: Lanes, square_width: Lanes) -> Lanes:
+    """Rises from 0 to 1 as ``gap`` crosses the width. Its slope is a parabola of variance width^2 / 5."""
+    x = min(max(gap * inverse_root(square_width + 1e-9), -1.0), 1.0)
+    return 0.5 + x * (0.75 - 0.25 * x * x)
+
+
+@inline
+def _subcell_share(gap: Lanes, square_slope: Lanes, bend: Lanes) -> Lanes:
+    shifted = gap - (square_slope + bend) * (_WIDTH**2 / 10)
+    return _share(shifted, square_slope * _WIDTH**2 + bend * bend * 0.05)
+
+
+@step
+def line_summary(
+    level: Level, values: Singles, threshold: Lanes, truth: Lanes, peak: Lanes
+) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """Tail, CDF at the truth, mean and sd of one parameter.
+
+    ``truth`` and ``peak`` are positions. Moments are in cells from the peak, as wide as the peak's own.
+    """
+    total = below = left = first = second = splat(0)
+    tilt, neighbours = level.tilt[0], level.neighbours
+    for cell in range(len(level.cells)):
+        here = load(values, cell)
+        active = here > _DEEPEST
+        if not any_lane(active):
+            continue
+        member, before, count = stencil(neighbours, cell, 0)
+        c1 = c2 = c3 = c4 = ceiling = splat(0)
+        for j in range(count):
+            rise, table = load(values, member + j) - here, LAGRANGE[before, count, j]
+            c1, c2, ceiling = c1 + rise * table[1], c2 + rise * table[2], max(ceiling, rise)
+            c3, c4 = c3 + rise * table[3], c4 + rise * table[TERMS - 1]
+        low, centre = -level.reach[cell, 0, 0], level.cells[cell, 0]
+        width = (level.reach[cell, 0, 1] - low) / _LINE_SUBCELLS
+        weight, gap = where(active, width, 0), threshold + level.stretch[cell]
+        for subcell in range(_LINE_SUBCELLS):
+            x = splat(low + (subcell + 0.5) * width)
+            value = here + min(x * (c1 + x * (c2 + x * (c3 + x * c4))), ceiling + OVERSHOOT)
+            slope = (c1 - tilt + x * (2 * c2 + x * (3 * c3 + x * 4 * c4))) * width
+            mass = exp(value) * weight
+            total += mass
+            below += mass * _subcell_share(gap + x * tilt - value, slope * slope, c2 * (2 * width * width))
+            left += mass * min(max((truth - centre - x) * (1 / width) + 0.5, 0.0), 1.0)
+            distance = centre - peak + x
+            if tilt != 0:
+                distance = _expm1(distance * tilt) * (1 / tilt)
+            moment = mass * distance
+            first, second = first + moment, second + moment * distance
+    mean = first / total
+    return below / total, left / total, mean, math.sqrt(max(second / total - mean * mean, 0.0))
+
+
+@inline
+def _expm1(x: Lanes) -> Lanes:
+    return where(abs(x) < 0.1, x * (1 + x * (0.5 + x * (1 / 6 + x * (1 / 24)))), exp(min(x, 40.0)) - 1)
+
+
+@step
+def plane_tail(level: Level, values: Singles, masses: Singles, threshold: Lanes) -> Lanes:
+    """The tail of two parameters, from quadratic subcells."""
+    total = below = splat(0)
+    neighbours, reach, tilt = level.neighbours, level.reach, level.tilt
+    for cell in range(len(level.cells)):
+        here = load(values, cell)
+        gap = threshold + level.stretch[cell] - here
+        active = (gap < _MARGIN) & (here > _DEEPEST)
+        whole = where(active, 0, load(masses, cell) * level.weights[cell])
+        total, below = total + whole, below + whole
+        if not any_lane(active):
+            continue
+        gx, cxx = differences(values, neighbours, cell, 0)
+        gy, cyy = differences(values, neighbours, cell, 1)
+        cxy = _twist(level, values, cell, gy)
+        wx = (reach[cell, 0, 0] + reach[cell, 0, 1]) / _PLANE_SUBCELLS
+        wy = (reach[cell, 1, 0] + reach[cell, 1, 1]) / _PLANE_SUBCELLS
+        bend, ceiling = cxx * (wx * wx) + cyy * (wy * wy), _ceiling(level, values, cell)
+        mass = under = splat(0)
+        for i in range(_PLANE_SUBCELLS):
+            x = (i + 0.5) * wx - reach[cell, 0, 0]
+            across, along = x * (gx + cxx * (0.5 * x)), gy + cxy * x
+            for j in range(_PLANE_SUBCELLS):
+                y = (j + 0.5) * wy - reach[cell, 1, 0]
+                rise = across + y * (along + cyy * (0.5 * y))
+                sx, sy = (gx - tilt[0] + cxx * x + cxy * y) * wx, (along - tilt[1] + cyy * y) * wy
+                part = exp(min(here + rise, ceiling))
+                mass += part
+                under += part * _subcell_share(gap - rise + (x * tilt[0] + y * tilt[1]), sx * sx + sy * sy, bend)
+        total += where(active, mass * (wx * wy), 0)
+        below += where(active, under * (wx * wy), 0)
+    return below / total
+
+
+@inline
+def _twist(level: Level, values: Singles, cell: int, slope: Lanes) -> Lanes:
+    """The mixed derivative, given the slope along the second direction."""
+    total, count = splat(0), 0
+    for side in range(2):
+        beside = level.neighbours[cell, 0, side]
+        if beside >= 0:
+            total += (differences(values, level.neighbours, beside, 1)[0] - slope) * (2 * side - 1)
+            count += 1
+    return total * (0.5 if count == 2 else 1.0)
+
+
+@inline
+def _ceiling(level: Level, values: Singles, cell: int) -> Lanes:
+    highest = load(values, cell)
+    for direction in range(2):
+        for side in range(2):
+            if level.neighbours[cell, direction, side] >= 0:
+                highest = max(highest, load(values, level.neighbours[cell, direction, side]))
+    return highest + OVERSHOOT
+
+
+@step
+def volume_tail(
+    level: Level, values: Singles, masses: Singles, field: Singles, threshold: Lanes, width: Lanes
+) -> Lanes:
+    """The mass where a smooth field is below a threshold, in any dimension and without subcells."""
+    total = below = splat(0)
+    square = width * width * _WIDTH**2
+    for cell in range(len(level.cells)):
+        active = load(values, cell) > _DEEPEST
+        if not any_lane(active):
+            continue
+        square_slope = product = bend = splat(0)
+        for direction in range(level.cells.shape[1]):
+            slope, curvature = differences(field, level.neighbours, cell, direction)
+            square_slope += slope * slope
+            product += slope * differences(values, level.neighbours, cell, direction)[0]
+            bend += curvature
+        shift = square * 0.1 * (product * inverse_root(1 + square * abs(product) * (1 / 35)) + bend)
+        mass = where(active, load(masses, cell) * level.weights[cell], 0)
+        total += mass
+        share = _share(threshold - load(field, cell) - shift, square * (square_slope + bend * bend * 0.02))
+        below += mass * share
+    return below / total
+
+
+@step
+def roughness(level: Level, values: Singles, masses: Singles, direction: int) -> tuple[Lanes, Lanes]:
+    """Sums over the mass of how coarse the cells are along a direction: everywhere, and where it ends.
+
+    For a Gaussian the mean of the first is (spacing / sd)^2.
+    """
+    inside = ends = splat(0)
+    for cell in range(len(level.cells)):
+        active = load(values, cell) > -10.0
+        if any_lane(active):
+            slope, bend = differences(values, level.neighbours, cell, direction)
+            mass, bend = where(active, load(masses, cell), 0), min(abs(bend), 50.0)
+            inside += mass * bend
+            if level.neighbours[cell, direction, 0] == END or level.neighbours[cell, direction, 1] == END:
+                ends += mass * (bend + min(slope * slope, 50.0))
+    return inside, ends
