@@ -1,4 +1,5 @@
 from .analysis.bayes.answers import Answer as Answer
+from .analysis.bayes.averaging import average_models as average_models
 from .analysis.bayes.bounds import bayes_bound as bayes_bound
 from .analysis.bayes.bounds import bound_table as bound_table
 from .analysis.bayes.bounds import lindley as lindley
