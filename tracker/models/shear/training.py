@@ -1,0 +1,107 @@
+"""Choosing the emulator's nodes, until it agrees with direct calculations at other points."""
+
+import logging
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.inference.priors import even_points
+from covertrack.tracker.models.shear.cache import Arrays
+from covertrack.tracker.models.shear.interpolation import Term, basis, nodes_of, promising_terms
+from covertrack.tracker.models.shear.projection import MULTIPOLES, Kernels, RedshiftGrid, angular_transform
+from covertrack.tracker.models.shear.settings import Transfer
+from covertrack.tracker.models.shear.space import Space
+from covertrack.tracker.models.shear.spectra import line_of_sight
+from covertrack.tracker.readers.shear.survey import ShearSurvey
+
+# Errors are the chi2 of the difference between the emulated and the direct prediction.
+LARGEST_ERROR = 0.05
+MOST_NODES = 2500
+# The points checked are few, so the aim leaves a wide margin.
+_AIM, _AIM_WHILE_CHEAP, _CHEAP_NODES = 0.005, 1e-4, 80
+_CHECKS_PER_AXIS = 5
+_THRESHOLDS = 0.01 / 3.0 ** np.arange(12)
+
+_log = logging.getLogger(__name__)
+
+
+class Direct:
+    """Predictions with no interpolation, whitened, at the two ends of the alignment amplitude's range."""
+
+    def __init__(self, survey: ShearSurvey, space: Space, transfer: Transfer, grid: RedshiftGrid, shares: Floats):
+        self.space, self.transfer, self.grid, self.shares = space, transfer, grid, shares
+        self.transform, self.layout = angular_transform(survey)
+        self.whitener = np.linalg.inv(np.linalg.cholesky(survey.covariance))
+        self.powers = np.vander(np.unique(space.range_of("a_ia")), 3, increasing=True)
+
+    def __call__(self, point: Floats) -> tuple[Kernels, Floats]:
+        sight = line_of_sight(self.space.cosmology_at(point), self.transfer, self.grid.z, MULTIPOLES)
+        kernels = Kernels.of(sight, self.grid, self.transform)
+        terms = self.layout.correlate(kernels, self.shares, aligned=True)[0]
+        return kernels, self.powers @ terms @ self.whitener.T
+
+
+@dataclass
+class _Fit:
+    direct: Direct
+    sizes: dict[Term, float] = field(default_factory=dict)
+    coefficients: list[Floats] = field(default_factory=list)
+    kernels: list[Kernels] = field(default_factory=list)
+
+    def predict(self, cube: Floats) -> Floats:
+        weights = basis(np.array(list(self.sizes), dtype=np.int64), cube) * self.direct.space.trend(cube)[:, None]
+        return np.tensordot(weights, self.coefficients, 1)
+
+    def add(self, term: Term) -> None:
+        node = nodes_of(np.array([term], dtype=np.int64))
+        kernels, exact = self.direct(node[0])
+        missing = exact - (self.predict(node)[0] if self.sizes else 0)
+        self.coefficients.append(missing / self.direct.space.trend(node))
+        self.sizes[term] = float(_chi2(self.coefficients[-1]))
+        self.kernels.append(kernels)
+
+    def grow(self, threshold: float) -> None:
+        while terms := promising_terms(self.sizes, threshold)[: max(0, MOST_NODES - len(self.sizes))]:
+            for term in terms:
+                self.add(term)
+
+
+def _chi2(whitened: Floats) -> Floats:
+    return np.asarray((whitened**2).sum(axis=-1).max(axis=-1))
+
+
+def train(direct: Direct, observed: Floats | None) -> Arrays:
+    """The terms, the kernels at their nodes, and the largest error among the check points.
+
+    Errors grow with the signal. Where that is far above both the observed signal and the one in the middle
+    of the priors, no posterior of the data has mass, so an error there counts relative to its signal.
+    """
+    dimensions = len(direct.space.axes)
+    _log.info("Computing power spectra for the shear emulator. They are cached, so this happens once.")
+    # Denser near the faces, where a polynomial errs most.
+    checks = np.cos(np.pi * even_points(max(1, _CHECKS_PER_AXIS * dimensions), dimensions))
+    exact = np.array([direct(point)[1] for point in checks])
+    fit = _Fit(direct)
+    fit.add((0,) * dimensions)
+    observed_signal = 0.0 if observed is None else float(_chi2((direct.whitener @ observed)[None])) - len(observed)
+    discount = np.maximum(1, _chi2(exact) / (2 * max(observed_signal, *fit.sizes.values(), 1)))
+    for threshold in _THRESHOLDS:
+        fit.grow(threshold)
+        errors = _chi2(fit.predict(checks) - exact)
+        error, n_nodes = float((errors / discount).max()), len(fit.sizes)
+        if errors.max() < _AIM_WHILE_CHEAP or (n_nodes > _CHEAP_NODES and error < _AIM) or n_nodes >= MOST_NODES:
+            break
+        if n_nodes > _CHEAP_NODES:
+            _log.info("With %d spectra its error is chi2 = %.2g. Refining.", n_nodes, error)
+    if not error < LARGEST_ERROR:
+        raise InputError(
+            f"with {n_nodes:,} power spectra the shear emulator still errs by chi2 = {error:.2g}, above "
+            f"{LARGEST_ERROR}. Narrow the priors, vary S8 in place of sigma8, or vary fewer parameters."
+        )
+    _log.info("The emulator rests on %d spectra, and errs by chi2 = %.1g at most where checked.", n_nodes, error)
+    terms = np.array(list(fit.sizes), dtype=np.int64)
+    from_nodes = np.linalg.inv(basis(terms, nodes_of(terms))) / direct.space.trend(nodes_of(terms))
+    found = {"terms": terms, "from_nodes": from_nodes, "mixing": direct.layout.mixing, "error": np.array(error)}
+    return found | vars(Kernels.join(fit.kernels))

@@ -1,0 +1,1 @@
+"""Cosmic shear releases: one module for each format, and one result type."""

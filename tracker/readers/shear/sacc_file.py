@@ -1,0 +1,46 @@
+"""SACC files, in FITS or HDF5, through the ``sacc`` library. Their angles are in arcmin."""
+
+import io
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from covertrack.tracker.errors import InputError, import_extra
+from covertrack.tracker.readers.shear.survey import RedshiftBin, ShearSurvey
+from covertrack.tracker.readers.shear.two_point import report_unmodelled
+
+_IS_MINUS = {"galaxy_shear_xi_plus": False, "galaxy_shear_xi_minus": True, "xi_plus_re": False, "xi_minus_re": True}
+
+
+def read_sacc(path: Path) -> ShearSurvey:
+    """The file's xi+ and xi-, in its own order. Bins are numbered by their mean redshift."""
+    sacc = import_extra("sacc", "shear")
+    # The library prints a notice about files from before its version 1.
+    with redirect_stdout(io.StringIO()):
+        content = sacc.Sacc.load(str(path))
+    rows = [row for row, point in enumerate(content.data) if point.data_type in _IS_MINUS]
+    report_unmodelled(path, sorted(set(content.get_data_types()) - set(_IS_MINUS)), has_shear=bool(rows))
+    if not content.has_covariance():
+        raise InputError(f"{path} has no covariance. Add one with sacc's add_covariance.")
+    points = [content.data[row] for row in rows]
+    used = sorted({name for point in points for name in point.tracers})
+    bins = {name: _bin(path, content, name) for name in used}
+    order = sorted(bins, key=lambda name: bins[name].mean)
+    return ShearSurvey(
+        is_minus=np.array([_IS_MINUS[point.data_type] for point in points]),
+        pairs=np.sort([[order.index(name) for name in point.tracers] for point in points], axis=1),
+        angles=np.array([point.get_tag("theta") for point in points], dtype=float),
+        covariance=np.array(content.covariance.dense[np.ix_(rows, rows)], dtype=float),
+        observed=np.array([point.value for point in points], dtype=float),
+        bins=tuple(bins[name] for name in order),
+    )
+
+
+def _bin(path: Path, content: Any, name: str) -> RedshiftBin:
+    tracer = content.tracers.get(name)
+    if not hasattr(tracer, "nz"):
+        raise InputError(f"{path}: the tracer '{name}' has no n(z). Add it as an NZ tracer.")
+    found = RedshiftBin(np.array(tracer.z, dtype=float), np.array(tracer.nz, dtype=float))
+    return found.checked(f"{path}, tracer '{name}'")
