@@ -37,7 +37,8 @@ def test_each_signal_leaves_an_interrupted_run_that_resumes_exactly():
             with pytest.raises(covertrack.StoreError, match="is running"):
                 covertrack.delete("means")
             send(command.pid, number)
-            assert command.outcome() == (-number if number == signal.SIGKILL else 128 + number, "")
+            status, messages = command.outcome()
+        assert status == -number if number == signal.SIGKILL else (status, messages) == (128 + number, "")
         assert [run.state for run in covertrack.runs()] == ["interrupted"]
         assert committed() >= seen
         Path("hang").unlink()

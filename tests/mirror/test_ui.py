@@ -98,5 +98,6 @@ def test_a_browser_sorts_the_runs_shows_a_figure_and_overlays_the_curves(site):
         page.wait_for_function("[...document.images].some(image => image.naturalWidth == 321)")
 
         page.goto(site.experiments[0].curves)
-        expect(page.locator(".scatterlayer path.js-line")).to_have_count(3)
+        # MLflow draws a faint copy under each curve.
+        expect(page.locator('path.js-line[style*="stroke-opacity: 1;"]')).to_have_count(3)
     assert [url for url in requested if not url.startswith((site.home, "blob:", "data:"))] == []

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from covertrack.tracker.errors import CovertrackError, InputError, import_extra
 from covertrack.tracker.running.processes import PackedJob, Processes
@@ -43,22 +43,36 @@ class _Site:
         return self._processes.run(job, item, timeout)
 
 
-class Cluster:
-    """A connection to a scheduler, given by its address or by the file that it wrote."""
+class ClusterManager(Protocol):
+    """Such as dask-jobqueue's SLURMCluster. It brings its own TLS certificates."""
 
-    def __init__(self, address: str) -> None:
+    @property
+    def scheduler_address(self) -> str: ...
+
+
+def _client_arguments(scheduler: str | ClusterManager) -> dict[str, object]:
+    if not isinstance(scheduler, str):
+        return {"address": scheduler}
+    if "://" not in scheduler and Path(scheduler).is_file():
+        return {"scheduler_file": scheduler}
+    if "@" in scheduler or not scheduler.rpartition(":")[2].rstrip("/").isdecimal():
+        raise InputError(
+            "--scheduler takes an address such as tcp://node7:8786, or an existing scheduler file. "
+            "Dask has no passwords; it takes TLS certificates from its own configuration."
+        )
+    return {"address": scheduler}
+
+
+class Cluster:
+    """A connection to a scheduler, given by its address, by the file that it wrote, or by its manager."""
+
+    def __init__(self, scheduler: str | ClusterManager) -> None:
         self._dask = import_extra("distributed", "cluster")
-        is_file = "://" not in address and Path(address).is_file()
-        if not is_file and ("@" in address or not address.rpartition(":")[2].rstrip("/").isdecimal()):
-            raise InputError(
-                "--scheduler takes an address such as tcp://node7:8786, or an existing scheduler file. "
-                "Dask has no passwords; it takes TLS certificates from its own configuration."
-            )
-        place = {"scheduler_file" if is_file else "address": address}
+        place = _client_arguments(scheduler)
         try:
             self._client = self._dask.Client(**place, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
-            raise CovertrackError(f"No Dask scheduler answers at {address} ({error}). Check --scheduler.") from error
+            raise CovertrackError(f"No Dask scheduler answers at {scheduler} ({error}). Check --scheduler.") from error
         if not self._client.nthreads():
             _log.warning("Waiting for workers to join the Dask scheduler.")
         # Tasks rather than scattered data, so that the scheduler can make them again when a worker dies.

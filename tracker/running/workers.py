@@ -11,7 +11,7 @@ from covertrack.tracker.errors import InputError
 from covertrack.tracker.running.tasks import Lost
 
 if TYPE_CHECKING:
-    from covertrack.tracker.running.cluster import Cluster
+    from covertrack.tracker.running.cluster import Cluster, ClusterManager
     from covertrack.tracker.running.processes import Processes
 
 Key = TypeVar("Key")
@@ -31,7 +31,7 @@ def usable_cores() -> int:
 class Workers:
     """A context in which workers are kept from one job to the next, and after which none is left."""
 
-    def __init__(self, count: int | None = None, scheduler: str | None = None) -> None:
+    def __init__(self, count: int | None = None, scheduler: "str | ClusterManager | None" = None) -> None:
         if count is not None and not 1 <= count <= _MOST_WORKERS:
             raise InputError(f"Use from 1 to {_MOST_WORKERS} workers, not {count}.")
         self.count = count or usable_cores()

@@ -8,7 +8,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.errors import StoreError
+from covertrack.tracker.errors import CovertrackError
 from covertrack.tracker.records.fits import PER_FIT, PER_PARAMETER, Fits
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.running.tasks import missing
@@ -22,7 +22,7 @@ from covertrack.tracker.store.runs import list_runs
 from covertrack.tracker.store.simulations import load_simulations, simulated_numbers
 
 # What reading raises when a stored value has the wrong size, type or syntax.
-_UNREADABLE = (StoreError, ValueError, TypeError, LookupError, AttributeError)
+_UNREADABLE = (CovertrackError, ValueError, TypeError, LookupError, AttributeError)
 
 Problem = tuple[str, str]
 """A place, and what is wrong there."""
