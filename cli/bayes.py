@@ -42,7 +42,7 @@ BurnInOption = Annotated[
 ]
 NullOption = Annotated[str, typer.Option("--at", metavar="A=1,B=2", help="The null values of one or two parameters.")]
 UniformOption = Annotated[
-    str | None, typer.Option("--uniform", metavar="A=LOW:HIGH", help="A chain's uniform priors on those parameters.")
+    str | None, typer.Option("--uniform", metavar="A=LOW:HIGH", help="The limits of a chain's uniform priors.")
 ]
 WeightsOption = Annotated[
     str | None, typer.Option("--prior-weights", metavar="1,1", help="The models' prior odds; by default even.")
@@ -89,6 +89,7 @@ def compare(
     prior_weights: WeightsOption = None,
     chains: ChainsOption = None,
     burn_in: BurnInOption = None,
+    uniform: UniformOption = None,
     same_likelihood: SameOption = False,
     plot: PlotOption = None,
     store: StoreOption = None,
@@ -102,6 +103,7 @@ def compare(
         runs or (),
         chains=chains or (),
         burn_in=burn_in,
+        uniform=parse_limits(uniform),
         prior_weights=parse_numbers(prior_weights, "--prior-weights"),
         same_likelihood=same_likelihood,
         store=store,
@@ -114,6 +116,7 @@ def evidence(
     runs: AnyRunsArgument = None,
     chains: ChainsOption = None,
     burn_in: BurnInOption = None,
+    uniform: UniformOption = None,
     n_data: Annotated[int | None, typer.Option("--n-data", metavar="N", help="Data points, for a chain's BIC.")] = None,
     store: StoreOption = None,
     output: FormatOption = Format.table,
@@ -122,7 +125,10 @@ def evidence(
 
     Example: covertrack bayes evidence bao
     """
-    show(covertrack.evidence(runs or (), chains=chains or (), burn_in=burn_in, n_data=n_data, store=store), output)
+    answer = covertrack.evidence(
+        runs or (), chains=chains or (), burn_in=burn_in, uniform=parse_limits(uniform), n_data=n_data, store=store
+    )
+    show(answer, output)
 
 
 @app.command()

@@ -59,7 +59,7 @@ class Answer(Result):
         """Its Matplotlib figures, by name."""
         from covertrack.analysis.figures.registry import finding_figures
 
-        return finding_figures(self._finding())
+        return finding_figures(self.finding())
 
     def plot(self, folder: Path | str = ".", formats: Iterable[str] = ("png",)) -> list[Path]:
         """Write its figures."""
@@ -67,13 +67,15 @@ class Answer(Result):
 
         return save_figures(self.figures(), Path(folder), formats)
 
-    def _finding(self) -> Finding:
-        values = plain(self.whole | self.drawing | {"rows": self.rows(), "method": self.method})
+    def finding(self) -> Finding:
+        """Its record in the store."""
+        tables = [{"title": table.title, "rows": list(table.rows)} for table in self.tables()]
+        values = plain(self.whole | self.drawing | {"rows": self.rows(), "tables": tables, "method": self.method})
         metrics = {name: value for name, value in plain(self.metrics).items() if value is not None}
         return Finding(self.kind, self.words, plain(self.inputs), values, metrics, self.run_ids)
 
     def saved(self, store: StoreLike) -> "Answer":
-        save_finding(open_store(store, create=True), self._finding())
+        save_finding(open_store(store, create=True), self.finding())
         return self
 
 

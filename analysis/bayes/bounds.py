@@ -23,6 +23,11 @@ from covertrack.tracker.store.connection import StoreLike
 
 TABLE_P_VALUES = (0.05, 0.04, 0.01, 0.006, 0.003, 0.001, 0.0003, 6e-7)
 _METHOD = "-1 / (e p ln p), after Sellke, Bayarri & Berger (2001)"
+_BEST_PRIORS = {
+    "best_gaussian_prior": "centred Gaussian",
+    "best_symmetric_prior": "symmetric, one peak",
+    "best_of_any_prior": "any at all",
+}
 _MOST_EXPERIMENTS = 10**8
 _EXPERIMENTS_AT_ONCE = 10**6
 
@@ -77,7 +82,9 @@ def bayes_bound(
         method=_METHOD,
         inputs={"p": p, "sigma": sigma, "delta_chi2": delta_chi2, "extra_parameters": extra_parameters},
         whole=row,
-        shown=[],
+        shown=[table_of([row], _BEST_PRIORS, "The bound is not strict. The largest odds for each family of priors:")]
+        if extra_parameters == 1
+        else [],
         metrics={"log_bound": row["log_bound"], "sigma": row["sigma"]},
     ).saved(store)
 

@@ -1,12 +1,12 @@
-"""Bayes factors between fits of the same data, and posteriors averaged over the models."""
+"""Bayes factors between fits of the same data."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from covertrack.analysis.bayes.answers import Answer, check_between, odds_text, table_of
+from covertrack.analysis.bayes.chains import Limits
 from covertrack.analysis.bayes.observed import (
     Chains,
     ObservedFit,
@@ -15,18 +15,16 @@ from covertrack.analysis.bayes.observed import (
     run_ids,
     settings_under,
     sources_of,
+    with_evidences,
 )
 from covertrack.analysis.results import Row
-from covertrack.analysis.stats.marginals import Mixture, density_at
 from covertrack.analysis.stats.odds import model_probabilities, odds, strength, verdict
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.posterior import Evidence
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.connection import StoreLike
 
-_QUANTILES = {"lower_95": 0.025, "lower_68": 0.16, "median": 0.5, "upper_68": 0.84, "upper_95": 0.975}
 _MODEL_TABLES = ("priors", "fixed", "constraints")
 _SIMULATION_TABLES = ("simulations", "truth", "systematic", "noise")
 
@@ -66,7 +64,7 @@ def comparable_evidences(fits: Sequence[ObservedFit], same_likelihood: bool) -> 
     """Each fit's ln Z with its likelihood's normalisation, once their ratios are known to mean something."""
     if len(fits) < 2:
         raise InputError(f"A Bayes factor needs two models, and there is only {fits[0].name}. Name another run.")
-    known = [(fit.name, fit.run.observed_identity) for fit in fits if fit.run and fit.run.source != "chains"]
+    known = [(fit.name, fit.run.observed_identity) for fit in fits if fit.run and fit.has_priors]
     for name, data in known[1:]:
         if data != known[0][1]:
             raise InputError(
@@ -82,7 +80,7 @@ def comparable_evidences(fits: Sequence[ObservedFit], same_likelihood: bool) -> 
     return evidences
 
 
-def _probabilities(evidences: Sequence[Evidence], prior_weights: Sequence[float] | None) -> Floats:
+def probabilities_of(evidences: Sequence[Evidence], prior_weights: Sequence[float] | None) -> Floats:
     weights = [1.0] * len(evidences) if prior_weights is None else prior_weights
     check_between("prior weight", weights)
     if len(weights) != len(evidences):
@@ -95,6 +93,7 @@ def compare_models(
     *,
     chains: Chains = (),
     burn_in: float | None = None,
+    uniform: Limits | None = None,
     prior_weights: Sequence[float] | None = None,
     same_likelihood: bool = False,
     store: StoreLike = None,
@@ -106,14 +105,23 @@ def compare_models(
     Parameters
     ----------
     chains : sampler outputs on disk, in place of runs or after them.
+    uniform : limits for every sampled parameter of a Markov chain that records ln L but no prior.
     prior_weights : the models' prior odds, by default even. They change only ``probability``.
     same_likelihood : vouch that chains, or different functions of your own, share one normalisation.
     """
-    fits = observed_fits(runs, chains, burn_in, store)
+    fits = with_evidences(observed_fits(runs, store, chains, burn_in, uniform), uniform)
+    answer = bayes_factors(fits, prior_weights, same_likelihood)
+    return replace(answer, inputs=answer.inputs | {"uniform": dict(uniform or {})}).saved(store)
+
+
+def bayes_factors(
+    fits: Sequence[ObservedFit], prior_weights: Sequence[float] | None = None, same_likelihood: bool = False
+) -> Answer:
+    """The answer of `compare_models`, not stored."""
     evidences = comparable_evidences(fits, same_likelihood)
     first = evidences[0]
     rows: list[Row] = []
-    for fit, own, chance in zip(fits, evidences, _probabilities(evidences, prior_weights), strict=True):
+    for fit, own, chance in zip(fits, evidences, probabilities_of(evidences, prior_weights), strict=True):
         log_b = own.log_evidence - first.log_evidence
         error = None if own.error is None or first.error is None else math.hypot(own.error, first.error)
         row = {
@@ -134,12 +142,12 @@ def compare_models(
         kind="bayes-factors",
         words="\n".join(map(_sentence, rows[1:])),
         method="ratios of evidences, each with its likelihood's normalisation",
-        inputs={"fits": sources_of(fits), "burn_in": burn_in, "prior_weights": prior_weights},
+        inputs={"fits": sources_of(fits), "prior_weights": prior_weights},
         content=rows,
         shown=[table_of(rows, headings | {"strength": "strength"}, f"A positive ln B disfavours {fits[0].name}")],
         metrics={"log_bayes_factor": max(row["log_bayes_factor"] for row in rows[1:])},
         run_ids=run_ids(fits),
-    ).saved(store)
+    )
 
 
 def _improvement(null: ObservedFit, fit: ObservedFit) -> Row:
@@ -171,55 +179,3 @@ def _sentence(row: Row) -> str:
     if row["delta_chi2"] is not None:
         words += f" Its chi2 is lower by {row['delta_chi2']:.2f}, or {row['sigma']:.1f} sigma."
     return words
-
-
-def average_models(
-    runs: RunsLike,
-    *,
-    params: Sequence[str] | None = None,
-    prior_weights: Sequence[float] | None = None,
-    same_likelihood: bool = False,
-    store: StoreLike = None,
-) -> Answer:
-    """Each parameter's posterior, averaged over the models by their probabilities.
-
-    A model that fixes a parameter adds a point mass there. By default, every parameter that all models have.
-    """
-    fits = observed_fits(runs, (), None, store)
-    chances = _probabilities(comparable_evidences(fits, same_likelihood), prior_weights)
-    free = dict.fromkeys(name for fit in fits for name in fit.parameters)
-    shared = [name for name in free if all(name in (*fit.parameters, *fit.fixed) for fit in fits)]
-    if not (names := list(params or shared)):
-        raise InputError("These models share no parameter, so there is nothing to average.")
-    rows, curves = [], {}
-    for name in names:
-        mixture = Mixture(chances, [fit.fixed[name] if name in fit.fixed else fit.density([name]) for fit in fits])
-        quantiles = dict(zip(_QUANTILES, mixture.quantiles(list(_QUANTILES.values())), strict=True))
-        fixed = sum(mixture.point_masses.values())
-        rows.append({"parameter": name, "mean": mixture.mean, "sd": mixture.sd, **quantiles, "chance_fixed": fixed})
-        curves[name] = _curves(mixture)
-    weights = ", ".join(f"{fit.name} {chance:.1%}" for fit, chance in zip(fits, chances, strict=True))
-    return Answer(
-        kind="model-average",
-        words=f"Posteriors averaged over the models, with weights {weights}.",
-        method="mixture of the marginal posteriors, weighted by model probability",
-        inputs={"fits": sources_of(fits), "params": names, "prior_weights": prior_weights},
-        content=rows,
-        drawing={
-            "curves": curves,
-            "models": [fit.name for fit in fits],
-            "labels": fits[-1].run and fits[-1].run.labels,
-        },
-        run_ids=run_ids(fits),
-    ).saved(store)
-
-
-def _curves(mixture: Mixture) -> Row:
-    """Each model's weighted density on one grid, or None where it fixes the parameter."""
-    visible = [part.points[part.tails > 1e-3, 0] for part in mixture.parts if isinstance(part, Density)]
-    grid = np.unique([np.linspace(each.min(), each.max(), 80) for each in visible])
-    densities = [
-        weight * density_at(part, grid[:, None]) if isinstance(part, Density) else None
-        for part, weight in zip(mixture.parts, mixture.probabilities, strict=True)
-    ]
-    return {"grid": grid, "densities": densities, "point_masses": list(mixture.point_masses.items())}

@@ -5,7 +5,16 @@ import math
 import numpy as np
 
 from covertrack.analysis.bayes.answers import Answer, check_between, table_of
-from covertrack.analysis.bayes.observed import Chains, ObservedFit, RunsLike, observed_fits, run_ids, sources_of
+from covertrack.analysis.bayes.chains import Limits
+from covertrack.analysis.bayes.observed import (
+    Chains,
+    ObservedFit,
+    RunsLike,
+    observed_fits,
+    run_ids,
+    sources_of,
+    with_evidences,
+)
 from covertrack.analysis.results import Row
 from covertrack.tracker.store.connection import StoreLike
 
@@ -33,6 +42,7 @@ def evidence(
     *,
     chains: Chains = (),
     burn_in: float | None = None,
+    uniform: Limits | None = None,
     n_data: int | None = None,
     store: StoreLike = None,
 ) -> Answer:
@@ -43,17 +53,18 @@ def evidence(
     Parameters
     ----------
     chains : sampler outputs on disk, in place of runs or after them.
+    uniform : limits for every sampled parameter of a Markov chain that records ln L but no prior.
     n_data : the number of data points, for the BIC of a chain.
     """
     if n_data is not None:
         check_between("number of data points", [n_data])
-    fits = observed_fits(runs, chains, burn_in, store)
+    fits = with_evidences(observed_fits(runs, store, chains, burn_in, uniform), uniform)
     rows = [_row(fit, n_data) for fit in fits]
     return Answer(
         kind="evidence",
         words="\n".join(map(_sentence, fits)),
         method="each fit's own evidence; the other columns from its samples and the likelihood's peak",
-        inputs={"fits": sources_of(fits), "burn_in": burn_in, "n_data": n_data},
+        inputs={"fits": sources_of(fits), "burn_in": burn_in, "uniform": dict(uniform or {}), "n_data": n_data},
         content=rows,
         shown=[table_of(rows, _CRITERIA), table_of(rows, _LEARNT, "What the data taught, in nats and in parameters")],
         metrics={key: rows[-1][key] for key in ("log_evidence", "kl_divergence", "complexity_at_best_fit")},

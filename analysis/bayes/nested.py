@@ -1,7 +1,7 @@
 """A model that holds some of another's parameters at null values: its prior, and the Savage-Dickey ratio."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from covertrack.analysis.bayes.answers import Answer, odds_text
+from covertrack.analysis.bayes.chains import Limits
 from covertrack.analysis.bayes.observed import ObservedFit, density_of, one_fit, run_ids, settings_under, sources_of
 from covertrack.analysis.results import cell_text
 from covertrack.analysis.stats.marginals import density_at
@@ -22,8 +23,6 @@ from covertrack.tracker.inference.priors import Normal, Prior
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.store.connection import StoreLike
 from covertrack.tracker.store.runs import RunLike
-
-Limits = Mapping[str, Sequence[float]]
 
 _N_BATCHES = 4
 _FEWEST_SAMPLES_BEYOND = 5
@@ -122,17 +121,7 @@ def _prior_of(fit: ObservedFit, name: str, uniform: Limits) -> PriorSettings:
         return PriorSettings(**recorded)
     if name not in uniform:
         raise InputError(f"{fit.name} does not record a prior for {name}. Give it, as in --uniform {name}=-3:1.")
-    low, high = uniform[name]
-    values = fit.samples.values[fit.samples.weights > 0, fit.samples.names.index(name)]
-    if not low <= values.min() < values.max() <= high:
-        raise InputError(f"{fit.name} has {name} from {values.min():g} to {values.max():g}, outside that prior.")
-    return PriorSettings(uniform=(low, high))
-
-
-def with_limits(fit: ObservedFit, uniform: Limits | None) -> ObservedFit:
-    """A chain's density is estimated rightly at a prior's edge only if the edge is known."""
-    bounds = {name: (float(low), float(high)) for name, (low, high) in (uniform or {}).items()}
-    return replace(fit, samples=replace(fit.samples, bounds={**fit.samples.bounds, **bounds}))
+    return PriorSettings(uniform=fit.samples.bounds[name])
 
 
 def savage_dickey(
@@ -153,7 +142,7 @@ def savage_dickey(
     at : the null values.
     uniform : the limits of each tested parameter's uniform prior, where the fit does not record it.
     """
-    fit = with_limits(one_fit(run, chain, burn_in, store), uniform)
+    fit = one_fit(run, store, chain, burn_in, uniform)
     nesting = nesting_of(fit, at, uniform)
     log_b, error = -nesting.log_b01(), _error(nesting)
     words = verdict(log_b, fit.name, cell_text(dict(at)))

@@ -1,11 +1,21 @@
 """The observed data's fit, from a stored run or from a chain on disk."""
 
+import logging
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from covertrack.analysis.bayes.chains import (
+    Limits,
+    check_known,
+    laplace_of,
+    with_evidence,
+    with_limits,
+    without_approach,
+)
+from covertrack.analysis.results import printable
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.inference.landmarks import BUNDLE, Landmarks
@@ -17,22 +27,29 @@ from covertrack.tracker.store.arrays import load_bundle, load_posterior
 from covertrack.tracker.store.connection import Store, StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_runs
 
+_log = logging.getLogger(__name__)
+
 RunsLike = RunLike | Iterable[RunLike]
 Chains = Sequence[Path | str]
 
 
 @dataclass(frozen=True)
 class ObservedFit:
-    """One model's fit. ``evidence`` and ``chi2`` leave out ``log_normalisation``, which is 0 where unknown."""
+    """One model's fit. ``evidence`` leaves out ``log_normalisation``, which is 0 where unknown."""
 
     name: str
     samples: Samples
     evidence: Evidence | None
-    chi2: float
     log_normalisation: float = 0.0
     run: Run | None = None
     densities: dict[Region, Density] = field(default_factory=dict)
     landmarks: Landmarks = field(default_factory=Landmarks)
+    chain_format: str = ""
+
+    @property
+    def has_priors(self) -> bool:
+        """Whether its priors are on record, as they are not for a chain."""
+        return self.run is not None and self.run.source != "chains"
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -86,7 +103,6 @@ def stored_fit(store: Store, run: Run) -> ObservedFit | None:
         run.title,
         posterior.samples,
         None if math.isnan(log_evidence) else Evidence(log_evidence, None if math.isnan(error) else error, origin),
-        float(summary.chi2[0]),
         0.0 if math.isnan(normalisation) else normalisation,
         run,
         dict(posterior.densities),
@@ -94,15 +110,10 @@ def stored_fit(store: Store, run: Run) -> ObservedFit | None:
     )
 
 
-def _chain_fit(path: Path | str, burn_in: float | None) -> ObservedFit:
-    from covertrack.tracker.readers.chains import read_chain
-
-    samples = read_chain(Path(path), burn_in=burn_in)
-    return ObservedFit(str(path), samples, samples.evidence, math.nan)
-
-
-def observed_fits(runs: RunsLike, chains: Chains, burn_in: float | None, store: StoreLike) -> list[ObservedFit]:
-    """The fits of the runs, then of the chains."""
+def observed_fits(
+    runs: RunsLike, store: StoreLike, chains: Chains = (), burn_in: float | None = None, uniform: Limits | None = None
+) -> list[ObservedFit]:
+    """The fits of the runs, then of the chains. ``uniform`` gives the priors that chains do not record."""
     references = [runs] if isinstance(runs, RunLike) else list(runs)
     fits = []
     if references or not chains:
@@ -111,11 +122,45 @@ def observed_fits(runs: RunsLike, chains: Chains, burn_in: float | None, store: 
             if (fit := stored_fit(store, run)) is None:
                 raise InputError(f"{run.title} has no fit of observed data. Give [data] observed, and run it again.")
             fits.append(fit)
-    return fits + [_chain_fit(path, burn_in) for path in chains]
+    fits += [_chain_fit(Path(path), burn_in) for path in ([chains] if isinstance(chains, str | Path) else chains)]
+    check_known(uniform or {}, [name for fit in fits for name in fit.samples.names])
+    return [
+        fit if fit.has_priors else replace(fit, samples=with_limits(fit.samples, uniform or {}, fit.name))
+        for fit in fits
+    ]
 
 
-def one_fit(run: RunLike | None, chain: Path | str | None, burn_in: float | None, store: StoreLike) -> ObservedFit:
-    fits = observed_fits([] if run is None else [run], [] if chain is None else [chain], burn_in, store)
+def _chain_fit(path: Path, burn_in: float | None) -> ObservedFit:
+    from covertrack.tracker.readers.chains import find_chain, read_chain
+
+    source = find_chain(path)
+    samples = without_approach(read_chain(source, burn_in=burn_in))
+    for note in samples.notes:
+        _log.warning("%s: %s", path, printable(note))
+    return ObservedFit(str(path), samples, samples.evidence, chain_format=source.format)
+
+
+def with_evidences(fits: Iterable[ObservedFit], uniform: Limits | None) -> list[ObservedFit]:
+    """With an estimate for each chain that has no evidence of its own."""
+    estimated = []
+    for fit in fits:
+        if fit.evidence is None and not fit.has_priors:
+            samples = with_evidence(fit.samples, fit.chain_format, fit.name, uniform)
+            if samples.evidence is not None:
+                landmarks = Landmarks(laplace=laplace_of(samples))
+                fit = replace(fit, samples=samples, evidence=samples.evidence, landmarks=landmarks)
+        estimated.append(fit)
+    return estimated
+
+
+def one_fit(
+    run: RunLike | None,
+    store: StoreLike,
+    chain: Path | str | None = None,
+    burn_in: float | None = None,
+    uniform: Limits | None = None,
+) -> ObservedFit:
+    fits = observed_fits([] if run is None else [run], store, [] if chain is None else [chain], burn_in, uniform)
     if len(fits) > 1:
         raise InputError(f"That names {len(fits)} fits. Name one, such as '{fits[-1].name}'.")
     return fits[0]

@@ -30,7 +30,17 @@ def shade_jeffreys(panel: Axes, vertical: bool = False) -> None:
                 inside = sign * (edge + 0.025 * (high - low))
                 place, turn = ((inside, 0.98), 90) if vertical else ((0.98, inside), 0)
                 align = ("center", "top") if vertical else ("right", "center")
-                panel.text(*place, name, transform=axis, rotation=turn, ha=align[0], va=align[1], size=7, color=GUIDE)
+                panel.text(
+                    *place,
+                    name,
+                    transform=axis,
+                    rotation=turn,
+                    ha=align[0],
+                    va=align[1],
+                    size=7,
+                    color=GUIDE,
+                    clip_on=True,
+                )
     line(0, color=GUIDE, linewidth=0.6)
     (panel.set_xlim if vertical else panel.set_ylim)(low, high)
 

@@ -71,7 +71,7 @@ def errors_of(
 
 
 def _posterior_errors(run: RunLike, store: StoreLike) -> Errors:
-    fit = one_fit(run, None, None, store)
+    fit = one_fit(run, store)
     assert fit.run is not None
     columns = [fit.samples.names.index(name) for name in fit.parameters]
     mean, covariance = weighted_moments(fit.samples.values[:, columns], fit.samples.weights)

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from covertrack.analysis.bayes.answers import Answer, check_between
-from covertrack.analysis.bayes.nested import Limits, Nesting, nesting_of, with_limits
+from covertrack.analysis.bayes.chains import Limits
+from covertrack.analysis.bayes.nested import Nesting, nesting_of
 from covertrack.analysis.bayes.observed import one_fit, run_ids, sources_of
 from covertrack.analysis.forecast.fisher import Source, errors_of
 from covertrack.analysis.forecast.surveys import covariance_from
@@ -73,7 +74,7 @@ def future_odds(
         outlook, fits = _from_numbers(at, today, prior_sd, combined), []
         inputs |= {"today": list(today), "prior_sd": prior_sd}
     else:
-        fits = [with_limits(one_fit(run, chain, burn_in, store), uniform)]
+        fits = [one_fit(run, store, chain, burn_in, uniform)]
         outlook = partial(_from_fit, nesting_of(fits[0], at, uniform), list(at), combined)
         inputs |= {"fits": sources_of(fits), "burn_in": burn_in, "uniform": dict(uniform or {})}
     rows: list[Row] = []
@@ -82,7 +83,7 @@ def future_odds(
         rows += [{"rank": rank} | row for rank, row in enumerate(sorted(own, key=lambda row: -row["strong"]), 1)]
     return Answer(
         kind="future-odds",
-        words="\n".join(_sentence(row, cell_text(dict(at)), len(set(prior_scales)) > 1) for row in rows),
+        words="\n".join(_sentence(row, cell_text(dict(at))) for row in rows),
         method="closed form" if today is not None else f"{_N_DRAWS} evenly spread future results under each model",
         inputs=inputs,
         content=rows,
@@ -170,8 +171,8 @@ def _row(name: str, scale: float, outlook: GaussianOutlook | SampledOutlook) -> 
     }
 
 
-def _sentence(row: Row, null: str, with_scale: bool) -> str:
-    who = row["survey"] + (f", with the prior {row['prior_scale']:g} times as wide," if with_scale else "")
+def _sentence(row: Row, null: str) -> str:
+    who = row["survey"] + (f", with the prior {row['prior_scale']:g} times as wide," if row["prior_scale"] != 1 else "")
     return (
         f"{who} has a {row['strong_against']:.1%} chance of strong evidence against {null}, and "
         f"{row['strong_for']:.1%} for it. Today that null has probability {row['null_probability_today']:.1%}."

@@ -81,7 +81,7 @@ def simulations_needed(
             _table(
                 rows, "", f"Exact rule: the contour to quote, which fails at most {percent(1 - confidence)} of the time"
             ),
-            _table(rows, "paper_", "The paper's rule (its table 2), which fails more often"),
+            _table(rows, "paper_", "The paper's rule, which fails more often -> rounded up as in its table 2"),
         ],
         metrics={"simulations_for_loss": needed[0]["for_loss"]},
     ).saved(store)
@@ -102,6 +102,7 @@ def _table(rows: list[Row], rule: str, title: str) -> Table:
     lines: dict[int, Row] = {}
     for row in rows:
         contour, loss, failure = (row[rule + key] for key in ("contour", "loss", "failure"))
-        cell = None if contour is None else f"{percent(contour)} (loses {loss:.1%}, fails {failure:.1%})"
+        rounded = f" -> {percent(row['paper_rounded_contour'])}" if rule else ""
+        cell = None if contour is None else f"{percent(contour)}{rounded} (loses {loss:.1%}, fails {failure:.1%})"
         lines.setdefault(row["n"], {"simulations": row["n"]})[f"for {percent(row['level'])} coverage"] = cell
     return Table(list(lines.values()), title)
