@@ -110,7 +110,7 @@ class Setup:
                 return distribution
         raise InputError(
             f"the prior of {name} reaches from {prior.reach[0]:g} to {prior.reach[1]:g}, but the model covers "
-            f"only {low:g} to {high:g}. Narrow the prior, or extend the model's table."
+            f"only {low:g} to {high:g}. Narrow the prior."
         )
 
     def check_in_domain(self, point: Mapping[str, float], role: str) -> None:
@@ -118,8 +118,7 @@ class Setup:
             low, high = self.domain.get(name, (-np.inf, np.inf))
             if not low <= value <= high:
                 raise InputError(
-                    f"{role} {name} = {value:g} is outside the model's range, {low:g} to {high:g}. "
-                    "Move it inside, or extend the model's table."
+                    f"{role} {name} = {value:g} is outside the model's range, {low:g} to {high:g}. Move it inside."
                 )
 
     @cached_property

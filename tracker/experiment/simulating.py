@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,7 @@ class Drawn:
     covariance: Floats
     noise: Noise
     redshifts: Redshifts | None
+    _fixed_means: dict[int, Floats] = field(default_factory=dict)
 
     def __call__(self, numbers: range) -> Simulations:
         return Simulations(numbers.start, by_block(numbers, self._block), self.truths.at(numbers))
@@ -41,19 +42,25 @@ class Drawn:
     def _colouring(self) -> Floats:
         return np.ascontiguousarray(np.linalg.cholesky(self.covariance).T, dtype=float)
 
-    @cached_property
-    def _fixed_mean(self) -> Floats:
-        return self._mean(range(1))
-
     def _block(self, numbers: range) -> Floats:
         rng = stream(self.seed, "noise", numbers.start)
         data = unit_noise(self.noise, rng, (len(numbers), len(self.covariance))) @ self._colouring
-        data += self._fixed_mean if self._is_uniform else self._mean(numbers)
+        if not self._is_fixed:
+            data += self._mean(numbers)
+        elif self.redshifts is None:
+            data += self._fixed_mean(0)
+        else:
+            data += np.concatenate([self._fixed_mean(number % self.redshifts.count) for number in numbers])
         return data
 
     @cached_property
-    def _is_uniform(self) -> bool:
-        return self.truths.mode == "fixed" and (self.redshifts is None or self.redshifts.count == 1)
+    def _is_fixed(self) -> bool:
+        return self.truths.mode == "fixed"
+
+    def _fixed_mean(self, realisation: int) -> Floats:
+        if realisation not in self._fixed_means:
+            self._fixed_means[realisation] = self._mean(range(realisation, realisation + 1))
+        return self._fixed_means[realisation]
 
     def _mean(self, numbers: range) -> Floats:
         truths = self.truths.at(numbers)
