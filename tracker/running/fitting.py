@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from typing import Protocol
 
 import numpy as np
@@ -14,6 +16,8 @@ from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import RunPlan
 from covertrack.tracker.records.simulations import Simulations
+from covertrack.tracker.running.tasks import Lost
+from covertrack.tracker.running.workers import Workers
 
 # Simulations to a task: many where a fit takes microseconds, few where it takes milliseconds.
 _QUICK_BLOCK = 2048
@@ -32,7 +36,7 @@ def _engine(plan: RunPlan, assumptions: Assumptions, likelihood: Likelihood | No
     if plan.source == "sampler":
         from covertrack.tracker.inference.sampler import SamplerEngine
 
-        return SamplerEngine(assumptions.prior, likelihood, pilot, _measured(plan))
+        return SamplerEngine(assumptions.prior, likelihood, _measured(plan))
     from covertrack.tracker.inference.lattice.engine import LatticeEngine
 
     return LatticeEngine(assumptions.prior, likelihood, pilot)
@@ -97,7 +101,7 @@ def fit_job(planned: PlannedRun, pilot: Callable[[], Simulations]) -> FitJob:
     is_custom = isinstance(assumptions.likelihood, CustomLikelihood)
     # A likelihood that may hang is only ever called in a worker that can be stopped.
     may_hang = is_custom and experiment.simulations is not None and experiment.simulations.timeout is not None
-    if assumptions.redshifts is not None or may_hang:
+    if assumptions.redshifts is not None or may_hang or plan.source == "sampler":
         return one_engine_each
     simulations = pilot()
     usable = np.flatnonzero([number not in simulations.failures for number in simulations.numbers])
@@ -107,7 +111,7 @@ def fit_job(planned: PlannedRun, pilot: Callable[[], Simulations]) -> FitJob:
         engine = _engine(plan, assumptions, assumptions.likelihood, assumptions.data_sets(simulations).take(usable))
     except FitError:
         return one_engine_each
-    if is_custom or plan.source == "sampler":
+    if is_custom:
         return FitJob(plan, assumptions, engine, None, in_threads=False)
     is_quick = engine.releases_gil and len(plan.parameters) <= 2
     return FitJob(plan, assumptions, engine, _QUICK_BLOCK if is_quick else _SLOW_BLOCK, engine.releases_gil)
@@ -115,22 +119,32 @@ def fit_job(planned: PlannedRun, pilot: Callable[[], Simulations]) -> FitJob:
 
 def fit_observed(planned: PlannedRun) -> Posterior:
     """The posterior of the observed data, with the derived parameters among its samples."""
-    plan, assumptions, setup = planned.plan, planned.assumptions, planned.setup
-    assert setup.observed is not None
-    data, prior = assumptions.observed_data_set(setup.observed), assumptions.prior
-    likelihood = assumptions.observed_likelihood
+    assumptions, experiment = planned.assumptions, planned.setup.experiment
+    assert planned.setup.observed is not None
+    data, fit = assumptions.observed_data_set(planned.setup.observed), _observed_fitter(planned)
+    timeout = experiment.simulations and experiment.simulations.timeout
+    if not (experiment.pipeline or (experiment.likelihood and timeout)):
+        return _with_derived(fit(data), planned)
+    # The user's code may crash or hang on these data as on any others.
+    with Workers(1) as workers:
+        ((_, outcome),) = chain.from_iterable(workers.map(fit, [(0, data)], in_threads=False, timeout=timeout))
+    if isinstance(outcome, Lost):
+        raise FitError(outcome.reason)
+    return _with_derived(outcome, planned)
+
+
+def _observed_fitter(planned: PlannedRun) -> Callable[[DataSets], Posterior]:
+    prior, likelihood = planned.assumptions.prior, planned.assumptions.observed_likelihood
     if likelihood is None:
-        assert setup.experiment.pipeline is not None
-        posterior = setup.experiment.pipeline.engine(plan.parameters, planned.measured, prior.widths).fit_observed(data)
-    elif plan.source == "sampler":
+        assert planned.setup.experiment.pipeline is not None
+        return planned.setup.experiment.pipeline.engine(prior.parameters, planned.measured, prior.widths).fit_observed
+    if planned.plan.source == "sampler":
         from covertrack.tracker.inference.sampler import SamplerEngine
 
-        posterior = SamplerEngine(prior, likelihood, data, planned.measured).fit_observed(data)
-    else:
-        from covertrack.tracker.inference.lattice import engine
+        return SamplerEngine(prior, likelihood, planned.measured).fit_observed
+    from covertrack.tracker.inference.lattice import engine
 
-        posterior = engine.fit_observed(prior, likelihood, data)
-    return _with_derived(posterior, planned)
+    return partial(engine.fit_observed, prior, likelihood)
 
 
 def _with_derived(posterior: Posterior, planned: PlannedRun) -> Posterior:
@@ -139,7 +153,8 @@ def _with_derived(posterior: Posterior, planned: PlannedRun) -> Posterior:
     derived = {
         name: np.broadcast_to(expression(values), len(samples.values))
         for name, expression in planned.setup.derived.items()
-        if name not in samples.names
+        # A pipeline need not return its nuisance parameters.
+        if name not in samples.names and values.keys() >= set(expression.names)
     }
     extended = replace(
         samples,

@@ -1,13 +1,14 @@
 """The summary of one posterior that is given as weighted samples."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from covertrack.tracker.arrays import Booleans, Floats
+from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError, InputError, suggestion
+from covertrack.tracker.inference.problem import DataSets
 from covertrack.tracker.inference.samples.health import effective_samples, split_r_hat
 from covertrack.tracker.inference.samples.marginal import Marginal, share_below
 from covertrack.tracker.records.fits import Fits, Region, standard_regions
@@ -15,6 +16,7 @@ from covertrack.tracker.records.posterior import Posterior, Samples
 
 FEWEST_EFFECTIVE_SAMPLES = 20
 LARGEST_R_HAT = 1.5
+_SCATTER = 2.0
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ def summarise(
         Breaks ties between the truth and samples.
     log_posterior_at_truth
         Normalised as ``samples.log_posterior`` is. It gives the credibility of the joint region.
+    reference
+        By default one is drawn around the posterior.
     regions
         Each pair and each parameter by default, after the joint region if it can be measured.
         A region of more than two names is the joint one.
@@ -62,10 +66,25 @@ def summarise(
             fits.tail[0, column] = checked.marginals[region].tail(truth[checked.rows(region)], rng)
         elif log_posterior_at_truth is not None:
             fits.tail[0, column] = _joint_tail(samples, log_posterior_at_truth, rng)
-    if reference is not None:
-        offsets = (np.column_stack([truth, values]) - reference.point[:, None]) / reference.widths[:, None]
-        distances = (offsets**2).sum(axis=0)
-        fits.tarp[0] = share_below(distances[1:], weights, distances[0], rng)
+    if reference is None:
+        # It may depend on the data, so the posterior's own place and width will do.
+        reference = Reference(fits.mean[0] + _SCATTER * fits.sd[0] * rng.standard_normal(len(truth)), fits.sd[0])
+    offsets = (np.column_stack([truth, values]) - reference.point[:, None]) / reference.widths[:, None]
+    distances = np.einsum("kn,kn->n", offsets, offsets)
+    fits.tarp[0] = share_below(distances[1:], weights, distances[0], rng)
+    return fits
+
+
+def each_alone(
+    fit_one: Callable[[DataSets], Fits], data_sets: DataSets, parameters: Sequence[str], regions: Sequence[Region]
+) -> Fits:
+    """Fit data sets one by one, so that a fit that fails takes no other with it."""
+    fits = Fits.blank(parameters, regions, len(data_sets))
+    for row in range(len(data_sets)):
+        try:
+            fits.put(np.array([row]), fit_one(data_sets.take(slice(row, row + 1))))
+        except FitError as error:
+            fits.fail(row, str(error))
     return fits
 
 
@@ -89,7 +108,7 @@ class _CheckedSamples:
 
         # Nested samplers keep points of no weight from all over the prior, which would blur every grid.
         heavy = self.weights > 0.01 / (self._effective * len(self.weights))
-        values, weights = (self.values, self.weights) if heavy.all() else self._rows_with(heavy)
+        values, weights = (self.values, self.weights) if heavy.all() else (self.values[:, heavy], self.weights[heavy])
         bounds = np.array([samples.bounds.get(name, (-math.inf, math.inf)) for name in parameters], float)
         self.marginals = {
             region: Marginal(values[self.rows(region)], weights, self._effective, bounds[self.rows(region)])
@@ -122,13 +141,10 @@ class _CheckedSamples:
         fits.resolution[0] = 1 / self._effective
         return fits
 
-    def _rows_with(self, mask: Booleans) -> tuple[Floats, Floats]:
-        return self.values[:, mask], self.weights[mask]
-
     def _refuse_if_unhealthy(self) -> None:
         if self._effective < FEWEST_EFFECTIVE_SAMPLES:
             raise FitError(
-                f"The chain is worth {self._effective:.3g} effective samples, and a contour needs at least "
+                f"The chain's effective sample size is {self._effective:.3g}, and a contour needs at least "
                 f"{FEWEST_EFFECTIVE_SAMPLES}. It may be unfinished, stuck or still burning in."
             )
         for name, row in zip(self._parameters, self.values, strict=True):

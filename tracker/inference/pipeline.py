@@ -1,0 +1,130 @@
+"""The user's whole analysis as an engine. The runner calls it in workers, which may crash or be stopped."""
+
+import shutil
+import subprocess
+import tempfile
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.errors import FitError, InputError
+from covertrack.tracker.inference.problem import DataSets
+from covertrack.tracker.inference.samples.arrays import samples_from
+from covertrack.tracker.inference.samples.summary import Reference, each_alone, posterior_of, summarise
+from covertrack.tracker.readers.chains import read_chain
+from covertrack.tracker.records.fits import PER_PARAMETER, Fits, Region, standard_regions
+from covertrack.tracker.records.posterior import Posterior, Samples
+from covertrack.tracker.user_code import describe_failure, function_name
+
+_LOG_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class FunctionPipeline:
+    """``function(data, rng)`` returns samples of ``parameters``, or a pair of samples and their weights."""
+
+    function: Callable[..., Any]
+    parameters: tuple[str, ...]
+
+    def __call__(self, data: Floats, seed: int) -> Samples:
+        try:
+            returned = self.function(data.copy(), np.random.default_rng(seed))
+        except (Exception, SystemExit) as error:
+            raise FitError(f"the pipeline raised {describe_failure(error)}") from error
+        if returned is None:
+            raise FitError("the pipeline returned no samples")
+        values, weights = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, None)
+        try:
+            return samples_from(values, self.parameters, weights)
+        except InputError as error:
+            raise InputError(f"{function_name(self.function)}: {error}") from error
+
+
+class CommandPipeline:
+    """A program that reads the file ``{data}`` and writes a chain in the folder ``{output}``."""
+
+    def __init__(
+        self, arguments: Sequence[str], folder: Path, burn_in: float | None, names: Sequence[str], wanted: Sequence[str]
+    ) -> None:
+        self._arguments, self._folder, self._burn_in = arguments, folder, burn_in
+        self._names, self._wanted = names, wanted
+        # A worker that is stopped cannot tidy up, so the process that made the pipeline does.
+        self._scratch = Path(tempfile.mkdtemp(prefix="covertrack-pipeline-"))
+        weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
+
+    def __call__(self, data: Floats, seed: int) -> Samples:
+        # On a cluster the scratch folder is another machine's.
+        with tempfile.TemporaryDirectory(dir=self._scratch if self._scratch.is_dir() else None) as name:
+            data_file, output = Path(name, "data.txt"), Path(name, "output")
+            np.savetxt(data_file, data)
+            output.mkdir()
+            self._run(
+                {"{data}": str(data_file), "{output}": str(output), "{seed}": str(seed % 2**31)}, Path(name, "log")
+            )
+            try:
+                return read_chain(output, burn_in=self._burn_in, parameters=self._wanted, names=self._names)
+            except InputError as error:
+                raise FitError(
+                    f"the pipeline left no usable chain: {error}".replace(str(output), "{output}")
+                ) from error
+
+    def _run(self, replacements: dict[str, str], log_file: Path) -> None:
+        arguments = list(self._arguments)
+        for placeholder, value in replacements.items():
+            arguments = [argument.replace(placeholder, value) for argument in arguments]
+        with log_file.open("w+b") as log:
+            try:
+                ended = subprocess.run(arguments, cwd=self._folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            except OSError as error:
+                raise InputError(f"pipeline.command: cannot run {arguments[0]}: {error.strerror}.") from error
+            if status := ended.returncode:
+                log.seek(max(log_file.stat().st_size - _LOG_BYTES, 0))
+                last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2][-300:]
+                how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+                raise FitError(f"the pipeline {how}" + (f": {last_words}" if last_words else ""))
+
+
+@dataclass(frozen=True)
+class PipelineEngine:
+    """Summarises the ``measured`` among ``parameters``, whose priors have these ``widths``."""
+
+    pipeline: Callable[[Floats, int], Samples]
+    parameters: tuple[str, ...]
+    measured: tuple[str, ...]
+    widths: Floats
+    releases_gil = False
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return standard_regions(self.measured, joint=False)
+
+    @property
+    def _columns(self) -> list[int]:
+        return [self.parameters.index(name) for name in self.measured]
+
+    def fit(self, data_sets: DataSets) -> Fits:
+        return each_alone(self._fit_one, data_sets, self.parameters, self.regions)
+
+    def fit_observed(self, data_set: DataSets) -> Posterior:
+        posterior = posterior_of(self.pipeline(data_set.data[0], int(data_set.seeds[0])), self.measured)
+        samples = replace(posterior.samples, log_posterior=None)
+        return Posterior(self._with_nuisance(posterior.summary), posterior.densities, samples)
+
+    def _fit_one(self, data_set: DataSets) -> Fits:
+        seed, columns = int(data_set.seeds[0]), self._columns
+        truth = None if data_set.truths is None else data_set.truths[0, columns]
+        references = data_set.references
+        reference = None if references is None else Reference(references[0, columns], self.widths[columns])
+        samples, rng = self.pipeline(data_set.data[0], seed), np.random.default_rng([seed, 1])
+        return self._with_nuisance(summarise(samples, self.measured, truth, rng, reference=reference))
+
+    def _with_nuisance(self, fits: Fits) -> Fits:
+        widened = {name: np.full((1, len(self.parameters)), np.nan) for name in PER_PARAMETER}
+        for name, array in widened.items():
+            array[:, self._columns] = getattr(fits, name)
+        return replace(fits, parameters=self.parameters, **widened)  # type: ignore[arg-type]
