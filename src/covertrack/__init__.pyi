@@ -5,7 +5,6 @@ from .analysis.bayes.bounds import bound_table as bound_table
 from .analysis.bayes.bounds import lindley as lindley
 from .analysis.bayes.bounds import true_nulls as true_nulls
 from .analysis.bayes.calibration import calibrate_bayes_factors as calibrate_bayes_factors
-from .analysis.bayes.comparison import average_models as average_models
 from .analysis.bayes.comparison import compare_models as compare_models
 from .analysis.bayes.evidence import evidence as evidence
 from .analysis.bayes.nested import savage_dickey as savage_dickey
