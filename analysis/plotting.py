@@ -3,18 +3,19 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from covertrack.analysis import measuring
-from covertrack.analysis.contours import contours_of
 from covertrack.analysis.figures.calibration import calibration_figure, error_figure, marginals_figure
 from covertrack.analysis.figures.contours import Marginal, contour_figure, scenarios_figure, triangle_figure
 from covertrack.analysis.figures.registry import finding_figures
 from covertrack.analysis.figures.scenarios import ranking_figure, sweep_figure
 from covertrack.analysis.figures.style import checked_formats, save_figures
 from covertrack.analysis.levels import checked_levels
+from covertrack.analysis.overview import PUBLISHED_LEVELS, observed_contours
 from covertrack.analysis.selection import file_stem, findings_about, short_names
 from covertrack.analysis.sweeps import sweeps_among
 from covertrack.tracker.errors import InputError
@@ -26,7 +27,6 @@ from covertrack.tracker.store.connection import Store, StoreLike, open_store
 from covertrack.tracker.store.findings import load_findings
 from covertrack.tracker.store.runs import RunLike, find_runs
 
-DRAWN_LEVELS = (0.68, 0.95)
 # Unless they are asked for by name, more parameters get their intervals alone.
 _LARGEST_TRIANGLE = 4
 _PANELS_PER_PAGE = 24
@@ -43,15 +43,14 @@ class Drawing:
 
     store: Store
     params: Sequence[str] | None = None
-    levels: Sequence[float] = DRAWN_LEVELS
+    levels: Sequence[float] = PUBLISHED_LEVELS
 
     def of_run(self, run: Run) -> Drawn:
         """Its calibration curves and its observed contours, where it has them."""
         regions = self._regions(run)
         if regions and measuring.is_measurable(run):
             curves = [each for each in measuring.measurement_of(self.store, run).curves if each.parameters in regions]
-            pooled = "" if measuring.has_one_calibration(run) else ", pooled"
-            quantity = f"Coverage in {run.n:,} simulations{pooled}"
+            quantity = f"Coverage in {run.n:,} simulations{_pooling([run])}"
             yield "calibration", marginals_figure(curves, run.labels, run.title, quantity)
         singles: list[Region] = [region for region in regions if len(region) == 1]
         if len(singles) > _LARGEST_TRIANGLE and self.params is None:
@@ -65,12 +64,19 @@ class Drawing:
             for suffix, page in _pages(len(marginals), _PANELS_PER_PAGE):
                 yield f"contours{suffix}", contour_figure(marginals[page], run.labels, run.title)
 
+    def maps_of(self, run: Run) -> Drawn:
+        """Its Neyman regions and its coverage map, if its truths vary."""
+        if (regions := self._regions(run)) and not measuring.has_one_calibration(run):
+            from covertrack.analysis.figures.every_truth import every_truth_figures
+
+            yield from every_truth_figures(self.store, run, self.params and regions[0]).items()
+
     def curves_of(self, runs: Sequence[Run]) -> Drawn:
         """Scenarios overlaid, and ranked."""
         measured = self._measured(runs)
         if len(measured) > 1:
             names = short_names([run for run, _ in measured])
-            curves = dict(zip(names, (each.curves[0] for _, each in measured), strict=True))
+            curves = {name + _pooling([run]): each.curves[0] for name, (run, each) in zip(names, measured, strict=True)}
             yield "comparison", calibration_figure(curves)
             if len(curves) <= _MOST_RANKED:
                 yield "ranking", ranking_figure(curves, [each.verdict for _, each in measured])
@@ -79,7 +85,7 @@ class Drawing:
         measured = self._measured(runs)
         curves = {run.id: each.curves[0] for run, each in measured}
         for sweep in sweeps_among([run for run, _ in measured]):
-            yield f"sweep-{sweep.key}", sweep_figure(sweep, curves)
+            yield f"sweep-{sweep.key}", sweep_figure(sweep, curves, _pooling(sweep.series[0].runs))
 
     def contours_of(self, runs: Sequence[Run]) -> Drawn:
         """The marginal that most of the runs have, side by side."""
@@ -121,17 +127,13 @@ class Drawing:
     def _marginals(self, run: Run, regions: Sequence[Region]) -> list[Marginal]:
         if (posterior := load_posterior(self.store, run)) is None:
             return []
-        measurement = None
-        if measuring.is_measurable(run):
-            measurement = measuring.measurement_of(self.store, run)
-            if not set(self.levels) <= set(measurement.curves[0].levels):
-                fits = measuring.fits_to_measure(self.store, run).fits
-                measurement = measuring.measure(run, fits, checked_levels(self.levels))
-        return [
-            Marginal(posterior.densities[each], contours_of(posterior, measurement, each, self.levels), run.truth or {})
-            for each in regions
-            if each in posterior.densities
-        ]
+        found = observed_contours(self.store, run, posterior, regions, self.levels)
+        return [Marginal(posterior.densities[region], own, run.truth or {}) for region, own in found.items()]
+
+
+def _pooling(runs: Sequence[Run]) -> str:
+    """Marks coverage that is only an average over chosen truths."""
+    return "" if all(map(measuring.has_one_calibration, runs)) else " (pooled)"
 
 
 def _pages(n: int, most: int) -> Iterator[tuple[str, slice]]:
@@ -141,7 +143,8 @@ def _pages(n: int, most: int) -> Iterator[tuple[str, slice]]:
 
 def run_figures(store: Store, run: Run) -> dict[str, Figure]:
     """What MLflow shows of a run."""
-    return dict(Drawing(store).of_run(run))
+    drawing = Drawing(store)
+    return dict(chain(drawing.of_run(run), drawing.maps_of(run)))
 
 
 def _all_figures(
@@ -154,7 +157,8 @@ def _all_figures(
             measuring.region_of(max(found, key=lambda run: len(run.regions)), [name])
     drawing = Drawing(store, params, checked_levels(levels).tolist())
     for run in found:
-        yield from ((f"{file_stem([run])}-{name}", figure) for name, figure in drawing.of_run(run))
+        own = chain(drawing.of_run(run), drawing.maps_of(run))
+        yield from ((f"{file_stem([run])}-{name}", figure) for name, figure in own)
     for draw in (drawing.curves_of, drawing.sweeps_of, drawing.contours_of, drawing.error_of):
         yield from ((f"{file_stem(found)}-{name}", figure) for name, figure in draw(found))
     for stored in findings_about(store, found):
@@ -178,7 +182,7 @@ def _asked_for(
         if number not in stored:
             raise InputError(f"{store.path} has no finding {number}. `covertrack findings` lists them.")
     if runs or not findings:
-        yield from _all_figures(store, runs, params, DRAWN_LEVELS if levels is None else levels)
+        yield from _all_figures(store, runs, params, PUBLISHED_LEVELS if levels is None else levels)
     for number in findings:
         yield from _of_finding(number, finding_figures(stored[number]))
 

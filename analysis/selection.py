@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from covertrack.analysis.checking import CHECK
 from covertrack.tracker.digests import digest
 from covertrack.tracker.filenames import file_name
 from covertrack.tracker.records.runs import Run
@@ -31,7 +32,7 @@ def findings_about(store: Store, runs: Sequence[Run]) -> list[StoredFinding]:
     """Those that rest on any of the runs. Of a question asked again after more simulations, the last answer."""
     numbers = {run.id for run in runs}
     latest = {
-        digest(each.finding.kind, each.finding.inputs, each.finding.run_ids): each
+        digest(each.finding.kind, each.finding.kind == CHECK or each.finding.inputs, each.finding.run_ids): each
         for each in load_findings(store)
         if numbers.intersection(each.finding.run_ids)
     }

@@ -52,7 +52,8 @@ def sweeps_among(runs: Sequence[Run]) -> list[Sweep]:
     settings = [dict(_single_values(run)) for run in runs]
     keys = differing_keys(settings)
     sweeps = []
-    for key in keys:
+    # The number of a random draw has no order.
+    for key in (each for each in keys if each.rpartition(".")[2] not in ("seed", "draw")):
         groups: dict[tuple[Any, ...], dict[float, Run]] = defaultdict(dict)
         for run, own in zip(runs, settings, strict=True):
             if type(own.get(key)) in (int, float):

@@ -16,6 +16,7 @@ from covertrack.analysis.levels import percent
 from covertrack.analysis.stats.outlines import Outline
 from covertrack.tracker.records.density import Density
 
+_KINDS = {"nominal": "nominal", "corrected": "corrected", "neyman": "Neyman"}
 _VISIBLE_TAIL = 1e-4
 # A parameter sampled in its logarithm gets such an axis once it spans this factor.
 _LOGARITHMIC_SPAN = 20
@@ -49,14 +50,14 @@ def draw_contours(
     truth: Mapping[str, float],
     labels: Mapping[str, str],
 ) -> None:
-    """One marginal: nominal regions filled, corrected ones as lines, and the simulations' truth."""
+    """One marginal: nominal regions filled, corrected or Neyman ones as lines, and the simulations' truth."""
     names = density.parameters
-    for kind in ("nominal", "corrected"):
+    for kind, name in _KINDS.items():
         own = sorted((each for each in contours if each.kind == kind), key=lambda each: -each.level)
-        label = f"{kind} {', '.join(percent(each.level) for each in reversed(own))}"
-        for place, contour in enumerate(own):
+        label = f"{name} {', '.join(percent(each.level) for each in reversed(own))}"
+        for contour in own:
             draw = _draw_interval if len(names) == 1 else _draw_contour
-            draw(panel, density, contour, label if place == len(own) - 1 else "", 1.4 if place == len(own) - 1 else 0.8)
+            draw(panel, density, contour, *((label, 1.4) if contour is own[-1] else ("", 0.8)))
     if all(name in truth for name in names):
         point = [truth[names[0]], truth[names[1]] if len(names) > 1 else 0]
         panel.plot(*point, "k*", markersize=7, label="truth of the simulations", clip_on=False, zorder=4)
@@ -171,7 +172,7 @@ def scenarios_figure(
 
 
 def _draw_reference(panel: Axes, name: str, marginal: Marginal) -> None:
-    style = _REFERENCE | {"label": f"nominal in {text(shortened(name, 30))}"}
+    style = _REFERENCE | {"label": f"nominal in '{text(shortened(name, 30))}'"}
     if len(marginal.density.parameters) == 1:
         _draw_profile(panel, marginal.density, **style)
         return

@@ -12,10 +12,7 @@ from covertrack.tracker.records.measurements import Finding
 _log = logging.getLogger(__name__)
 
 # Modules of this package that have a FINDING_FIGURES table.
-_MODULES: tuple[str, ...] = (
-    "bayes",
-    "forecasts",
-)
+_MODULES = ("bayes", "every_truth", "forecasts")
 
 
 @cache

@@ -63,7 +63,7 @@ def ranking_figure(curves: Mapping[str, Curve], verdicts: Sequence[str]) -> Figu
     return arrange(figure, size, gaps=(0.25, 0), left=0.3 + 1.1 * LETTER_WIDTH * max(map(len, names)))
 
 
-def sweep_figure(sweep: Sweep, curves: Mapping[int, Curve]) -> Figure:
+def sweep_figure(sweep: Sweep, curves: Mapping[int, Curve], remark: str = "") -> Figure:
     """Coverage at 68% and 95% against the swept value. ``curves`` are by run number."""
     figure, panels = panel_grid(len(_LEVELS), 1, range(len(_LEVELS)))
     values = [value for series in sweep.series for value in series.values]
@@ -75,7 +75,7 @@ def sweep_figure(sweep: Sweep, curves: Mapping[int, Curve]) -> Figure:
             if len(sweep.series) > 2 * len(COLOURS):
                 style = line_style(0) | {"alpha": 0.4, "label": f"each of {len(sweep.series)} series"}
             panel.errorbar(series.values, coverage, reach, marker="o", markersize=3, linewidth=1.1, **style)
-        panel.set(xlabel=text(shortened(sweep.key, 36)), ylabel=f"Coverage of the {percent(level)} contour")
+        panel.set(xlabel=text(shortened(sweep.key, 36)), ylabel=f"Coverage at {percent(level)}{remark}")
         panel.locator_params(nbins=5)
         if max(values) > _LOGARITHMIC_SPAN * min(values) > 0 and np.median(values) < max(values) / 4:
             panel.set_xscale("log")

@@ -94,7 +94,7 @@ def arrange(
     grid = figure.axes[0].get_gridspec()
     assert grid is not None
     width = left + grid.ncols * (size[0] + gaps[0]) - gaps[0] + _RIGHT
-    lines = textwrap.wrap(title, int((width - _RIGHT) / (1.25 * LETTER_WIDTH)), max_lines=2, placeholder="…")
+    lines = textwrap.wrap(title, int((width - left + _RIGHT) / (1.25 * LETTER_WIDTH)), max_lines=2, placeholder="…")
     top = _TOP + _LINE * (len(lines) + any(panel.get_title() for panel in figure.axes))
     bottom = _BOTTOM + _add_legend(figure, width)
     height = bottom + grid.nrows * (size[1] + gaps[1]) - gaps[1] + top
@@ -103,7 +103,7 @@ def arrange(
         left / width, bottom / height, 1 - _RIGHT / width, 1 - top / height, gaps[0] / size[0], gaps[1] / size[1]
     )
     if lines:
-        figure.suptitle(text("\n".join(lines)), y=1 - 0.08 / height, fontsize=10)
+        figure.suptitle(text("\n".join(lines)), x=0.5 + (left - _RIGHT) / width / 2, y=1 - 0.1 / height, fontsize=10)
     return figure
 
 

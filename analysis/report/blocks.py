@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from covertrack.analysis.figures.style import image_of
 from covertrack.analysis.results import Result, Rows, Table
 
-_PIXELS_PER_INCH = 108
+_PIXELS_PER_INCH = 100
 
 
 @dataclass(frozen=True)

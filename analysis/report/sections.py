@@ -1,26 +1,30 @@
 """What the report says, in the order that a reader wants it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from covertrack.analysis import measuring, overview
 from covertrack.analysis.calibration import answer_in_words
+from covertrack.analysis.checking import CHECK
 from covertrack.analysis.comparison import Comparison, compare
 from covertrack.analysis.description import show
+from covertrack.analysis.every_truth import every_truth_results
 from covertrack.analysis.figures.registry import finding_figures
 from covertrack.analysis.plotting import Drawing
 from covertrack.analysis.report.blocks import Block, Section, Words, gallery, listing, told
+from covertrack.analysis.report.findings import bayes_blocks, other_blocks
 from covertrack.analysis.results import Row, Table
 from covertrack.analysis.selection import findings_about, short_names
-from covertrack.analysis.sweeps import setting_text, settings_of
+from covertrack.analysis.sweeps import settings_of
+from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.connection import Store
-from covertrack.tracker.store.findings import StoredFinding
-from covertrack.tracker.store.runs import RunLike, find_runs
 
 # Past so many runs, only the first and the worst are told and drawn one by one.
 _MOST_IN_DETAIL = 8
 _MOST_CONTOUR_PANELS = 12
+_MOST_INTERVALS = 24
 
 _READING_LEVELS = (
     "A contour's credibility is the posterior mass inside it. Its coverage is how often it holds the truth in "
@@ -38,7 +42,7 @@ _READING_COMPARISON = (
 )
 _READING_CONTOURS = (
     "Filled regions are the posterior as labelled, and lines are the corrected regions, which are the ones to publish. "
-    "A correction holds at the truth that was simulated."
+    "A corrected region holds at the truth that was simulated, and a Neyman region at every truth."
 )
 
 
@@ -48,12 +52,15 @@ def sections_of(store: Store, runs: Sequence[Run]) -> list[Section]:
     comparison = compare(runs, levels=overview.PUBLISHED_LEVELS, store=store)
     detailed = _first_and_worst(comparison, _MOST_IN_DETAIL)
     findings = findings_about(store, runs)
+    checks = {each.finding.run_ids[0]: each.finding for each in findings if each.finding.kind == CHECK}
     sections = [
         Section("verdicts", "Verdicts", _verdicts(store, comparison)),
         Section("calibration", "Calibration", _calibration(drawing, comparison)),
         Section("sweeps", "Sweeps", gallery(drawing.sweeps_of(runs))),
         Section("contours", "Observed contours", _contours(drawing, comparison)),
-        Section("findings", "Findings", [_finding(store, each) for each in findings]),
+        Section("every-truth", "At every truth", _every_truth(drawing, runs, detailed, checks)),
+        Section("bayes-factors", "Bayes factors", bayes_blocks(store, runs, findings)),
+        Section("findings", "Other findings", other_blocks(store, findings)),
         Section("differences", "What differs", told(overview.differences(runs))),
         Section("failures", "Failed fits", told(overview.failures(store, runs))),
         Section("runs", "Each run", _each_run(drawing, runs, detailed)),
@@ -125,30 +132,38 @@ def _contours(drawing: Drawing, comparison: Comparison) -> list[Block]:
     shown = _first_and_worst(comparison, _MOST_CONTOUR_PANELS)
     pictures = gallery(drawing.contours_of(shown))
     intervals = overview.regions(drawing.store, runs, 1, overview.PUBLISHED_LEVELS)
+    table = listing(intervals.table, intervals)
     if not pictures:
-        return listing(intervals.table, intervals)
+        return table
     choice = f" These are the first run and the {len(shown) - 1} that cover least." * (len(shown) < len(runs))
     return [
         *pictures,
         Words(_READING_CONTOURS + choice, "guide"),
-        Section("intervals", "Intervals", listing(intervals.table, intervals), folded=len(intervals.table.rows) > 24),
+        *(
+            [Section("intervals", "Intervals", table, folded=True)]
+            if len(intervals.table.rows) > _MOST_INTERVALS
+            else table
+        ),
         Section("best-fits", "Best fits", listing(comparison.tables()[1]), folded=True),
     ]
 
 
-def _finding(store: Store, stored: StoredFinding) -> Section:
-    finding = stored.finding
-    basis: Sequence[RunLike] = finding.run_ids
-    rows = finding.values.get("rows") or [{"quantity": key, "value": each} for key, each in finding.metrics.items()]
-    inputs = "".join(f"; {key} = {setting_text(value)}" for key, value in finding.inputs.items() if value is not None)
-    origin = f"Finding {stored.id}, of {stored.created}, from {', '.join(run.title for run in find_runs(store, basis))}"
-    blocks = [
-        *(Words(line) for line in finding.title.splitlines()),
-        *gallery(finding_figures(finding).items()),
-        *listing(overview.filled(rows)),
-        Words(f"{origin}{inputs}.", "guide"),
-    ]
-    return Section(f"finding-{stored.id}", finding.kind.replace("_", " ").replace("-", " ").capitalize(), blocks)
+def _every_truth(
+    drawing: Drawing, runs: Sequence[Run], detailed: Sequence[Run], checks: Mapping[int, Finding]
+) -> list[Block]:
+    blocks: list[Block] = []
+    for name, run in zip(short_names(runs), runs, strict=True):
+        if not (results := every_truth_results(drawing.store, run)):
+            continue
+        content = [Words(line) for result in results for line in result.summary().splitlines()]
+        check = checks.get(run.id) if run.verdict else None
+        if check and not any(check.title in each.text for each in content):
+            content.append(Words(check.title))
+        figures = chain(drawing.maps_of(run), finding_figures(check).items() if check else ())
+        pictures = gallery(figures) if run in detailed else []
+        tables = [block for result in results for table in result.tables() for block in listing(table)]
+        blocks.append(Section(f"every-truth-{run.id}", name, [*content, *pictures, *tables], folded=not pictures))
+    return blocks
 
 
 def _each_run(drawing: Drawing, runs: Sequence[Run], detailed: Sequence[Run]) -> list[Block]:
