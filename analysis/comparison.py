@@ -56,7 +56,7 @@ class Comparison(Result):
             measured = [min(measured, key=lambda row: row["coverage"])]
         else:
             lines = []
-        lines += [_in_words(row) for row in measured]
+        lines += [_in_words(by_title[row["run"]], row) for row in measured]
         places = {where_it_holds(by_title[row["run"]]) for row in measured if row["corrected_level"] is not None}
         if places:
             lines.append(f"This holds {places.pop() if len(places) == 1 else 'at the truth of each run'}.")
@@ -68,9 +68,14 @@ class Comparison(Result):
         return [Table(rows, "Coverage"), Table(_without_empty_columns(self.best_fits), "Best fits")]
 
 
-def _in_words(row: Row) -> str:
+def _in_words(run: Run, row: Row) -> str:
     shape, label = "interval" if len(row["parameters"]) == 1 else "contour", percent(row["level"])
     sentence = f"{row['run']}: {row['verdict']}. The {label} {shape} covers {percent(row['coverage'])}"
+    if not measuring.has_one_calibration(run):
+        worst = run.metrics.get(f"worst_coverage_{100 * row['level']:g}")
+        return f"{sentence} on average over its truths" + (
+            "." if worst is None else f", and {percent(worst)} at worst."
+        )
     if row["corrected_level"] is None:
         return f"{sentence}."
     return f"{sentence}; for {label} draw the {percent(row['corrected_level'])} {shape}."

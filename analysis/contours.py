@@ -45,6 +45,8 @@ class Contours(Result):
     contours: tuple[Contour, ...]
 
     def summary(self) -> str:
+        if self.run.n and not measuring.has_one_calibration(self.run):
+            return f"These are the regions as labelled. `calibrate` gives those that cover at {self.run.title}'s many truths."
         if all(contour.kind == "nominal" for contour in self.contours):
             return f"{self.run.title} has no corrected level, so these are the regions as labelled."
         return f"The corrected regions of {self.run.title} cover as labelled {where_it_holds(self.run)}."

@@ -33,7 +33,7 @@ class Drawn:
     covariance: Floats
     noise: Noise
     redshifts: Redshifts | None
-    _fixed_means: dict[int, Floats] = field(default_factory=dict)
+    _fixed_means: dict[int, Floats] = field(default_factory=dict, init=False)
 
     def __call__(self, numbers: range) -> Simulations:
         return Simulations(numbers.start, by_block(numbers, self._block), self.truths.at(numbers))
