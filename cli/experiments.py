@@ -25,6 +25,10 @@ app = typer.Typer()
 def run(
     file: FileArgument,
     scenario: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Run only this; repeat for more.")] = None,
+    precision: Annotated[
+        float | None,
+        typer.Option(metavar="E", help="Add simulations until the 95% interval of coverage is at most +-E."),
+    ] = None,
     workers: WorkersOption = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to work on.")] = None,
     part: Annotated[
@@ -40,7 +44,9 @@ def run(
     """
     shared: dict[str, Any] = {"scenarios": scenario or (), "workers": workers, "scheduler": scheduler, "store": store}
     if part is None:
-        print_result(covertrack.run(file, mirror=mirror, progress=True, **shared), output)
+        print_result(covertrack.run(file, precision=precision, mirror=mirror, progress=True, **shared), output)
+    elif precision is not None:
+        raise InputError("--part shares out a fixed count. Use --precision on the merged store.")
     else:
         print_result(covertrack.run_part(file, *_parse_part(part), progress=True, **shared), output)
 

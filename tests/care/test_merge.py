@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import covertrack
+from covertrack.analysis.mapping import load_map
 from covertrack.tracker.records.fits import Fits, standard_regions
 from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.records.runs import RunPlan
@@ -68,6 +69,14 @@ def test_the_parts_of_a_job_array_merge_into_the_whole(cli, simulator):
 def test_a_part_that_does_not_exist(cli, part):
     assert cli("run", write_experiment(10), "--part", part).status == 2
     assert not Path("covertrack.db").exists()
+
+
+def test_a_map_of_fewer_fits_gives_way_and_is_no_conflict():
+    for store, count in (("covertrack.db", 1000), ("short.db", 1000), ("long.db", 2000)):
+        covertrack.run(two_means(simulations={"count": count, "truths": "spread"}), store=store)
+    assert covertrack.merge(["long.db", "short.db"]).conflicts == []
+    assert load_map(open_store(), runs.find_run(open_store(), 1)) is not None
+    assert results() == results("long.db")
 
 
 def test_an_interrupted_merge_is_finished_by_repeating_it(monkeypatch):

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -12,6 +13,8 @@ from threadpoolctl import threadpool_limits
 from covertrack.tracker.errors import CovertrackError, FitError
 from covertrack.tracker.experiment.planning import PlannedRun
 from covertrack.tracker.experiment.simulating import FromSimulator
+from covertrack.tracker.inference import landmarks
+from covertrack.tracker.inference.likelihoods import bind
 from covertrack.tracker.models.python import PythonModel
 from covertrack.tracker.progress import progress_bar
 from covertrack.tracker.records.fits import Fits
@@ -107,7 +110,21 @@ class Runner:
         if inputs and arrays.load_bundle(self.store, run, "inputs") is None:
             arrays.save_bundle(self.store, run, "inputs", arrays.Bundle(inputs, {}))
         if posterior is not None:
+            # First, since a run that has its posterior never comes here again.
+            self._keep_landmarks(run, posterior)
             arrays.save_posterior(self.store, run, posterior)
+
+    def _keep_landmarks(self, run: Run, posterior: Posterior) -> None:
+        """What Laplace's evidence and the information criteria need, so that they can do without the model."""
+        assumptions, observed = self.planned.assumptions, self.planned.setup.observed
+        if assumptions.observed_likelihood is None or observed is None:
+            return
+        data = assumptions.observed_data_set(observed)
+        with suppress(FitError):
+            log_likelihood = bind(assumptions.observed_likelihood, data)
+            found = landmarks.landmarks_of(assumptions.prior, log_likelihood, posterior, data.data.shape[1])
+            numbers = {name: np.array(value) for name, value in asdict(found).items()}
+            arrays.save_bundle(self.store, run, landmarks.BUNDLE, arrays.Bundle(numbers, {}))
 
     def _simulate(self, set_id: int, wanted: range) -> None:
         source, simulation_set = self.planned.source, self.planned.simulation_set

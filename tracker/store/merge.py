@@ -61,9 +61,10 @@ def _merge_run(transfer: Transfer, theirs: Run) -> MergedRun:
             return merged
         merged.is_new = ours is None
         ours = ours or _insert_run(transfer, theirs, set_id)
-        merged.conflicts += _merge_arrays(transfer, theirs, ours) + _merge_annotations(target, theirs, ours)
+        merged.conflicts += _merge_annotations(target, theirs, ours)
         merged.n_fits = add_fits(ours)
         grown = find_run(target, ours)
+        merged.conflicts += _merge_arrays(transfer, theirs, grown)
         _merge_measurements(transfer, theirs, grown)
         _settle_state(target, theirs, ours, grown.n)
     merged.run = find_run(target, ours)
@@ -107,7 +108,10 @@ def _merge_arrays(transfer: Transfer, theirs: Run, ours: Run) -> list[str]:
     for name in names:
         offered, held = load_bundle(transfer.source, theirs, name), load_bundle(transfer.target, ours, name)
         assert offered is not None
-        if held is None:
+        # One that names a number of fits was made from them, and is out of date with any other number.
+        if offered.description.get("n", ours.n) != ours.n:
+            continue
+        if held is None or held.description.get("n", ours.n) != ours.n:
             save_bundle(transfer.target, ours, name, offered)
         elif not agree(offered.arrays, held.arrays):
             conflicts.append(f"its stored '{name}' differs; this store's was kept")

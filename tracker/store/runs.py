@@ -144,11 +144,21 @@ def _keyed_values(
 
 
 def _record(store: Store, row: dict[str, Any], tags: dict[str, str], metrics: dict[str, float]) -> Run:
-    if row["state"] == "running" and not is_held(store, run_lock(row["identity"])):
+    if row["state"] == "running" and _has_died(store, row["id"], run_lock(row["identity"])):
         row["state"] = "interrupted"
     row |= {key: tuple(row[key]) for key in ("parameters", "notes")}
     row["regions"] = tuple(map(tuple, row["regions"]))
     return Run(**row, tags=tags, metrics=metrics)
+
+
+def _has_died(store: Store, run_id: int, lock: str) -> bool:
+    """A free lock may also mean that the run finished just after it was read."""
+    if is_held(store, lock):
+        return False
+    with store.reading() as connection:
+        state = connection.scalar(sa.select(_runs.c.state).where(_runs.c.id == run_id))
+        # No one can record an end while this transaction is open.
+        return state == "running" and not is_held(store, lock)
 
 
 def set_note(store: Store, run: Run, note: str) -> None:
