@@ -18,6 +18,11 @@ from .analysis.care import merge as merge
 from .analysis.chain_summary import chain as chain
 from .analysis.comparison import compare as compare
 from .analysis.contours import contours as contours
+from .analysis.covariance.force import force_best_fit as force_best_fit
+from .analysis.covariance.marginalise import marginalise_bias as marginalise_bias
+from .analysis.covariance.shift import covariance_shift as covariance_shift
+from .analysis.covariance.shift import fisher_scatter as fisher_scatter
+from .analysis.covariance.sweep import bias_sweep as bias_sweep
 from .analysis.description import show as show
 from .analysis.diagnostics import diagnose as diagnose
 from .analysis.diagnostics import diagnose_samples as diagnose_samples
@@ -45,6 +50,7 @@ from .analysis.records import fits as fits
 from .analysis.records import posterior as posterior
 from .analysis.records import simulations as simulations
 from .analysis.records import sql as sql
+from .analysis.redshifts import redshift_errors as redshift_errors
 from .analysis.report.page import report as report
 from .analysis.rerunning import rerun as rerun
 from .analysis.results import Result as Result
