@@ -324,3 +324,15 @@ def test_published_chains(published):
         assert summary.unfinished == (folder == "multinest/hazel")
         files = filter(Path.is_file, (published / "chains" / folder).rglob("*"))
         assert all(find_chain(path) == source for path in files)
+
+
+def test_a_plain_tables_densities_keep_their_signs():
+    samples = read_chain(write("s.txt", "# weight -logLike log_prob x\n1 10 -12 0.5\n"))
+    assert (samples.names, samples.log_likelihood[0], samples.log_posterior[0]) == (("x",), -10, -12)
+
+
+@pytest.mark.parametrize(("live", "message"), [("", "no live points"), ("1 2\n", "where 3 are expected")])
+def test_damaged_live_points_are_refused(live, message):
+    save_nested("MultiNest without births", *nested_run(50))
+    with pytest.raises(InputError, match=message):
+        read_chain(write("n_phys_live.points", live * 3))

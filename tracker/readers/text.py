@@ -96,10 +96,10 @@ def split(line: str, separator: str | None) -> list[str]:
         if '"' in line or "[" in line:
             return ["".join(groups) for groups in _WORD.findall(line)]
         return line.split()
+    fields = line.split(separator)
     if '"' in line:
-        fields = next(csv.reader([line.rstrip()], delimiter=separator, skipinitialspace=True))
-    else:
-        fields = line.split(separator)
+        with suppress(csv.Error):
+            fields = next(csv.reader([line.rstrip()], delimiter=separator, skipinitialspace=True))
     fields = [field.strip() for field in fields]
     while fields and not fields[-1]:
         fields.pop()

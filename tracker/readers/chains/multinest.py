@@ -45,13 +45,11 @@ def _listed_names(path: Path) -> list[str]:
 
 
 def _from_points(source: ChainSource, files: Sequence[Path], names: Sequence[str] | None) -> Output:
-    parts = nested.dead_and_live(files)
+    parts = nested.dead_and_live(files, live_lacks=1)
     has_births = files[0].name.endswith(_WITH_BIRTHS)
-    if len(parts) == 1 and not has_births:
-        raise InputError(f"{files[1]} is empty, so the dead points cannot be weighted. Resume the run.")
     count = parts[0].layout.width - 3 - has_births
     output = nested.named_output(source, parts, range(count), names)
-    return nested.weigh_points(output, count, count + 1 if has_births else None)
+    return nested.weigh_points(source.root, output, count, count + 1 if has_births else None)
 
 
 def load(source: ChainSource, names: Sequence[str] | None) -> Output:

@@ -55,10 +55,12 @@ def posterior_file(source: ChainSource, path: Path, names: Sequence[str] | None)
     return replace(output, weight=[0], log_likelihood={1: -0.5})
 
 
-def dead_and_live(files: Sequence[Path]) -> list[TextPart]:
-    """The dead points, then the live ones if any are left. Their rows differ in width."""
-    live = [path for path in files[1:] if path.stat().st_size > 1]
-    return [text_parts([path], [])[0] for path in [files[0], *live]]
+def dead_and_live(files: Sequence[Path], live_lacks: int) -> list[TextPart]:
+    """The dead points, then the live ones if any are left, whose rows lack some of the last columns."""
+    dead, *live = text_parts(files, [])
+    if dead.layout.path != files[0]:
+        raise InputError(f"{files[0]} holds no dead points yet. Resume the run.")
+    return [dead, *(TextPart(replace(part.layout, width=dead.layout.width - live_lacks)) for part in live)]
 
 
 def read_columns(part: Part, columns: Sequence[int]) -> Floats:
@@ -66,7 +68,7 @@ def read_columns(part: Part, columns: Sequence[int]) -> Floats:
     return np.concatenate([np.empty((0, len(columns))), *part(columns, [])])
 
 
-def weigh_points(output: Output, log_likelihood_column: int, birth_column: int | None) -> Output:
+def weigh_points(root: Path, output: Output, log_likelihood_column: int, birth_column: int | None) -> Output:
     """Add weights and ln Z to an output of dead points and, as its second part, live points.
 
     Without birth contours, the number of live points is taken as constant.
@@ -81,7 +83,9 @@ def weigh_points(output: Output, log_likelihood_column: int, birth_column: int |
     counts[len(dead) :] &= ~repeated | (birth_column is None)
     rows = np.flatnonzero(counts)
     if not np.isfinite(death).all() or not (death[rows] > LOG_ZERO).any():
-        raise InputError("These nested samples have no usable ln L. Check the likelihood, and run again.")
+        raise InputError(f"{root}: ln L is NaN, infinite, or nowhere above zero likelihood. Check the likelihood.")
+    if birth_column is None and len(points) == len(dead):
+        raise InputError(f"{root} has no live points, so its dead points cannot be weighted. Resume the run.")
     rows = rows[np.argsort(death[rows], kind="stable")]
     n_dead = np.arange(len(rows))
     if birth_column is None:

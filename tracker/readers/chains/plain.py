@@ -32,9 +32,8 @@ from covertrack.tracker.readers.text import Layout, find_layout, split, to_numbe
 _ROLES = {
     "weight": r"(sample|importance)?(weights?|wts?)|multiplicity",
     "log_weight": r"(log|ln)(w|wts?|weights?)",
-    "log_likelihood": r"(log|ln)(l|like|likelihood)",
-    "log_posterior": r"(log|ln)(p|prob|probability|post|posterior)|lp|post",
-    "minus_log_posterior": r"minuslogpost",
+    "log_likelihood": r"(minus|neg)?(log|ln)(l|like|likelihood)",
+    "log_posterior": r"(minus|neg)?(log|ln)(p|prob|probability|post|posterior)|lp|post",
     "chain": r"chain|walker",
     "birth": r"loglbirth",
     "bookkeeping": r"|unnamed0|index|draw|step|iter|iteration|nlive",
@@ -61,11 +60,13 @@ def _by_names(part: Part, header: Sequence[str], path: Path, text_columns: Seque
     """An output whose columns mean what their names say."""
     roles = [_role(name) for name in header]
 
-    def terms(role: str, factor: float = 1.0) -> dict[int, float]:
-        return {index: factor for index, found in enumerate(roles) if found == role}
+    signs = [-1.0 if name.lower().startswith(("-", "minus", "neg")) else 1.0 for name in header]
 
-    def first(role: str, factor: float = 1.0) -> dict[int, float]:
-        return dict(list(terms(role, factor).items())[:1])
+    def terms(role: str) -> dict[int, float]:
+        return {index: signs[index] for index, found in enumerate(roles) if found == role}
+
+    def first(role: str) -> dict[int, float]:
+        return dict(list(terms(role).items())[:1])
 
     columns = [index for index, role in enumerate(roles) if role is None and index not in text_columns]
     chain_column = next((index for index in terms("chain") if index not in text_columns), None)
@@ -79,11 +80,11 @@ def _by_names(part: Part, header: Sequence[str], path: Path, text_columns: Seque
         # A table that has both gives the same weights twice.
         log_weight={} if terms("weight") else terms("log_weight"),
         log_likelihood=first("log_likelihood"),
-        log_posterior=first("log_posterior") or first("minus_log_posterior", -1.0),
+        log_posterior=first("log_posterior"),
         chain_column=chain_column,
     )
     if order is Order.NESTED and output.log_likelihood and not (output.weight or output.log_weight):
-        return weigh_points(output, roles.index("log_likelihood"), roles.index("birth"))
+        return weigh_points(path, output, roles.index("log_likelihood"), roles.index("birth"))
     return output
 
 

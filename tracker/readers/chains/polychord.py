@@ -33,9 +33,9 @@ def load(source: ChainSource, names: Sequence[str] | None) -> Output:
     has_posterior = source.files[0] not in points
     if has_posterior and (not points or (stated and not running)):
         return replace(nested.posterior_file(source, source.files[0], names), evidence=stated, unfinished=running)
-    parts = nested.dead_and_live(points)
+    parts = nested.dead_and_live(points, live_lacks=0)
     count = parts[0].layout.width - 2
-    output = nested.weigh_points(nested.named_output(source, parts, range(count), names), count, count + 1)
+    output = nested.weigh_points(source.root, nested.named_output(source, parts, range(count), names), count, count + 1)
     if stated and not running:
         return replace(output, evidence=stated)
     return replace(output, unfinished=output.unfinished or running)

@@ -68,7 +68,7 @@ def _scan(
             starts &= ~gaps[word]
         events = starts | newlines[word]
         while events and line < len(ends):
-            at = 64 * word + np.int64(trailing_zeros(events))
+            at = 64 * word + np.int64(trailing_zeros(events))  # type: ignore[call-arg]
             events &= events - one
             if data[at] == _NEWLINE:
                 declined[line], ends[line] = bad or column != width, at + 1
@@ -95,7 +95,7 @@ def _number(data: Bytes, at: int, separator: int) -> float:
     while True:
         if _ZERO <= data[at] <= _NINE:
             if digits < 9 * 10**17:
-                digits = 10 * digits + (np.int64(data[at]) - _ZERO)
+                digits = 10 * digits + (int(data[at]) - _ZERO)
             else:
                 exponent, cut = exponent + 1, True
         elif data[at] == _POINT and point < 0:
@@ -112,7 +112,7 @@ def _number(data: Bytes, at: int, separator: int) -> float:
         at += 1 + (data[at + 1] == _MINUS or data[at + 1] == _PLUS)
         power, start = 0, at
         while _ZERO <= data[at] <= _NINE and power < 1000:
-            power, at = 10 * power + (np.int64(data[at]) - _ZERO), at + 1
+            power, at = 10 * power + (int(data[at]) - _ZERO), at + 1
         if at == start:
             return np.nan
         exponent += direction * power

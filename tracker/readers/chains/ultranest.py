@@ -73,6 +73,6 @@ def load(source: ChainSource, names: Sequence[str] | None) -> Output:
         raise InputError(f"{summary} does not name the parameters: the run is unfinished. Resume it.")
     columns = range(3 + n_sampled, width)
     output = Output([partial(_point_blocks, path)], listed, columns, Order.NESTED, derived=listed[n_sampled:])
-    output = nested.weigh_points(output, 1, 0)
+    output = nested.weigh_points(source.root, output, 1, 0)
     # It writes results.json at the end, and by default stops with more evidence left than other samplers.
     return replace(output, evidence=stated, unfinished=False) if stated else output
