@@ -15,7 +15,7 @@ app = typer.Typer()
 @app.command()
 def fetch(
     name: Annotated[str, typer.Argument(metavar="NAME", help=f"One of {', '.join(DATA_SETS)}.")],
-    folder: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")] = Path("."),
+    folder: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")] = Path("data"),
     source: Annotated[str, typer.Option(metavar="URL", help="A mirror that serves OWNER/NAME/COMMIT/PATH.")] = GITHUB,
     output: FormatOption = Format.table,
 ) -> None:

@@ -99,7 +99,7 @@ class Fetched:
     credit: str
 
 
-def fetch(name: str, folder: Path | str = ".", *, source: str = GITHUB) -> Fetched:
+def fetch(name: str, folder: Path | str = "data", *, source: str = GITHUB) -> Fetched:
     """Download a public data set and verify its checksums. No file that is already there is changed.
 
     Parameters

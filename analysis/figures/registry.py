@@ -12,7 +12,7 @@ from covertrack.tracker.records.measurements import Finding
 _log = logging.getLogger(__name__)
 
 # Modules of this package that have a FINDING_FIGURES table.
-_MODULES = ("bayes", "every_truth", "forecasts")
+_MODULES = ("bayes", "covariance", "every_truth", "forecasts")
 
 
 @cache

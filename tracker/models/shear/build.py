@@ -77,7 +77,7 @@ def _cut(survey: ShearSurvey, cuts: Sequence[ScaleCut]) -> ShearSurvey:
         kept &= ~applies | ((survey.angles >= cut.keep[0]) & (survey.angles <= cut.keep[1]))
     if not kept.any():
         raise InputError(
-            f"the cuts leave no data. The angles run from {survey.angles.min():.3g} to {survey.angles.max():.3g} arcmin."
+            f"the cuts leave no data. Angles run from {survey.angles.min():.3g} to {survey.angles.max():.3g} arcmin."
         )
     return survey.take(kept)
 
@@ -86,7 +86,7 @@ def _emulator(survey: ShearSurvey, space: Space, transfer: Transfer) -> ShearMod
     cells = _CELLS_WITH_ALIGNMENTS if any(space.range_of("a_ia")) else _CELLS_PER_E_FOLD
     grid = RedshiftGrid.up_to(max(each.z[-1] for each in survey.bins) + LARGEST_SHIFT, cells)
     sources = tuple(map(Sources, survey.bins))
-    shares = np.array([each.shares(grid, each.bin.density) for each in sources])
+    shares = np.array([each.shares(grid) for each in sources])
     points = (survey.is_minus, survey.pairs, survey.angles, survey.covariance, survey.observed)
     arrays = cached(
         "shear",

@@ -53,10 +53,11 @@ def promising_terms(sizes: Mapping[Term, float], threshold: float) -> list[Term]
     found = []
     for child in sorted(children):
         parents = list(_neighbours(child, -1))
-        if all(each in sizes for each in parents):
-            # A first-order term can vanish by chance, so every second-order one is tried.
-            if sum(child) <= 2 or geometric_mean(sizes[each] + 1e-30 for each in parents) > threshold:
-                found.append(child)
+        if not all(each in sizes for each in parents):
+            continue
+        # A first-order term can vanish by chance, so every second-order one is tried.
+        if sum(child) <= 2 or geometric_mean(sizes[each] + 1e-30 for each in parents) > threshold:
+            found.append(child)
     return found
 
 

@@ -63,4 +63,5 @@ class ShearModel:
 
     def with_redshifts(self, settings: RedshiftSettings, realisation: int, seed: int) -> Self:
         """The same model, with one realisation of the uncertain n(z)."""
-        return replace(self, shares=realise(self.sources, self.grid, settings, realisation, seed))
+        bins = realise(self.sources, settings, realisation, seed)
+        return replace(self, shares=np.array([self.grid.share(*galaxies) for galaxies in bins]))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,16 +11,22 @@ from covertrack.tracker.errors import InputError
 from covertrack.tracker.models.shear.projection import RedshiftGrid
 from covertrack.tracker.models.shear.settings import RedshiftSettings
 from covertrack.tracker.readers.shear.survey import RedshiftBin
+from covertrack.tracker.streams import stream
 
 _POISSON_REALISATIONS = 1000
 _STEPS_PER_E_FOLD = 200
-# Keeps these draws apart from others that start from the same seed.
-_STREAM = 0x6E7A
+
+
+class Galaxies(NamedTuple):
+    """Weights at closely spaced redshifts, which unlike a density on a grid can be moved exactly."""
+
+    z: Floats
+    weights: Floats
 
 
 @dataclass(frozen=True)
 class Sources:
-    """One bin's galaxies, as weights at closely spaced redshifts, which can be moved."""
+    """Makes one bin's galaxies."""
 
     bin: RedshiftBin
 
@@ -35,7 +42,7 @@ class Sources:
         """The count whose Poisson noise equals the bootstraps' scatter, at each redshift."""
         assert self.bin.bootstraps is not None
         variance = self.bin.bootstraps.var(axis=0, ddof=1)
-        return np.minimum(self.bin.density**2 / np.maximum(variance, 1e-300), 1e15)
+        return np.asarray(self.bin.density**2 / np.maximum(variance, 1e-15 * self.bin.density**2 + 1e-300))
 
     def _weights(self, density: Floats) -> Floats:
         z, widths = self._steps
@@ -57,17 +64,20 @@ class Sources:
             continue
         return density * drawn / np.maximum(counts, 1e-300)
 
-    def shares(self, grid: RedshiftGrid, density: Floats, shift: float = 0, hold_mean: bool = False) -> Floats:
-        """The share of galaxies in each cell. Those moved to below z = 0 are dropped."""
+    def galaxies(self, density: Floats, shift: float = 0, hold_mean: bool = False) -> Galaxies:
+        """Those moved to below z = 0 are dropped."""
         z, weights = self._steps[0], self._weights(density)
-        # Dropping galaxies moves the mean again, each time by far less.
-        for _ in range(4 * hold_mean):
-            kept = weights * (z > 0)
-            z = z + (self._mean - kept @ z / kept.sum())
+        if hold_mean:
+            # Sliding would push galaxies below z = 0, and losing them would move the mean again.
+            z = z * (self._mean * weights.sum() / (weights @ z))
         kept = z + shift > 0
         if weights[kept].sum() <= 0:
             raise InputError(f"A shift of {shift:g} moves all of a bin's galaxies below z = 0. Make it smaller.")
-        return grid.share(z[kept] + shift, weights[kept])
+        return Galaxies(z[kept] + shift, weights[kept])
+
+    def shares(self, grid: RedshiftGrid) -> Floats:
+        """Of the release's own n(z)."""
+        return grid.share(*self.galaxies(self.bin.density))
 
 
 def count_realisations(sources: tuple[Sources, ...], settings: RedshiftSettings) -> int:
@@ -95,16 +105,14 @@ def count_realisations(sources: tuple[Sources, ...], settings: RedshiftSettings)
     return settings.realisations or available
 
 
-def realise(
-    sources: tuple[Sources, ...], grid: RedshiftGrid, settings: RedshiftSettings, realisation: int, seed: int
-) -> Floats:
-    """One realisation of every bin's n(z), as shares of shape (n_bins, n_z)."""
+def realise(sources: tuple[Sources, ...], settings: RedshiftSettings, realisation: int, seed: int) -> list[Galaxies]:
+    """One realisation of every bin's n(z)."""
     if settings.noise == "poisson":
-        rng = np.random.default_rng([seed, _STREAM, realisation])
+        rng = stream(seed, "redshifts", realisation)
         densities = [each.poisson(settings.galaxies, rng) for each in sources]
     elif settings.noise == "bootstrap":
         densities = [np.asarray(each.bin.bootstraps)[realisation] for each in sources]
     else:
         densities = [each.bin.density for each in sources]
     moved = zip(sources, densities, np.broadcast_to(settings.shift, len(sources)), strict=True)
-    return np.array([each.shares(grid, density, shift, settings.hold_mean) for each, density, shift in moved])
+    return [each.galaxies(density, shift, settings.hold_mean) for each, density, shift in moved]

@@ -73,7 +73,7 @@ class RedshiftSettings(Settings):
 
     Attributes
     ----------
-    hold_mean : move each noisy n(z) back to the release's mean redshift.
+    hold_mean : stretch each noisy n(z) to the release's mean redshift.
     shift : then add this to every redshift; one number, or one for each bin.
     realisations : how many noisy n(z) to use. By default all the bootstraps, or 1,000 Poisson draws.
     galaxies : for Poisson noise, the calibration sample of each bin. By default the bootstraps set it.

@@ -49,8 +49,8 @@ def _spectra(bins: tuple[RedshiftBin, ...], cosmology: Cosmology, transfer: Tran
     grid = RedshiftGrid.up_to(bins[0].z[-1], 14)
     each_multipole = np.eye(len(MULTIPOLES))
     kernels = Kernels.of(line_of_sight(cosmology, transfer, grid.z, MULTIPOLES), grid, each_multipole)
-    efficiency = kernels.efficiency(np.array([Sources(each).shares(grid, each.density) for each in bins]))[0]
-    return (efficiency[:, None] * efficiency) @ kernels.correlation[0]
+    efficiency = kernels.efficiency(np.array([Sources(each).shares(grid) for each in bins]))[0]
+    return np.asarray((efficiency[:, None] * efficiency) @ kernels.correlation[0])
 
 
 def _gaussian_covariance(settings: SyntheticSurvey, pairs: Integers, edges: Floats, spectra: Floats) -> Floats:
