@@ -80,8 +80,12 @@ class Answer(Result):
 
 
 def table_of(rows: Sequence[Row], headings: Mapping[str, str], title: str = "") -> Table:
-    """Some columns of the rows, each under its heading."""
-    return Table([{heading: row[key] for key, heading in headings.items()} for row in rows], title)
+    """Some columns of the rows, each under its heading. Logarithms matter to their decimals, whatever their size."""
+
+    def cell(value: Any) -> Any:
+        return f"{value:.3f}" if isinstance(value, float) and 0.01 <= abs(value) < 1e7 else value
+
+    return Table([{heading: cell(row[key]) for key, heading in headings.items()} for row in rows], title)
 
 
 def check_between(name: str, values: Iterable[float], low: float = 0.0, high: float = 1e100) -> None:

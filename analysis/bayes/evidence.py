@@ -75,7 +75,7 @@ def evidence(
 def _sentence(fit: ObservedFit) -> str:
     if fit.evidence is None:
         return f"{fit.name} has no evidence. For nested models, `covertrack bayes savage-dickey` needs none."
-    error = "" if fit.evidence.error is None else f" +- {fit.evidence.error:.2g}"
+    error = "" if fit.evidence.error is None else f" +- {max(fit.evidence.error, 0.001):.3f}"
     return f"{fit.name}: ln Z = {fit.evidence.log_evidence:.3f}{error} ({fit.evidence.origin})."
 
 

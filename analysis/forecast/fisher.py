@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -142,6 +142,10 @@ def fisher(
     if not listed:
         raise InputError("Name an experiment file or a run.")
     found = [errors_of(source, at or {}, scenario, store) for source in listed]
+    names = [errors.name for errors in found]
+    found = [
+        replace(each, name=f"{each.name} ({each.origin})") if names.count(each.name) > 1 else each for each in found
+    ]
     surveys = [_survey(errors, params or errors.parameters) for errors in found]
     rows = [
         {"survey": errors.name, "parameter": name, "value": value, "sd": math.sqrt(variance)}

@@ -73,12 +73,15 @@ class Mixture:
         curves = [_cdf(part) for part in self.parts]
         grid = np.unique(np.concatenate([x for x, _ in curves]))
         total = self.probabilities @ np.array([np.interp(grid, x, cdf) for x, cdf in curves])
-        return np.asarray(np.interp(fractions, total, grid))
+        found = np.interp(fractions, total, grid)
+        for value in self.point_masses:
+            found[found == math.nextafter(value, -math.inf)] = value
+        return np.asarray(found)
 
 
 def _cdf(part: Density | float) -> tuple[Floats, Floats]:
     if not isinstance(part, Density):
-        return np.array([part, math.nextafter(part, math.inf)]), np.array([0.0, 1.0])
+        return np.array([math.nextafter(part, -math.inf), part]), np.array([0.0, 1.0])
     edges = part.position(np.arange(-0.5, len(part.mass), dtype=float)[:, None])[:, 0]
     cdf = np.r_[0, np.cumsum(part.mass)]
     return (edges, cdf) if edges[0] < edges[-1] else (edges[::-1], 1 - cdf[::-1])
