@@ -1,6 +1,7 @@
 """Each sampler's conventions, on files written here or by the sampler itself."""
 
 import json
+import sys
 from pathlib import Path
 
 import emcee
@@ -61,7 +62,10 @@ def test_remaining_burn_in_is_pointed_out():
 
 @pytest.mark.parametrize(("output", "temperature"), [("run/c", 3), ("run/", 1)])
 def test_real_cobaya(output, temperature):
-    import cobaya
+    # Where Cobaya finds Numba, it spends seconds compiling a random rotation.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "numba", None)
+        import cobaya.functions
 
     parameters = {"a": {"prior": [-2, 4], "proposal": 0.3, "ref": 1}, "b": {"derived": "lambda a: a * a"}}
     mcmc = {"max_samples": 150, "seed": 1, "temperature": temperature, "measure_speeds": False}
@@ -104,7 +108,7 @@ def test_cosmosis_weights_are_its_last_columns_and_only_the_last_dump_counts():
     with pytest.raises(InputError, match="nested samples"):
         read_chain(path, burn_in=0.3)
     write(path, Path(path).read_text() + "0.5\t0.5\t-1\t-2\t-3\t1e-9\n")
-    interrupted = read_chain(path)
+    interrupted = read_chain(path, allow_unfinished=True)
     assert len(interrupted.weights) == 20 and interrupted.evidence is None
 
 
@@ -126,7 +130,7 @@ def test_cosmosis_walkers_are_cut_in_steps():
     ],
 )
 def test_cosmosis_log_weights(sampler, columns, rows):
-    weights = read_chain(cosmosis(sampler, columns, rows)).weights
+    weights = read_chain(cosmosis(sampler, columns, rows), allow_unfinished=True).weights
     np.testing.assert_allclose(weights / weights[0], [1, np.exp(-1), 0][: len(rows)])
 
 
@@ -207,7 +211,9 @@ def test_dead_points_give_the_exact_posterior_and_evidence(layout):
 @pytest.mark.parametrize("n_dead", [100, 1200])
 def test_an_unfinished_nested_run_is_flagged_and_never_trusted(layout, n_dead):
     save_nested(layout, *nested_run(n_dead))
-    samples = read_chain(".")
+    with pytest.raises(InputError, match="unfinished"):
+        read_chain(".")
+    samples = read_chain(".", allow_unfinished=True)
     assert samples.evidence is None and "unfinished" in samples.notes[-1]
     assert "not to be trusted" in describe_chain(".").evidence.origin
 

@@ -54,6 +54,7 @@ def read_chain(
     burn_in: float | None = None,
     parameters: Sequence[str] | None = None,
     names: Sequence[str] | None = None,
+    allow_unfinished: bool = False,
 ) -> Samples:
     """Read one sampler run, named by its root, its folder or any of its files.
 
@@ -66,14 +67,16 @@ def read_chain(
         The only parameters to read. The result names them as they are spelt here.
     names
         A name for every column, where the files have none. The default is p1, p2, ...
-
-    An unfinished nested run has a note that says so, and no evidence.
+    allow_unfinished
+        Read an unfinished nested run, which is otherwise refused. It has a note that says so, and no evidence.
     """
     source = as_source(chain)
     output = load(source, names)
     chosen = tuple(output.names if parameters is None else parameters)
     positions = range(len(chosen)) if parameters is None else [_position(name, output.names, source) for name in chosen]
     selection = select(output, [output.columns[index] for index in positions], burn_in, source)
+    if selection.unfinished and not allow_unfinished:
+        raise InputError(f"{source.root}: {selection.notes[-1]}")
     in_file = {name: output.names[index] for name, index in zip(chosen, positions, strict=True)}
     derived = set(output.derived)
     values, weights = selection.values, selection.weights
