@@ -43,20 +43,19 @@ class LatticeEngine:
             good = np.zeros(len(data_sets), dtype=bool)
         else:
             fits, good = self._survey.shared.fit(data_sets)
-        for row in np.flatnonzero(~good).tolist():
+        rows = np.flatnonzero(~good)
+        if len(rows) and self._wider is not None:
+            again, good = self._wider.fit(data_sets.take(rows))
+            fits.put(rows, again)
+            rows = rows[~good]
+        no_hints = np.empty((0, len(names)))
+        for row in rows.tolist():
+            target = Target(self._space, self._likelihood, data_sets.take(slice(row, row + 1)))
             try:
-                fits.put(np.array([row]), self._fit_outlier(data_sets.take(slice(row, row + 1))))
+                fits.put(np.array([row]), fit_alone(target, no_hints)[1])
             except FitError as error:
                 fits.fail(row, str(error))
         return fits
-
-    def _fit_outlier(self, one: DataSets) -> Fits:
-        if self._wider is not None:
-            fits, good = self._wider.fit(one)
-            if good[0]:
-                return fits
-        hints = np.empty((0, self._space.dimensions))
-        return fit_alone(Target(self._space, self._likelihood, one), hints)[1]
 
     @cached_property
     def _wider(self) -> SharedLattice | None:
@@ -84,10 +83,10 @@ def fit_observed(
         return Posterior(fits, {}, samples)
     target = Target(space, likelihood, observed)
     starts = space.coordinates(np.reshape([] if hints is None else hints, (-1, space.dimensions)))
-    converged, fits = fit_alone(target, np.unique(starts, axis=0)[:32])
+    lattice, fits = fit_alone(target, np.unique(starts, axis=0)[:32])
     fits.tail[:] = fits.cdf[:] = np.nan
-    densities = marginal_densities(target, converged.lattice, fits)
-    return Posterior(fits, densities, weighted_points(target, converged.lattice, fits, densities))
+    densities = marginal_densities(target, lattice, fits)
+    return Posterior(fits, densities, weighted_points(target, lattice, fits, densities))
 
 
 def _evidence_only(likelihood: Likelihood, data_sets: DataSets) -> Fits:

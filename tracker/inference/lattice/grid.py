@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from covertrack.tracker.arrays import Floats, Integers
+from covertrack.tracker.inference.lattice.modes import Modes
 from covertrack.tracker.inference.lattice.target import Space
 
 # Every pair of parameters leads one order, and every parameter leads at least one.
@@ -17,7 +18,8 @@ ORDERS = {
     4: [(0, 1, 2, 3), (1, 2, 3, 0), (2, 3, 0, 1), (3, 0, 1, 2), (0, 2, 1, 3), (1, 3, 0, 2)],
 }
 # In standard deviations given the earlier axes. The last two axes are only summed over.
-_SPACINGS = np.array([0.58, 0.58, 0.95, 0.95])
+_SPACINGS = {1: [0.5], 2: [0.7, 0.7], 3: [0.62, 0.62, 1.0], 4: [0.7, 0.7, 1.15, 1.15]}
+_UPRIGHT_SPACING = 0.72
 _FEWEST_CELLS = 6
 
 
@@ -39,15 +41,19 @@ class Plan:
     upright: bool = False
 
 
-def plan_sheets(precision: Floats, may_be_upright: bool) -> list[Plan]:
-    scales = np.sqrt(precision.diagonal())
-    unit = precision / np.outer(scales, scales)
-    if may_be_upright and len(unit) == 2 and unit[0, 1] ** 2 < 0.95:
-        return [Plan((0, 1), 0.64 / scales, np.diag(1 / scales), upright=True)]
-    covariance, plans = np.linalg.inv(unit), []
-    for order in ORDERS[len(unit)]:
-        factor = np.linalg.cholesky(covariance[np.ix_(order, order)]) / scales[list(order), None]
-        plans.append(Plan(order, factor.diagonal() * _SPACINGS[: len(order)], factor))
+def plan_sheets(modes: Modes, may_be_upright: bool) -> list[Plan]:
+    """Follow the ridge of the main modes, finely enough for every mode; the less its mass, the less finely."""
+    precisions = np.concatenate([modes.precisions[modes.deficits < 1].mean(axis=0)[None], modes.precisions])
+    slack = np.exp(np.concatenate([[0], modes.deficits + 2]) / 8)[:, None]
+    scales = np.sqrt(np.einsum("mii->mi", precisions))
+    units = precisions / (scales[:, None] * scales[:, :, None])
+    if may_be_upright and units.shape[1] == 2 and units[0, 0, 1] ** 2 < 0.95:
+        return [Plan((0, 1), _UPRIGHT_SPACING * (slack / scales).min(axis=0), np.eye(2), upright=True)]
+    covariances, plans = np.linalg.inv(units), []
+    for order in map(list, ORDERS[units.shape[1]]):
+        factors = np.linalg.cholesky(covariances[:, order][:, :, order]) / scales[:, order, None]
+        narrowest = (np.einsum("mii->mi", factors) * slack).min(axis=0)
+        plans.append(Plan(tuple(order), narrowest * _SPACINGS[len(order)], factors[0]))
     return plans
 
 

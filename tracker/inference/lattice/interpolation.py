@@ -11,6 +11,7 @@ from covertrack.tracker.inference.lattice.levels import MOST_DIMENSIONS, Indices
 TERMS = 5
 # Beside a cliff a polynomial overshoots, so it may rise only this far above the values it joins.
 OVERSHOOT = 1.0
+_FARTHEST = 3.0
 
 
 def _lagrange_table() -> Floats:
@@ -73,23 +74,38 @@ def stencil(neighbours: Indices, cell: int, direction: int) -> tuple[int, int, i
 
 @step
 def locate(level: Level, position: Floats, offset: Floats) -> int:
-    """The cell nearest a position, or -1 if there is none within two. Sets the offset from its centre."""
+    """The cell nearest a position, or -1 if none is near. Sets the offset from its centre."""
     cells, dimensions = level.cells, level.cells.shape[1]
-    low, high = 0, len(cells)
+    best, least = -1, _FARTHEST**2
+    # A sheared step can cross the prior's edge, so beside one the nearest cell may lie in another row.
+    for attempt in range(1 << (dimensions - 1)):
+        cell, square = _search(level, position, attempt), 0.0
+        for direction in range(dimensions):
+            square += (position[level.first + direction] - cells[cell, direction]) ** 2
+        if square < least:
+            best, least = cell, square
+        if least <= 0.25 * dimensions:
+            break
     for direction in range(dimensions):
+        offset[direction] = position[level.first + direction] - cells[best, direction]
+    return best
+
+
+@inline
+def _search(level: Level, position: Floats, other_way: int) -> int:
+    """Round each coordinate in turn to one that exists, the other way if its bit is set."""
+    cells, low, high, found = level.cells, 0, len(level.cells), 0
+    for direction in range(cells.shape[1]):
         x = position[level.first + direction]
+        if other_way >> direction & 1:
+            x += 1 if x > np.rint(x) else -1
         found = min(_first_from(cells, direction, low, high, x - 0.5), high - 1)
         if found > low and x - cells[found - 1, direction] < cells[found, direction] - x:
             found -= 1
-        nearest = cells[found, direction]
-        offset[direction] = x - nearest
-        if not abs(x - nearest) < 2:
-            return -1
-        if direction == dimensions - 1:
-            return found
-        low = _first_from(cells, direction, low, found, nearest - 0.5)
-        high = _first_from(cells, direction, found, high, nearest + 0.5)
-    return -1
+        if direction < cells.shape[1] - 1:
+            low = _first_from(cells, direction, low, found, cells[found, direction] - 0.5)
+            high = _first_from(cells, direction, found, high, cells[found, direction] + 0.5)
+    return found
 
 
 @inline

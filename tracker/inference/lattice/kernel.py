@@ -1,5 +1,6 @@
 """Summaries of many fits on one sheet of a lattice, without the GIL."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -27,8 +28,10 @@ from covertrack.tracker.inference.lattice.tails import line_summary, plane_tail,
 PEAK, TOTAL, LEAK, BEST_HEIGHT, TARP = range(5)
 TAIL, CDF, MEAN, SD, CENTRE, BEST, ROUGHNESS, OUTPUTS = range(5, 6 + 7 * MOST_DIMENSIONS, MOST_DIMENSIONS)
 
-# The largest mean second difference of ln density that a level of each dimension should have.
-_SMOOTH_ENOUGH = np.array([np.nan, 0.55, 0.45, 1.3, 1.3])
+# The largest second difference of ln density that a level of each dimension should have. With three or
+# four that holds along the direction that is summed next; the others need only keep a ridge connected.
+_SMOOTH_ENOUGH = np.array([np.nan, 0.6, 1.2, 1.7, 1.7])
+_CONNECTED = 12.0
 _END_PENALTY = 6.0
 
 
@@ -198,8 +201,12 @@ def _summarise_level(level: Level, index: int, truths: Floats, work: Workspace, 
     values, masses, rows = work.values[index], work.masses[index], work.rows
     dimensions, total = level.cells.shape[1], load(out, TOTAL)
     for direction in range(dimensions):
-        inside, ends = roughness(level, values, masses, direction)
-        rough = max(inside * (1 / _SMOOTH_ENOUGH[dimensions]), ends * _END_PENALTY) / total
+        summed_later = dimensions > 2 and direction < dimensions - 1
+        limit = _CONNECTED if summed_later else _SMOOTH_ENOUGH[dimensions]
+        inside, ends = roughness(level, values, masses, direction, limit)
+        rough = math.sqrt(math.sqrt(inside / total))
+        if direction == dimensions - 1:
+            rough = max(rough, ends * _END_PENALTY / total)
         row = ROUGHNESS + level.first + direction
         store(out, row, max(load(out, row), rough))
     if index and dimensions > 2:
@@ -222,7 +229,7 @@ def _summarise_level(level: Level, index: int, truths: Floats, work: Workspace, 
             store(work.field, cell, height)
             depth = max(depth, height - threshold)
         # A deep contour crosses many cells and needs less smoothing, which costs more there.
-        tail = volume_tail(level, values, masses, work.field, threshold, 1 / (1 + max(depth, 0.0) * 0.1))
+        tail = volume_tail(level, values, masses, work.field, threshold, 0.85 / (1 + max(depth, 0.0) * 0.05))
     store(out, TAIL + index, tail)
 
 

@@ -143,7 +143,7 @@ def _level(
 ) -> Level:
     kept = slice(first, first + cells.shape[1])
     tilt = stretch[kept, kept].sum(axis=0)
-    weights = line_weights(neighbours, reach, 0) if cells.shape[1] == 1 else np.empty(len(cells))
+    weights = line_weights(neighbours, reach, 0) if cells.shape[1] == 1 else np.ones(len(cells))
     return Level(
         np.ascontiguousarray(cells, dtype=np.int32),
         neighbours,

@@ -43,11 +43,6 @@ class Modes:
         return cls(*(np.concatenate(arrays) for arrays in zip(*(vars(part).values() for part in parts), strict=True)))
 
     @property
-    def precision(self) -> Floats:
-        """A shape narrow enough for every mode that matters."""
-        return np.asarray(self.precisions[self.deficits < _WORTH_RESOLVING].mean(axis=0))
-
-    @property
     def extra_depth(self) -> float:
         """How much lower the density may be in a broad mode than its mass suggests."""
         log_volumes = -0.5 * np.linalg.slogdet(self.precisions[self.deficits < 1.5 * _WORTH_RESOLVING])[1]

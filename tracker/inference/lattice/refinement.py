@@ -1,27 +1,31 @@
 """Refine a lattice until a coarser one gives the same answers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
-from covertrack.tracker.inference.lattice.flood import flood
+from covertrack.tracker.inference.lattice.flood import Sheet, flood
 from covertrack.tracker.inference.lattice.grid import Grid, Plan, plan_sheets
 from covertrack.tracker.inference.lattice.modes import Modes
 from covertrack.tracker.inference.lattice.summaries import Lattice, Outcome
 from covertrack.tracker.inference.lattice.target import Target
 from covertrack.tracker.records.fits import Fits
 
-MOST_CELLS = 2_400_000
-# Each lattice is at least this much finer, along every axis, than the one it is checked against.
+MOST_CELLS = 3_000_000
+# A lattice is checked against one this much coarser along every axis.
 REFINEMENT = 1.3
-# A fit this rough is about as well resolved as on the coarser lattice that passed the check.
-ROUGHEST = 2.0
+_SMOOTH = 1.15
+_KEPT_SEEDS = 1000
 
 # Differences allowed between the two lattices, root mean square over the fits. The finer is the better.
-_TAIL, _RELATIVE_TAIL, _LOG_EVIDENCE = 0.006, 0.1, 0.008
+_TAIL, _RELATIVE_TAIL, _LOG_EVIDENCE, _RELATIVE_SD = 0.006, 0.12, 0.008, 0.015
+# Within this fraction of them, the coarser lattice is itself good enough.
+_CLOSE = 0.45
+# After this many cells in all, a fit that has no truth settles for tails to a few percent down to SETTLED.
+_PATIENCE, _SLACK, SETTLED = 700_000, 3.0, 1e-3
 
 
 @dataclass(frozen=True)
@@ -39,11 +43,13 @@ class Recipe:
         plans = [replace(plan, spacing=plan.spacing / by) for plan, by in zip(self.plans, each, strict=True)]
         return replace(self, plans=plans)
 
-    def build(self, target: Target) -> Lattice:
+    def build(self, target: Target, spare: Sequence[Sheet] = ()) -> Lattice:
+        """``spare`` sheets, of the same depth, are used again where they fit."""
         sheets, room = [], MOST_CELLS
         for plan in self.plans:
             grid = Grid.near(self.anchor, plan, target.space)
-            sheets.append(flood(grid, target, self.seeds, self.depth, min(room, MOST_CELLS // 2)))
+            same = [each for each in spare if each.grid.order == grid.order and _alike(each.grid, grid)]
+            sheets += same or [flood(grid, target, self.seeds, self.depth, min(room, MOST_CELLS // 2))]
             room -= len(sheets[-1])
         return Lattice(target.space, sheets)
 
@@ -51,72 +57,114 @@ class Recipe:
         """Start from the spacings that a lattice came to have, and from its cells."""
         pairs = zip(self.plans, lattice.sheets, strict=True)
         plans = [replace(plan, spacing=sheet.grid.spacing * (1 + 1e-12)) for plan, sheet in pairs]
-        first = lattice.sheets[0]
-        inner = np.delete(first.points, first.layout.frontier, axis=0)
+        fullest = max(lattice.sheets, key=len)
+        inner = np.delete(fullest.points, fullest.layout.frontier, axis=0)
         return replace(self, plans=plans, seeds=np.concatenate([self.seeds[:_KEPT_SEEDS], inner]))
 
 
-_KEPT_SEEDS = 1000
+def _alike(first: Grid, second: Grid) -> bool:
+    return first.upright == second.upright and bool(np.abs(first.spacing / second.spacing - 1).max() < 1e-9)
 
 
 def first_recipe(modes: Modes, depth: float, more_seeds: Floats) -> Recipe:
     anchor = modes.points[modes.deficits.argmin()]
     seeds = np.concatenate([more_seeds, modes.seeds(np.sqrt(2 * min(depth, 20)))])
-    recipe = Recipe(plan_sheets(modes.precision, True), anchor, seeds, depth + modes.extra_depth)
-    return recipe.finer(1 / REFINEMENT)
+    return Recipe(plan_sheets(modes, True), anchor, seeds, depth + modes.extra_depth).finer(1 / REFINEMENT)
 
 
 @dataclass(frozen=True)
-class Converged:
-    """A lattice that passed, and how far its ln Z was from that of the coarser one."""
+class Trial:
+    """A lattice and what it gave. Once it has passed, also how far its ln Z was from the other's."""
 
     recipe: Recipe
     lattice: Lattice
     outcome: Outcome
-    log_evidence_error: float
+    log_evidence_error: float = 0.0
+
+    @property
+    def roughness(self) -> Floats:
+        """For each sheet and direction: that of the usual fit, unless a few are much rougher."""
+        ranked = np.sort(self.outcome.roughness, axis=0)
+        return np.asarray(np.maximum(ranked[len(ranked) * 6 // 10], ranked[len(ranked) * 98 // 100] / 1.6))
 
 
 def converge(
-    target: Target, recipe: Recipe, modes: Modes, assess: Callable[[Lattice], Outcome], leak_margin: float
-) -> Converged:
-    """Refine the directions that are rough, deepen while mass leaks, then refine all until nothing changes."""
-    coarser: Fits | None = None
-    for _ in range(20):
-        lattice = recipe.build(target)
+    target: Target, recipe: Recipe, modes: Modes, assess: Callable[[Lattice], Outcome], thrifty: bool
+) -> Trial:
+    """Refine the directions that are rough, deepen while mass leaks, and refine until nothing changes.
+
+    If ``thrifty``, return the coarser of the last two lattices when that is good enough.
+    """
+    coarser: Trial | None = None
+    spare: list[Sheet] = []
+    spent = 0
+    for attempt in range(24):
+        lattice = recipe.build(target, spare)
+        spent += sum(len(sheet) for sheet in lattice.sheets if not any(sheet is each for each in spare))
         if recipe.plans[0].upright and len(lattice.sheets[0].walls):
-            recipe = replace(recipe, plans=plan_sheets(modes.precision, False)).finer(1 / REFINEMENT)
-            coarser = None
+            coarser, recipe = None, replace(recipe, plans=plan_sheets(modes, False)).finer(1 / REFINEMENT)
             continue
-        outcome, recipe = assess(lattice), recipe.following(lattice)
-        usual, rare = np.quantile(outcome.roughness, [0.6, 0.99], axis=0)
-        roughness = np.maximum(usual, rare / (0.75 * ROUGHEST))
-        leak = float(np.quantile(outcome.leak, 0.99)) * leak_margin if recipe.depth < np.inf else 0.0
-        if roughness.max() > 1.5 * REFINEMENT**2:
-            recipe = recipe.finer(np.clip(np.sqrt(roughness) * 1.1 / REFINEMENT, 1, 4))
-            coarser = None
+        trial = Trial(recipe.following(lattice), lattice, assess(lattice))
+        recipe, roughness, spare = trial.recipe, trial.roughness, lattice.sheets
+        settling = spent > _PATIENCE and target.data_sets.truths is None
+        if coarser is None and roughness.max() > 1.4 * REFINEMENT**2:
+            recipe = recipe.finer(_to_smooth(roughness / REFINEMENT**2, _SMOOTH, attempt))
             continue
+        leak = float(trial.outcome.leak.max()) if recipe.depth < np.inf else 0.0
         if leak > 1:
-            recipe = replace(recipe, depth=recipe.depth + min(np.log(leak) + 1.5, 8))
-        if coarser is not None and roughness.max() < 1.15 and _agree(coarser, outcome.fits):
-            if leak > 1:
-                continue
-            return Converged(recipe, lattice, outcome, _rms(coarser.log_evidence - outcome.fits.log_evidence))
-        coarser, recipe = outcome.fits, recipe.finer(np.maximum(np.sqrt(roughness), REFINEMENT))
+            recipe, spare = replace(recipe, depth=recipe.depth + min(np.log(leak) + 1, 8)), []
+        if coarser is None:
+            factors = np.maximum(_to_smooth(roughness, _SMOOTH, 0), REFINEMENT)
+            coarser, recipe = trial, recipe.finer(factors)
+            continue
+        factors = _to_smooth(roughness, 2.0 if settling else _SMOOTH, attempt)
+        marginals, whole = _changes(coarser.outcome.fits, trial.outcome.fits, settling)
+        change = max(marginals.max(), whole)
+        if change < 1 and leak <= 1 and factors.max() == 1:
+            if settling:
+                trial.outcome.fits.resolution[:] = SETTLED
+            error = _rms(coarser.outcome.fits.log_evidence - trial.outcome.fits.log_evidence)
+            if thrifty and change < _CLOSE:
+                trial = coarser
+                if coarser.recipe.depth < recipe.depth:
+                    recipe = replace(coarser.recipe, depth=recipe.depth)
+                    trial = replace(coarser, recipe=recipe, lattice=recipe.build(target))
+            return replace(trial, log_evidence_error=float(error))
+        if not change < 1:
+            coarser, factors = trial, np.maximum(factors, _blame(lattice, marginals, whole))
+        recipe = recipe.finer(factors)
     raise FitError(
         "The posterior kept changing as the lattice was refined. The model or likelihood may be noisy or "
         "discontinuous in its parameters: smooth it, or use the sampler."
     )
 
 
-def _agree(coarse: Fits, fine: Fits) -> bool:
-    allowed = np.minimum(_TAIL, _RELATIVE_TAIL * np.maximum(fine.tail, 1e-4))
-    ratios = [
-        (coarse.tail - fine.tail) / allowed,
-        (coarse.cdf - fine.cdf) / _TAIL,
-        (coarse.log_evidence - fine.log_evidence)[:, None] / _LOG_EVIDENCE,
-    ]
-    return bool(np.sqrt(np.mean(np.hstack(ratios) ** 2, axis=0)).max() < 1)
+def _to_smooth(roughness: Floats, smooth: float, attempt: int) -> Floats:
+    """How much finer to make the rough directions. A cliff's roughness falls more slowly than spacing^2."""
+    return np.where(roughness > smooth, np.minimum(1.05 * roughness ** (0.8 if attempt else 0.5), 4), 1)
 
 
-def _rms(values: Floats) -> float:
-    return float(np.sqrt(np.mean(values**2)))
+def _changes(coarse: Fits, fine: Fits, settling: bool) -> tuple[Floats, float]:
+    """The change in each region's results, and in ln Z, over what is allowed. A NaN tail is not compared."""
+    allowed = np.minimum(_TAIL, _RELATIVE_TAIL * np.maximum(fine.tail, 10 * SETTLED if settling else 1e-4))
+    allowed *= _SLACK if settling else 1
+    regions = np.nan_to_num(_rms((coarse.tail - fine.tail) / allowed))
+    lines = np.maximum(_rms(coarse.cdf - fine.cdf) / _TAIL, _rms(coarse.sd / fine.sd - 1) / _RELATIVE_SD)
+    regions[-len(lines) :] = np.maximum(regions[-len(lines) :], lines)
+    return regions, float(_rms(coarse.log_evidence - fine.log_evidence)) / _LOG_EVIDENCE
+
+
+def _blame(lattice: Lattice, regions: Floats, whole: float) -> Floats:
+    """How much finer each sheet's directions should be: most of all, those of a marginal that changed."""
+    factors = np.full((len(lattice.sheets), lattice.space.dimensions), 1 if whole < 1 else REFINEMENT, dtype=float)
+    for each, sheet, columns in zip(factors, lattice.sheets, lattice.columns, strict=True):
+        for index, column in columns.items():
+            if not regions[column] < 1:
+                level = sheet.layout.levels[index]
+                np.maximum(each, 1.15, out=each)
+                each[level.first :][: len(level.tilt)] = REFINEMENT if len(level.tilt) > 2 else 1.45
+    return factors
+
+
+def _rms(values: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.mean(values**2, axis=0)))

@@ -8,7 +8,7 @@ import numpy as np
 from covertrack.tracker.arrays import Booleans, Floats
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.lattice.modes import Modes, find_modes
-from covertrack.tracker.inference.lattice.refinement import ROUGHEST, Recipe, converge, first_recipe
+from covertrack.tracker.inference.lattice.refinement import Recipe, converge, first_recipe
 from covertrack.tracker.inference.lattice.single import full_depth, polish
 from covertrack.tracker.inference.lattice.sources import Features, Tables
 from covertrack.tracker.inference.lattice.summaries import Lattice, Outcome
@@ -19,12 +19,17 @@ from covertrack.tracker.records.fits import Fits
 
 # Beyond this many cells over the whole prior, a lattice for each simulation is the quicker.
 _MOST_PRIOR_CELLS = 600_000
+# A fit this rough is about as well resolved as on the coarser lattice that passed the check.
+_ROUGHEST = 1.8
+# The pilots must leak this many times less than a fit may, to leave room for simulations unlike them.
+_LEAK_MARGIN = 10
 
 
 class SharedLattice:
     def __init__(self, lattice: Lattice, likelihood: Likelihood, pilot: DataSets) -> None:
         self.lattice, self.likelihood = lattice, likelihood
         self.log_evidence_error = 0.0
+        self.roughest: Floats | float = _ROUGHEST
         self.source: Features | Tables = (
             Features(lattice.space, likelihood, lattice.sheets, pilot)
             if isinstance(likelihood, GaussianLikelihood)
@@ -52,7 +57,7 @@ class SharedLattice:
         """Summaries, and which of them this lattice is good enough for."""
         outcome = self.assess(data_sets)
         fits, space = outcome.fits, self.lattice.space
-        good = outcome.trusted & (outcome.leak < 1) & (outcome.roughness.max(axis=(1, 2)) < ROUGHEST)
+        good = outcome.trusted & (outcome.leak < 1) & (outcome.roughness < self.roughest).all(axis=(1, 2))
         good &= fits.log_evidence_error < 0.02
         fits.log_evidence_error[:] = np.hypot(fits.log_evidence_error, self.log_evidence_error)
         for row in np.flatnonzero(good & self._peak_beyond_wall(data_sets, fits)).tolist():
@@ -103,19 +108,23 @@ class Survey:
             target = Target(space, likelihood, pilot.take(slice(1)))
         elif not _overlap(found, truths):
             return None
-        built = []
+        built: list[SharedLattice] = []
 
         def assess(lattice: Lattice) -> Outcome:
-            built[:] = [SharedLattice(lattice, likelihood, pilot)]
-            return built[0].assess(pilot)
+            built[:] = [*built[-1:], SharedLattice(lattice, likelihood, pilot)]
+            outcome = built[-1].assess(pilot.take(slice(None if space.dimensions <= 2 else 96)))
+            return replace(outcome, leak=outcome.leak * _LEAK_MARGIN)
 
-        converged = converge(target, recipe, modes, assess, leak_margin=30)
-        built[0].log_evidence_error = converged.log_evidence_error
-        return cls(space, likelihood, pilot, converged.recipe, built[0])
+        trial = converge(target, recipe, modes, assess, thrifty=True)
+        kept = [each for each in built if each.lattice is trial.lattice]
+        shared = kept[0] if kept else SharedLattice(trial.lattice, likelihood, pilot)
+        shared.log_evidence_error = trial.log_evidence_error
+        shared.roughest = np.maximum(2 * trial.roughness, _ROUGHEST)
+        return cls(space, likelihood, pilot, trial.recipe, shared)
 
     def wider(self) -> SharedLattice | None:
         """A deeper and finer lattice, for the simulations that are unlike the pilots."""
-        recipe = replace(self.recipe, depth=self.recipe.depth + 30).finer(1.7)
+        recipe = replace(self.recipe, depth=self.recipe.depth + 24).finer(1.7)
         pilot = self.pilot.take(slice(32))
         try:
             shared = SharedLattice(recipe.build(Target(self.space, self.likelihood, pilot)), self.likelihood, pilot)

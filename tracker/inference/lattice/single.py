@@ -1,11 +1,14 @@
 """One data set on a lattice of its own."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
+from covertrack.tracker.inference.lattice.flood import Sheet
 from covertrack.tracker.inference.lattice.lanes import LANES
-from covertrack.tracker.inference.lattice.modes import Modes, evolve, find_modes, newton
-from covertrack.tracker.inference.lattice.refinement import Converged, converge, first_recipe
+from covertrack.tracker.inference.lattice.modes import evolve, find_modes, newton
+from covertrack.tracker.inference.lattice.refinement import converge, first_recipe
 from covertrack.tracker.inference.lattice.sources import Prepared, tabulated
 from covertrack.tracker.inference.lattice.summaries import Lattice, Outcome
 from covertrack.tracker.inference.lattice.target import Target
@@ -17,47 +20,58 @@ def full_depth(dimensions: int) -> float:
     return 15.5 + 1.6 * dimensions
 
 
-def fit_alone(target: Target, hints: Floats) -> tuple[Converged, Fits]:
+def fit_alone(target: Target, hints: Floats) -> tuple[Lattice, Fits]:
     """Fit the target's one data set, starting also from some points u. The summary has one row."""
     space, data_sets = target.space, target.data_sets
-    truth = np.empty((0, space.dimensions)) if data_sets.truths is None else space.coordinates(data_sets.truths)
-    modes = find_modes(target, 0, np.concatenate([truth, hints]))
     depth = full_depth(space.dimensions)
-    if len(truth):
+    if data_sets.truths is None:
+        modes = find_modes(target, 0, hints)
+        # Contours of three or four parameters are wanted to 1e-5, since depth costs so much more there.
+        relief = 3.5 if space.dimensions > 2 else 0.0
+        depth -= relief
+    else:
+        truth, relief = space.coordinates(data_sets.truths), 0.0
+        modes = find_modes(target, 0, np.concatenate([truth, hints]))
         depth = min(depth, depth - 8 + max(modes.values.max() - target.log_posterior(truth)[0], 3))
-    # The spare lanes test the lattice at other truths.
-    truths = _probes(target, modes)
-    references = None
-    if data_sets.truths is not None:
-        truths[0] = data_sets.truths[0]
-        truths[1::2] = data_sets.truths[0]
-    if data_sets.references is not None:
-        references = np.repeat(data_sets.references, LANES, axis=0)
+    references = None if data_sets.references is None else np.repeat(data_sets.references, LANES, axis=0)
+    probes: list[Floats] = []
 
     def assess(lattice: Lattice) -> Outcome:
-        return lattice.summarise(prepare_alone(target, lattice), truths, references)
+        if not probes:
+            probes.append(_probes(target, lattice.sheets[0]))
+        outcome = lattice.summarise(prepare_alone(target, lattice), probes[0], references)
+        if data_sets.truths is None and space.dimensions > 2:
+            outcome.fits.tail[:, 0] = np.nan
+        return replace(outcome, leak=outcome.leak[:1] * np.exp(-relief))
 
-    converged = converge(target, first_recipe(modes, depth, modes.points), modes, assess, leak_margin=1)
-    fits = converged.outcome.fits.take(np.arange(1))
-    fits.log_evidence_error[:] = np.hypot(fits.log_evidence_error, converged.log_evidence_error)
-    polish(target, converged.lattice, fits, 0)
-    return converged, fits
+    trial = converge(target, first_recipe(modes, depth, modes.points), modes, assess, thrifty=False)
+    fits = trial.outcome.fits.take(np.arange(1))
+    fits.log_evidence_error[:] = np.hypot(fits.log_evidence_error, trial.log_evidence_error)
+    fits.resolution[:] = np.maximum(fits.resolution, 1e-5 if relief else 0)
+    polish(target, trial.lattice, fits, 0)
+    return trial.lattice, fits
 
 
-def _probes(target: Target, modes: Modes) -> Floats:
-    """Points from near the peak out to the far tail, as it would be if the posterior were Gaussian."""
-    space, main = target.space, modes.deficits.argmin()
-    directions = np.random.default_rng(0).standard_normal((LANES, space.dimensions))
-    radii = np.linspace(0.3, 2.4, LANES) + 0.15 * space.dimensions
-    if target.data_sets.truths is None:
-        radii[-2:] = 4.0, 5.5
-    offsets = directions * (radii / np.linalg.norm(directions, axis=1))[:, None]
-    u = modes.points[main] + offsets @ np.linalg.inv(np.linalg.cholesky(modes.precisions[main]))
-    mirrored = np.where(space.contains(u)[:, None], u, 2 * modes.points[main] - u)
-    if target.data_sets.truths is not None:
-        # A probe far out in the tail would ask for a deeper lattice than the truth does.
-        mirrored[target.log_posterior(mirrored) < modes.values[main] - 4] = space.coordinates(target.data_sets.truths)
-    return space.parameters(mirrored)
+def _probes(target: Target, sheet: Sheet) -> Floats:
+    """Truths for all the lanes: the real one first, then others at which to test the lattice.
+
+    With no real one, they reach far into the tails, and the first is the lowest cell of all.
+    """
+    space, truths, rng = target.space, target.data_sets.truths, np.random.default_rng(0)
+    log_mass = sheet.log_likelihood + sheet.layout.log_prior
+    temperatures = np.linspace(1, 1 + 6 / space.dimensions if truths is None else 1, LANES)
+    chosen = []
+    for temperature in temperatures:
+        cumulative = np.cumsum(np.exp((log_mass - log_mass.max()) / temperature))
+        chosen.append(np.searchsorted(cumulative, rng.random() * cumulative[-1]))
+    centres = sheet.points[chosen]
+    moved = centres + rng.uniform(-0.5, 0.5, centres.shape) @ sheet.grid.steps.T[:, np.argsort(sheet.grid.order)]
+    probes = space.parameters(np.where((target.log_posterior(moved) > -np.inf)[:, None], moved, centres))
+    if truths is None:
+        probes[0] = space.parameters(sheet.points[log_mass.argmin()])
+    else:
+        probes[:4] = truths
+    return probes
 
 
 def prepare_alone(target: Target, lattice: Lattice) -> Prepared:

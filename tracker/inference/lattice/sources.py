@@ -21,8 +21,8 @@ from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood, L
 
 # Matrix products take this many rows at a time, so that no row's rounding depends on how many there are.
 STACK = 64
-# A bound on the error of ln L at the worst cell. Its typical error is about sqrt(n_data) times smaller.
-_TRUNCATION = 0.05
+# The typical error of ln L at the worst cell. Its bound, which is what is checked, is sqrt(n_data) times this.
+_TRUNCATION = 0.012
 _ROUNDING = 2e-3
 _SKETCH = 8
 
@@ -99,14 +99,15 @@ class Features:
         theta = [space.parameters(sheet.grid.points(sheet.layout.levels[0].cells)) for sheet in sheets]
         sample = np.concatenate([each[spread_rows(len(each), 300 // len(theta))] for each in theta])
         self._centre = likelihood.model.predict(sample).mean(axis=0)
-        tolerance = _TRUNCATION / (1.3 * np.sqrt(len(self._centre)) + 4)
+        self._bound = _TRUNCATION * np.sqrt(len(self._centre))
+        tolerance = self._bound / (1.3 * np.sqrt(len(self._centre)) + 4)
         for _ in range(8):
-            self._span(sample, tolerance / 2)
+            self._span(sample, tolerance * 0.7)
             sample = np.concatenate([sample, self._project(theta)])
             if self._left_out > tolerance:
                 continue
             _, _, rest, gains, _ = self._reduce(pilot.take(np.arange(STACK) % len(pilot)))
-            tolerance = _TRUNCATION / (1.5 * float(np.quantile(gains * (np.sqrt(rest) + 2), 0.95)))
+            tolerance = self._bound / (1.3 * float(np.quantile(gains * (np.sqrt(rest) + 2), 0.95)))
             if self._left_out < tolerance:
                 break
 
@@ -147,7 +148,7 @@ class Features:
             [Source(NO_TABLE, features, lanes, mixing, softness, float(mocks)) for features in self._features],
             log_likelihood_of_chi2(self.likelihood, rest),
             log_normalisation(self.likelihood, log_dets),
-            left_out * (np.sqrt(rest) + left_out) < _TRUNCATION,
+            left_out * (np.sqrt(rest) + left_out) < self._bound,
             np.sqrt(np.einsum("ij,ij->i", targets, targets)),
         )
 

@@ -33,6 +33,7 @@ _WIDTH = 0.715
 _MARGIN = 6.0
 # Nor do cells this far below the peak, whatever the threshold.
 _DEEPEST = -24.0
+_UNRESOLVED = 8.0
 _LINE_SUBCELLS = 6
 _PLANE_SUBCELLS = 2
 
@@ -47,7 +48,7 @@ def _share(gap: Lanes, square_width: Lanes) -> Lanes:
 @inline
 def _subcell_share(gap: Lanes, square_slope: Lanes, bend: Lanes) -> Lanes:
     shifted = gap - (square_slope + bend) * (_WIDTH**2 / 10)
-    return _share(shifted, square_slope * _WIDTH**2 + bend * bend * 0.05)
+    return _share(shifted, square_slope * _WIDTH**2)
 
 
 @step
@@ -167,30 +168,34 @@ def volume_tail(
         square_slope = product = bend = splat(0)
         for direction in range(level.cells.shape[1]):
             slope, curvature = differences(field, level.neighbours, cell, direction)
-            square_slope += slope * slope
-            product += slope * differences(values, level.neighbours, cell, direction)[0]
-            bend += curvature
+            rise, steepness = differences(values, level.neighbours, cell, direction)
+            # Cells that a curved ridge crosses at random have no pattern to smooth away.
+            slope = where(steepness > -_UNRESOLVED, slope, 0)
+            square_slope, product = square_slope + slope * slope, product + slope * rise
+            bend += where(steepness > -_UNRESOLVED, curvature, 0)
         shift = square * 0.1 * (product * inverse_root(1 + square * abs(product) * (1 / 35)) + bend)
         mass = where(active, load(masses, cell) * level.weights[cell], 0)
         total += mass
-        share = _share(threshold - load(field, cell) - shift, square * (square_slope + bend * bend * 0.02))
-        below += mass * share
+        below += mass * _share(threshold - load(field, cell) - shift, square * square_slope)
     return below / total
 
 
 @step
-def roughness(level: Level, values: Singles, masses: Singles, direction: int) -> tuple[Lanes, Lanes]:
-    """Sums over the mass of how coarse the cells are along a direction: everywhere, and where it ends.
+def roughness(level: Level, values: Singles, masses: Singles, direction: int, limit: float) -> tuple[Lanes, Lanes]:
+    """Two sums over the mass of how coarse the cells are along a direction.
 
-    For a Gaussian the mean of the first is (spacing / sd)^2.
+    The first is of the fourth power of the second difference over its limit, so that a narrow part counts
+    though it holds little mass. For a Gaussian that difference is (spacing / sd)^2. The second is over
+    the cells where the lattice ends, which must also resolve the slope.
     """
     inside = ends = splat(0)
     for cell in range(len(level.cells)):
-        active = load(values, cell) > -10.0
+        active = load(values, cell) > -9.0
         if any_lane(active):
             slope, bend = differences(values, level.neighbours, cell, direction)
-            mass, bend = where(active, load(masses, cell), 0), min(abs(bend), 50.0)
-            inside += mass * bend
+            mass, ratio = where(active, load(masses, cell), 0), min(abs(bend) * (1 / limit), 6.0)
+            square = ratio * ratio
+            inside += mass * (square * square)
             if level.neighbours[cell, direction, 0] == END or level.neighbours[cell, direction, 1] == END:
-                ends += mass * (bend + min(slope * slope, 50.0))
+                ends += mass * min(abs(bend) + slope * slope, 20.0)
     return inside, ends
