@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from covertrack.tracker.inference.samples.marginal import Marginal
 from covertrack.tracker.records.posterior import Samples
 
 NAMES = ("x", "y")
@@ -102,3 +103,27 @@ SHAPES = {
     "two peaks": two_peaks(5),
     "two far peaks": two_peaks(30),
 }
+
+
+def our_tails(samples, points):
+    """The tail of each point (n, 2) in the marginal of independent samples."""
+    bounds = np.array([samples.bounds.get(name, (-np.inf, np.inf)) for name in NAMES], dtype=float)
+    marginal = Marginal(samples.values.T.copy(), samples.weights, len(samples.weights), bounds)
+    return marginal.tails(points.T, np.random.default_rng(0))
+
+
+def getdist_tails(samples, points):
+    """The same from GetDist's density, with the edges declared to it."""
+    import getdist
+
+    getdist.chains.print_load_details = False
+    ranges = {name: [None if np.isinf(each) else each for each in limits] for name, limits in samples.bounds.items()}
+    chain = getdist.MCSamples(samples=samples.values, names=list(NAMES), ranges=ranges, sampler="uncorrelated")
+    return tails_in_getdist_density(chain.get2DDensity(*NAMES), points)
+
+
+def tails_in_getdist_density(density, points):
+    heights = np.sort(density.P.ravel())
+    x, y = points.T
+    on_grid = (x >= density.x[0]) & (x <= density.x[-1]) & (y >= density.y[0]) & (y <= density.y[-1])
+    return on_grid * np.interp(density.Prob(x, y), heights, np.cumsum(heights) / heights.sum())

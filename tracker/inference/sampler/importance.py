@@ -14,7 +14,7 @@ from covertrack.tracker.records.posterior import Evidence, Samples
 
 _LEAST_EFFICIENCY = 0.02
 _MOST_STAGES = 200
-# Weights with a Pareto tail of shape 0.5 have no variance (Vehtari et al. 2024). On curved posteriors bias shows sooner.
+# Weights with a Pareto tail of shape 0.5 have no variance (Vehtari et al. 2024). A curved posterior is biased sooner.
 _HEAVIEST_TAIL = 0.3
 
 

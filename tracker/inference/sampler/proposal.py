@@ -30,7 +30,7 @@ class _Component:
     def fitted(cls, probit: bool, points: Floats, weights: Floats) -> Self:
         mean = weights @ points
         factor = np.linalg.cholesky((points - mean).T * weights @ (points - mean))
-        return cls(probit, mean, factor, 6 + 2 * len(mean))
+        return cls(probit, mean, factor.astype(float), 6 + 2 * len(mean))
 
     @property
     def log_volume(self) -> float:

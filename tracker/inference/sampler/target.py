@@ -60,7 +60,7 @@ class Target:
             return -float(heights[0]), (behind - ahead) / 2e-5
 
         limits = (self.prior.bounds - start[:, None]) / scales[:, None]
-        found = minimize(depth_and_gradient, np.zeros(len(start)), jac=True, bounds=limits, tol=1e-7)
+        found = minimize(depth_and_gradient, np.zeros(len(start)), jac=True, bounds=limits.tolist(), tol=1e-7)
         return np.clip(start + found.x * scales, *self.prior.bounds.T) if found.fun < 0 else start
 
 

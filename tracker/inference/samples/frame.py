@@ -8,7 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from covertrack.tracker.arrays import Booleans, Floats
+from covertrack.tracker.arrays import Booleans, Floats, Integers
+from covertrack.tracker.inference.priors import even_points
 
 _GUIDE_POINTS = 512
 _ANGLES = np.linspace(0, np.pi, 24, endpoint=False)
@@ -96,11 +97,12 @@ def _cubic(coefficients: Floats, x: Floats) -> Floats:
     return values
 
 
-def _evenly_weighted_rows(weights: Floats) -> Floats:
+def _evenly_weighted_rows(weights: Floats) -> Integers:
     total = np.cumsum(weights)
     count = min(len(weights), _GUIDE_POINTS)
     # The golden ratio, unlike a fixed stride, cannot fall in step with a sampler's walkers.
-    return np.searchsorted(total, (0.5 + np.arange(count) * 0.6180339887498949) % 1 * total[-1])
+    rows: Integers = np.searchsorted(total, even_points(count, 1)[:, 0] * total[-1])
+    return rows
 
 
 def _skewness(values: Floats) -> float:

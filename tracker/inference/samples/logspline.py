@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from scipy.linalg import blas, lapack
 
 from covertrack.tracker.arrays import Booleans, Floats, Integers
 
@@ -157,9 +158,6 @@ class _PoissonFit:
     """Newton's method for the penalised Poisson likelihood of the counts."""
 
     def __init__(self, basis: _Basis, counts: Floats, usable: Booleans) -> None:
-        from scipy.linalg import blas, lapack
-
-        self._blas, self._lapack = blas, lapack
         self._basis, self._counts, self._usable = basis, counts, usable
 
     def first_guess(self, stiffness: float) -> Floats:
@@ -189,12 +187,12 @@ class _PoissonFit:
         """The variance of the fitted ln density in each cell."""
         basis, size = self._basis, coefficients.size
         band = self._hessian(self._evaluate(coefficients, stiffness)[1], stiffness)
-        factor, _ = self._lapack.dpbtrf(band, lower=1, overwrite_ab=1)
+        factor, _ = lapack.dpbtrf(band, lower=1, overwrite_ab=1)
         # Rows one longer than the matrix's shift each column of the band down to its diagonal.
         padded = np.zeros((size, size + 1))
         padded[:, : len(factor)] = factor.T
         dense = padded.ravel()[: size * size].reshape(size, size).T
-        inverse, _ = self._lapack.dpotri(dense, lower=1, overwrite_c=1)
+        inverse, _ = lapack.dpotri(dense, lower=1, overwrite_c=1)
         covariances = inverse[np.maximum(basis.row, basis.column), np.minimum(basis.row, basis.column)]
         first, second = basis.products
         variances: Floats = first @ covariances.reshape(first.shape[1], -1) @ second.T
@@ -206,7 +204,7 @@ class _PoissonFit:
         logarithms = first @ coefficients @ second.T
         expected = np.exp(np.clip(logarithms, -60, 60)) * self._usable
         band = self._basis.penalty.T
-        pull = self._blas.dsbmv(len(band) - 1, stiffness, band, coefficients.ravel(), lower=1)
+        pull = blas.dsbmv(len(band) - 1, stiffness, band, coefficients.ravel(), lower=1)
         height = np.vdot(self._counts, logarithms) - expected.sum() - np.vdot(coefficients, pull) / 2
         return float(height), expected, pull.reshape(coefficients.shape)
 
@@ -224,5 +222,5 @@ class _PoissonFit:
 
     def _solve(self, weights: Floats, stiffness: float, right: Floats) -> tuple[Floats, float]:
         band = self._hessian(weights, stiffness)
-        factor, solution, _ = self._lapack.dpbsv(band, right.ravel(), lower=1, overwrite_ab=1)
+        factor, solution, _ = lapack.dpbsv(band, right.ravel(), lower=1, overwrite_ab=1)
         return solution.reshape(right.shape), 2 * float(np.log(np.abs(factor[0])).sum())

@@ -58,9 +58,9 @@ class Marginal:
         self._spline = self._fit(unit)
         self._heights = interpolate(self._spline.held_out, unit) + log_jacobian
 
-    def tail(self, point: Floats, rng: np.random.Generator) -> float:
-        """The posterior mass where the density is below that at a point of shape (k,)."""
-        return share_below(self._heights, self._weights, self._log_density(point[:, None])[0], rng)
+    def tails(self, points: Floats, rng: np.random.Generator) -> Floats:
+        """The posterior mass where the density is below that at each of points (k, m)."""
+        return np.array([share_below(self._heights, self._weights, each, rng) for each in self._log_density(points)])
 
     @property
     def peak(self) -> Floats:
@@ -83,7 +83,7 @@ class Marginal:
         for cells in grid_sizes(len(unit)):
             index = np.minimum((unit * cells).astype(np.int64), cells - 1)
             flat = index[0] if len(unit) == 1 else index[0] * cells + index[1]
-            counts = np.bincount(flat, self._counts, cells ** len(unit)).reshape((cells,) * len(unit))
+            counts = np.bincount(flat, self._counts, cells ** len(unit)).astype(float).reshape((cells,) * len(unit))
             spline = fit_log_spline(counts, self._usable(counts), stiffest)
             if not spline.limited_by_knots:
                 break

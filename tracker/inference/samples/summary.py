@@ -63,9 +63,9 @@ def summarise(
     fits.cdf[0] = [share_below(row, weights, at, rng) for row, at in zip(values, truth, strict=True)]
     for column, region in enumerate(regions):
         if region in checked.marginals:
-            fits.tail[0, column] = checked.marginals[region].tail(truth[checked.rows(region)], rng)
+            fits.tail[0, column] = checked.marginals[region].tails(truth[checked.rows(region), None], rng)[0]
         elif log_posterior_at_truth is not None:
-            fits.tail[0, column] = _joint_tail(samples, log_posterior_at_truth, rng)
+            fits.tail[0, column] = _joint_tail(samples, log_posterior_at_truth, len(region), rng)
     if reference is None:
         # It may depend on the data, so the posterior's own place and width will do.
         reference = Reference(fits.mean[0] + _SCATTER * fits.sd[0] * rng.standard_normal(len(truth)), fits.sd[0])
@@ -180,8 +180,14 @@ def _columns(samples: Samples, parameters: Sequence[str], weights: Floats) -> Fl
     return values
 
 
-def _joint_tail(samples: Samples, log_posterior_at_truth: float, rng: np.random.Generator) -> float:
+def _joint_tail(samples: Samples, log_posterior_at_truth: float, size: int, rng: np.random.Generator) -> float:
     weights = _normalised(samples.weights)
     if samples.log_posterior is None or np.isnan(samples.log_posterior[weights > 0]).any():
         raise FitError("The log posterior at the truth is given, but the chain does not hold its own.")
+    # The best of many samples lies less than size / 2 below the peak.
+    if (excess := log_posterior_at_truth - samples.log_posterior[weights > 0].max()) > 5 + size:
+        raise FitError(
+            f"The log posterior at the truth is {excess:.4g} above every sample's. "
+            "It is normalised otherwise than the chain's, or the chain missed the peak."
+        )
     return share_below(samples.log_posterior, weights, log_posterior_at_truth, rng)

@@ -1,0 +1,81 @@
+"""The accuracy of fits from samples: python -m benchmarks.chains_accuracy [credibility|samplers|twelve]."""
+
+import logging
+import sys
+from dataclasses import replace
+
+import numpy as np
+
+import covertrack
+from benchmarks.harness import scratch
+from tests.support import many_parameters, mock_chains
+from tests.support.experiments import paper_coverage
+from tests.support.shapes import SHAPES, getdist_tails, our_tails
+
+LEVELS = [0.68, 0.9, 0.95]
+
+
+def rms(errors: object) -> float:
+    return float(np.sqrt(np.mean(np.square(errors))))
+
+
+def credibility(repeats: int = 30) -> None:
+    """GetDist is told of the edges along the axes, and covertrack of none."""
+    logging.disable(logging.WARNING)
+    sizes = (500, 2000, 10_000)
+    print("| rms error, covertrack / GetDist |", " | ".join(f"{n:,} samples" for n in sizes), "|")
+    for seed, (name, shape) in enumerate(SHAPES.items()):
+        rng, cells = np.random.default_rng(seed), []
+        for n in sizes:
+            ours, theirs = [], []
+            for _ in range(repeats):
+                samples, truths = shape.samples(n, rng), shape.draw(200, rng)
+                theirs.append(getdist_tails(samples, truths) - shape.tail(truths))
+                ours.append(our_tails(replace(samples, bounds={}), truths) - shape.tail(truths))
+            cells.append(f"{rms(ours):.3f} / {rms(theirs):.3f}")
+        print(f"| {name} |", " | ".join(cells), "|", flush=True)
+
+
+def report(run: str, expected: object, exact_tails: np.ndarray) -> None:
+    rows = covertrack.coverage(run, levels=LEVELS).rows()[: len(LEVELS)]
+    query = f"select tail from marginals where parameters = '{','.join(rows[0]['parameters'])}' order by simulation"
+    whole = "select tail from fits order by simulation"
+    tails = [row["tail"] for row in covertrack.sql(query).rows() or covertrack.sql(whole).rows()]
+    worth = np.median([row["effective_samples"] for row in covertrack.health(run).rows()])
+    print(f"{run}: {rows[0]['n']} mocks, {rows[0]['n_failed']} failed, median {worth:.0f} effective samples")
+    print(f"  rms error of each mock's credibility: {rms(tails - exact_tails):.4f}")
+    for row, known in zip(rows, expected, strict=True):
+        print(
+            f"  at {row['level']}: {row['coverage']:.3f} ({row['lower']:.3f} to {row['upper']:.3f}); closed form "
+            f"{known:.3f}, and {(1 - exact_tails <= row['level']).mean():.3f} on these mocks",
+            flush=True,
+        )
+
+
+def samplers(n: int = 100) -> None:
+    data = mock_chains.draw_data(n, seed=1)
+    for sampler in ("emcee", "cobaya"):
+        with scratch():
+            for number, each in enumerate(data):
+                if sampler == "cobaya":
+                    mock_chains.run_cobaya(f"mocks/mock{number}", each, number, rows=2000)
+                else:
+                    mock_chains.run_emcee(f"mocks/mock{number}.h5", each, number, steps=1000)
+            options = {"truth": mock_chains.TRUTH, "names": ["a", "b"], "burn_in": 0.2, "mirror": False}
+            covertrack.ingest(f"{sampler}/prior", "mocks", **options)
+            report(f"{sampler}/prior", paper_coverage("prior", LEVELS), mock_chains.exact_tail(data))
+
+
+def twelve(n: int = 1000) -> None:
+    for scale in (1, 0.5):
+        with scratch():
+            covertrack.run(many_parameters.linear_experiment(n, scale), mirror=False)
+            print(f"Covariance scaled by {scale}")
+            expected = many_parameters.biased_coverage(np.array(LEVELS), scale, 2)
+            report("many/default", expected, many_parameters.exact_pair_tails("many/default", scale))
+
+
+if __name__ == "__main__":
+    studies = {study.__name__: study for study in (credibility, samplers, twelve)}
+    for name in sys.argv[1:] or studies:
+        studies[name]()

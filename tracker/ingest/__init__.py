@@ -1,0 +1,1 @@
+"""Runs from posteriors that were computed elsewhere."""

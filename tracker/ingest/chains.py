@@ -1,0 +1,88 @@
+"""Chains on disk as mocks, and as the observed posterior."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.digests import digest
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.ingest.measured import Measured
+from covertrack.tracker.ingest.mocks import Offered
+from covertrack.tracker.readers.chains import ChainSource, chain_digest, read_chain
+from covertrack.tracker.readers.chains.formats import load
+from covertrack.tracker.records.posterior import Samples
+
+_LARGEST_KEPT_WHOLE = 2**27
+
+
+@dataclass(frozen=True)
+class ChainReader:
+    """How every chain of a run is read."""
+
+    measured: Measured
+    burn_in: float | None
+    names: Sequence[str] | None
+
+    def __post_init__(self) -> None:
+        if self.burn_in is not None and not 0 <= self.burn_in < 1:
+            raise InputError(f"The burn-in {self.burn_in:g} is not a fraction from 0 to below 1. For 30%, write 0.3.")
+
+    def read(self, source: ChainSource) -> Samples:
+        return read_chain(source, burn_in=self.burn_in, parameters=self.measured.columns, names=self.names)
+
+    def offer(self, sources: Sequence[ChainSource], truths: Floats, log_posteriors: Floats | None) -> list[Offered]:
+        roots = Counter(source.root for source in sources)
+        return [
+            Offered(
+                str(source.root if roots[source.root] == 1 else source.files[0]),
+                content_of(source),
+                partial(self.read, source),
+                truths[row],
+                None if log_posteriors is None else float(log_posteriors[row]),
+            )
+            for row, source in enumerate(sources)
+        ]
+
+    def sampled_names(self, sources: Sequence[ChainSource]) -> tuple[str, ...]:
+        """The parameters of the joint posterior, from the first chain that can be read."""
+        errors = []
+        for source in sources:
+            try:
+                output = load(source, self.names)
+            except InputError as error:
+                errors.append(error)
+                continue
+            if not output.log_posterior:
+                raise InputError(
+                    f"{source.root} holds no log posterior to compare with that at the truth. Drop that column."
+                )
+            return tuple(name for name in output.names if name not in output.derived)
+        raise errors[0]
+
+    def read_observed(self, source: ChainSource) -> Samples:
+        """With all its columns, for questions asked later, unless it is very large."""
+        own = self.measured.with_derived(self.read(source))
+        if sum(path.stat().st_size for path in source.files) > _LARGEST_KEPT_WHOLE:
+            # The joint density would mislead without all the parameters that it is a density of.
+            return replace(own, log_posterior=None, log_likelihood=None)
+        whole = read_chain(source, burn_in=self.burn_in, names=self.names)
+        columns = dict(zip(whole.names, whole.values.T, strict=True)) | dict(zip(own.names, own.values.T, strict=True))
+        return replace(
+            whole,
+            names=tuple(columns),
+            values=np.column_stack(list(columns.values())),
+            derived=(*whole.derived, *(name for name in own.names if name not in whole.names)),
+            bounds={name: each for name, each in whole.bounds.items() if name not in own.names} | dict(own.bounds),
+        )
+
+
+def content_of(source: ChainSource) -> str:
+    """A file that cannot be opened is a failed mock like any other."""
+    try:
+        return chain_digest(source)
+    except InputError:
+        return digest(str(source.root))

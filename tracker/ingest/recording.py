@@ -1,0 +1,193 @@
+"""Adding mocks to a run, so that each counts once however often it is offered."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+import numpy as np
+
+from covertrack.tracker.arrays import Integers
+from covertrack.tracker.digests import digest
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.ingest.mocks import MeasureJob, Offered, Outcome
+from covertrack.tracker.progress import progress_bar
+from covertrack.tracker.records.fits import Fits
+from covertrack.tracker.records.posterior import Posterior
+from covertrack.tracker.records.runs import Run, RunPlan
+from covertrack.tracker.records.simulations import SimulationSet
+from covertrack.tracker.running.tasks import Lost
+from covertrack.tracker.running.workers import Workers
+from covertrack.tracker.store import arrays, runs
+from covertrack.tracker.store.connection import Store, StoreLike, open_store
+from covertrack.tracker.store.fits import load_fits
+from covertrack.tracker.store.locks import holding, run_lock
+from covertrack.tracker.store.mocks import Mock, add_mocks, load_mocks
+from covertrack.tracker.store.simulations import load_truths, register_set
+
+_log = logging.getLogger(__name__)
+
+_SECONDS_PER_COMMIT = 0.5
+# Processes take a second to start, which fewer contours than this do not repay.
+_CONTOURS_FOR_PROCESSES = 1000
+
+Measuring = Iterator[tuple[Offered, Outcome]]
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What became of the mocks offered. ``replaced`` ones, among the ``added``, had changed since they were stored."""
+
+    store: Store
+    run: Run
+    added: int
+    known: int
+    replaced: int
+
+
+@dataclass(frozen=True)
+class _History:
+    """The mocks of the latest run with the same name and settings."""
+
+    run: Run | None = None
+    mocks: list[Mock] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, store: Store, plan: RunPlan) -> "_History":
+        named = [run for run in runs.list_runs(store, plan.experiment, superseded=True) if run.name == plan.name]
+        # A successor that was stopped before it took over the mocks has none.
+        alike = [run for run in named if run.identity.startswith(plan.identity) and run.n]
+        for run in named:
+            if run.current and not run.identity.startswith(plan.identity):
+                _log.warning("%s had other settings or truths. Its mocks stay apart, as run %d.", plan.name, run.id)
+        return cls(alike[-1], load_mocks(store, alike[-1])) if alike else cls()
+
+    def outdated(self, offered: Sequence[Offered], on_disk: bool) -> list[int]:
+        """Mocks that have another truth now, or whose chain has grown or been run again."""
+        keys = {key for mock in offered for key in (_key(mock), _key(mock, failed=True))}
+        contents = {mock.content for mock in offered}
+        places = {mock.label for mock in offered if on_disk}
+        return [
+            row
+            for row, mock in enumerate(self.mocks)
+            if mock.digest not in keys and (mock.label in places or mock.digest.partition(":")[0] in contents)
+        ]
+
+
+def _key(mock: Offered, failed: bool = False) -> str:
+    """Chains that broke alike, as by writing only a header, are still different mocks."""
+    content = digest(mock.content, mock.label) if failed else mock.content
+    return f"{content}:{digest(mock.truth, mock.log_posterior)[:16]}"
+
+
+def record(
+    plan: RunPlan,
+    job: MeasureJob,
+    offered: Sequence[Offered],
+    observed: Posterior | None,
+    workers: Workers,
+    progress: bool,
+    store_like: StoreLike,
+) -> Recorded:
+    """Measure and commit the mocks that the run lacks. If any has changed, a successor takes the run's name."""
+    store = open_store(store_like, create=True)
+    with holding(store, run_lock(f"ingest-{plan.identity}")):
+        history = _History.of(store, plan)
+        outdated = history.outdated(offered, on_disk=plan.source == "chains")
+        kept = np.setdiff1d(np.arange(len(history.mocks)), outdated)
+        keys = {history.mocks[row].digest for row in kept}
+        new = [mock for mock in offered if keys.isdisjoint((_key(mock), _key(mock, failed=True)))]
+        measuring = _in_order(job, new, workers)
+        if history.run is None:
+            measuring = _once_any_is_readable(measuring)
+        plan = _continued(plan, history.run, [history.mocks[row].digest for row in outdated], observed)
+        set_id = register_set(store, SimulationSet(plan.identity, plan.parameters, 0))
+        with runs.working_on(store, plan, set_id, len(kept) + len(new)) as run:
+            if history.run is not None and history.run.id != run.id:
+                _take_over(store, run, history, kept)
+            if observed is not None:
+                arrays.save_posterior(store, run, observed)
+            with progress_bar(f"Reading {plan.name}", len(new), progress) as advance:
+                contents = {key.partition(":")[0] for key in keys}
+                for batch in _batches(measuring):
+                    _commit(store, run, batch, contents)
+                    advance(len(batch))
+        run = runs.find_run(store, run)
+        if run.n != run.n_requested:
+            # Copies were found among the chains.
+            with runs.working_on(store, plan, set_id, run.n):
+                pass
+    added = run.n - len(kept)
+    return Recorded(store, runs.find_run(store, run), added, len(offered) - added, len(outdated))
+
+
+def _continued(plan: RunPlan, previous: Run | None, outdated: list[str], observed: Posterior | None) -> RunPlan:
+    if previous is None:
+        return plan
+    identity = f"{plan.identity}-{digest(previous.identity, outdated)[:16]}" if outdated else previous.identity
+    if observed is None:
+        return replace(
+            plan, identity=identity, settings=previous.settings, inputs=previous.inputs, notes=previous.notes
+        )
+    if previous.inputs and set(previous.inputs.values()) != set(plan.inputs.values()):
+        # Results that rest on the earlier observed posterior keep it.
+        identity = f"{plan.identity}-{digest(identity, plan.inputs)[:16]}"
+    return replace(plan, identity=identity)
+
+
+def _take_over(store: Store, run: Run, history: _History, rows: Integers) -> None:
+    assert history.run is not None
+    if (posterior := arrays.load_posterior(store, history.run)) is not None:
+        arrays.save_posterior(store, run, posterior)
+    if len(rows):
+        truths = np.column_stack(list(load_truths(store, history.run, rows).values()))
+        fits = load_fits(store, history.run).fits.take(rows)
+        add_mocks(store, run, [history.mocks[row] for row in rows], truths, fits)
+
+
+def _in_order(job: MeasureJob, mocks: Sequence[Offered], workers: Workers) -> Measuring:
+    """Outcomes in the order offered, whichever finishes first."""
+    in_threads = workers.count == 1 or len(mocks) * len(job.regions) < _CONTOURS_FOR_PROCESSES
+    waiting: dict[int, Outcome] = {}
+    row = 0
+    for batch in workers.map(job, enumerate(mocks), in_threads=in_threads):
+        waiting |= {key: Outcome(job.failed(each.reason)) if isinstance(each, Lost) else each for key, each in batch}
+        while row in waiting:
+            yield mocks[row], waiting.pop(row)
+            row += 1
+
+
+def _once_any_is_readable(measuring: Measuring) -> Measuring:
+    """If no chain can be read the fault is likely in the request, and then no run is made."""
+    first = []
+    for mock, outcome in measuring:
+        first.append((mock, outcome))
+        if not outcome.unreadable:
+            return chain(first, measuring)
+    raise InputError(first[0][1].fits.failures[0])
+
+
+def _batches(measuring: Measuring) -> Iterator[list[tuple[Offered, Outcome]]]:
+    batch, committed = [], time.monotonic()
+    for each in measuring:
+        batch.append(each)
+        if time.monotonic() - committed > _SECONDS_PER_COMMIT:
+            yield batch
+            batch, committed = [], time.monotonic()
+    yield batch
+
+
+def _commit(store: Store, run: Run, batch: list[tuple[Offered, Outcome]], contents: set[str]) -> None:
+    mocks, truths, fits = [], [], []
+    for mock, outcome in batch:
+        key = _key(mock, failed=bool(outcome.fits.failures))
+        if (content := key.partition(":")[0]) in contents:
+            _log.warning("%s is a copy of another mock, and counts once.", mock.label)
+            continue
+        contents.add(content)
+        mocks.append(Mock(mock.label, key, outcome.notes))
+        truths.append(mock.truth)
+        fits.append(outcome.fits)
+    if mocks:
+        add_mocks(store, run, mocks, np.array(truths), Fits.join(fits))
