@@ -44,6 +44,7 @@ NullOption = Annotated[str, typer.Option("--at", metavar="A=1,B=2", help="The nu
 UniformOption = Annotated[
     str | None, typer.Option("--uniform", metavar="A=LOW:HIGH", help="The limits of a chain's uniform priors.")
 ]
+ConstraintOption = Annotated[str | None, typer.Option(metavar="'A+B<0'", help="A cut on a chain's uniform prior.")]
 WeightsOption = Annotated[
     str | None, typer.Option("--prior-weights", metavar="1,1", help="The models' prior odds; by default even.")
 ]
@@ -177,6 +178,7 @@ def savage_dickey(
     chain: ChainOption = None,
     burn_in: BurnInOption = None,
     uniform: UniformOption = None,
+    constraint: ConstraintOption = None,
     store: StoreOption = None,
     output: FormatOption = Format.table,
 ) -> None:
@@ -186,7 +188,10 @@ def savage_dickey(
     """
     null = parse_point(at, "--at") or {}
     limits = parse_limits(uniform)
-    show(covertrack.savage_dickey(run, at=null, chain=chain, burn_in=burn_in, uniform=limits, store=store), output)
+    answer = covertrack.savage_dickey(
+        run, at=null, chain=chain, burn_in=burn_in, uniform=limits, constraint=constraint, store=store
+    )
+    show(answer, output)
 
 
 @app.command()

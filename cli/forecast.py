@@ -10,6 +10,7 @@ from covertrack.cli.bayes import (
     AnyRunArgument,
     BurnInOption,
     ChainOption,
+    ConstraintOption,
     NullOption,
     PlotOption,
     UniformOption,
@@ -78,6 +79,7 @@ def ppod(
     chain: ChainOption = None,
     burn_in: BurnInOption = None,
     uniform: UniformOption = None,
+    constraint: ConstraintOption = None,
     plot: PlotOption = None,
     store: StoreOption = None,
     output: FormatOption = Format.table,
@@ -97,6 +99,7 @@ def ppod(
         chain=chain,
         burn_in=burn_in,
         uniform=parse_limits(uniform),
+        constraint=constraint,
         store=store,
     )
     show(answer, output, plot)

@@ -84,12 +84,16 @@ def with_evidence(samples: Samples, chain_format: str, source: str, uniform: Lim
         return samples
 
 
+def has_external_priors(samples: Samples) -> bool:
+    """Cobaya gives each, such as w0 + wa < 0, a column of its own, and does not normalise it."""
+    return any(name.startswith("minuslogprior__") and name != "minuslogprior__0" for name in samples.names)
+
+
 def _has_normalised_prior(samples: Samples, chain_format: str) -> bool:
     if samples.log_likelihood is None or samples.log_posterior is None or not samples.bounds:
         return False
     if chain_format == "Cobaya":
-        # Its external priors, such as w0 + wa < 0, have columns of their own and are not normalised.
-        if {name for name in samples.names if name.startswith("minuslogprior__")} - {"minuslogprior__0"}:
+        if has_external_priors(samples):
             raise FitError("Its external priors are not normalised, so it gives no evidence.")
         return "minuslogprior" in samples.names
     return chain_format == "CosmoSIS"

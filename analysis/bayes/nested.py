@@ -1,5 +1,6 @@
 """A model that holds some of another's parameters at null values: its prior, and the Savage-Dickey ratio."""
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from covertrack.analysis.bayes.answers import Answer, odds_text
-from covertrack.analysis.bayes.chains import Limits
+from covertrack.analysis.bayes.chains import Limits, has_external_priors
 from covertrack.analysis.bayes.observed import ObservedFit, density_of, one_fit, run_ids, settings_under, sources_of
 from covertrack.analysis.results import cell_text
 from covertrack.analysis.stats.marginals import density_at
@@ -23,6 +24,8 @@ from covertrack.tracker.inference.priors import Normal, Prior
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.store.connection import StoreLike
 from covertrack.tracker.store.runs import RunLike
+
+_log = logging.getLogger(__name__)
 
 _N_BATCHES = 4
 _FEWEST_SAMPLES_BEYOND = 5
@@ -92,13 +95,12 @@ class Nesting:
             )
 
 
-def nesting_of(fit: ObservedFit, at: Mapping[str, float], uniform: Limits | None = None) -> Nesting:
+def nesting_of(fit: ObservedFit, at: Mapping[str, float], uniform: Limits | None, constraint: str | None) -> Nesting:
     if not 1 <= len(at) <= 2:
         raise InputError("Give the null values of one or two parameters, as in --at w0=-1,wa=0.")
     posterior = fit.density(list(at))
     names = posterior.parameters
-    constraints = tuple(map(Expression, fit.run.settings.get("constraints") or () if fit.run else ()))
-    constraints = tuple(each for each in constraints if set(each.names) & set(names))
+    constraints = tuple(each for each in _constraints_of(fit, constraint) if set(each.names) & set(names))
     for each in constraints:
         if others := set(each.names) - {*names, *fit.fixed}:
             raise InputError(
@@ -112,6 +114,20 @@ def nesting_of(fit: ObservedFit, at: Mapping[str, float], uniform: Limits | None
         raise InputError(f"The prior of {fit.name} does not allow {cell_text(dict(at))}. Choose a value inside it.")
     nesting.check_resolved()
     return nesting
+
+
+def _constraints_of(fit: ObservedFit, given: str | None) -> list[Expression]:
+    if given is None:
+        if has_external_priors(fit.samples):
+            _log.warning("%s has external priors. If one cuts the tested parameters, give --constraint.", fit.name)
+        return [Expression(text) for text in (fit.run and fit.run.settings.get("constraints")) or ()]
+    if fit.has_priors:
+        raise InputError(f"{fit.name} has its own constraints. Leave out --constraint.")
+    samples = fit.samples
+    allowed = Expression(given)(dict(zip(samples.names, samples.values[samples.weights > 0].T, strict=True)))
+    if allowed.dtype != bool or not allowed.all():
+        raise InputError(f"'{given}' is not an inequality that every sample of {fit.name} meets.")
+    return [Expression(given)]
 
 
 def _prior_of(fit: ObservedFit, name: str, uniform: Limits) -> PriorSettings:
@@ -131,6 +147,7 @@ def savage_dickey(
     chain: Path | str | None = None,
     burn_in: float | None = None,
     uniform: Limits | None = None,
+    constraint: str | None = None,
     store: StoreLike = None,
 ) -> Answer:
     """The Bayes factor of a fit against the nested model that fixes one or two of its parameters.
@@ -141,9 +158,10 @@ def savage_dickey(
     ----------
     at : the null values.
     uniform : the limits of each tested parameter's uniform prior, where the fit does not record it.
+    constraint : an inequality that cut that prior, such as "w0 + wa < 0".
     """
     fit = one_fit(run, store, chain, burn_in, uniform)
-    nesting = nesting_of(fit, at, uniform)
+    nesting = nesting_of(fit, at, uniform, constraint)
     log_b, error = -nesting.log_b01(), _error(nesting)
     words = verdict(log_b, fit.name, cell_text(dict(at)))
     return Answer(
@@ -151,7 +169,13 @@ def savage_dickey(
         words=f"{words[0].upper()}{words[1:]}: ln B = {log_b:+.2f} +- {error:.2f}, odds of {odds_text(log_b)} "
         f"for {fit.name}.",
         method="Savage-Dickey density ratio",
-        inputs={"fits": sources_of([fit]), "at": dict(at), "burn_in": burn_in, "uniform": dict(uniform or {})},
+        inputs={
+            "fits": sources_of([fit]),
+            "at": dict(at),
+            "burn_in": burn_in,
+            "uniform": dict(uniform or {}),
+            "constraint": constraint,
+        },
         whole={
             "run": fit.name,
             "log_bayes_factor": log_b,

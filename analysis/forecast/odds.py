@@ -47,6 +47,7 @@ def future_odds(
     chain: Path | str | None = None,
     burn_in: float | None = None,
     uniform: Limits | None = None,
+    constraint: str | None = None,
     store: StoreLike = None,
 ) -> Answer:
     """The predictive posterior odds distribution (Trotta 2007b): each survey's chance of each strength of evidence.
@@ -55,7 +56,7 @@ def future_odds(
 
     Parameters
     ----------
-    run, chain : today's fit, with the tested parameters free. See `savage_dickey` for ``uniform``.
+    run, chain : today's fit, with the tested parameters free. See `savage_dickey` for a chain's prior.
     at : the null values of one or two parameters.
     surveys : by name: an error; two errors in the order of ``at``, then perhaps their correlation; or an
         experiment file or run, whose `fisher` errors are used.
@@ -75,8 +76,13 @@ def future_odds(
         inputs |= {"today": list(today), "prior_sd": prior_sd}
     else:
         fits = [one_fit(run, store, chain, burn_in, uniform)]
-        outlook = partial(_from_fit, nesting_of(fits[0], at, uniform), list(at), combined)
-        inputs |= {"fits": sources_of(fits), "burn_in": burn_in, "uniform": dict(uniform or {})}
+        outlook = partial(_from_fit, nesting_of(fits[0], at, uniform, constraint), list(at), combined)
+        inputs |= {
+            "fits": sources_of(fits),
+            "burn_in": burn_in,
+            "uniform": dict(uniform or {}),
+            "constraint": constraint,
+        }
     rows: list[Row] = []
     for scale in dict.fromkeys(prior_scales):
         own = [_row(name, scale, outlook(scale, covariance)) for name, covariance in covariances.items()]

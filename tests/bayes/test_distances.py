@@ -160,6 +160,12 @@ def test_several_bao_releases_with_errors_a_fiducial_ruler_and_growth():
     assert built.covariance == pytest.approx(np.array([[0.015**2, 0, 0], [0, 600, 20], [0, 20, 5.6]]))
 
 
+def test_bao_columns_are_found_by_name():
+    Path("bao.csv").write_text("tracer,Quantity,error,z,value\nLRG,D_M/r_d,0.2,0.5,13.5\n")
+    built = build(bao={"mean": "bao.csv"})
+    assert chi2(built, POINT) == pytest.approx(((13.5 - bao_value(0.5, "DM_over_rs", **POINT)) / 0.2) ** 2)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

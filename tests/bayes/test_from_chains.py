@@ -48,6 +48,9 @@ def test_savage_dickey_from_a_chain(cli):
     exact = -math.log(320) - stats.norm.logpdf([1.5, 0.5]).sum()
     assert found["log_bayes_factor"] == pytest.approx(exact, abs=3 * found["log_bayes_factor_error"])
     assert found["log_bayes_factor_error"] < 0.1
+    cut = cli(*command, "--at", "b=0,a=1", *LIMITS, "--constraint", "b > -4", "--format", "json").json
+    assert cut["log_bayes_factor"] - found["log_bayes_factor"] == pytest.approx(-math.log(0.75), abs=1e-3)
+    assert "every sample" in cli(*command, "--at", "b=1", *LIMITS, "--constraint", "b > 0").err
 
 
 def test_cobayas_normalised_prior_is_used(cli, published):

@@ -9,13 +9,12 @@ import numpy as np
 from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.readers.covariance import square_matrix
 from covertrack.tracker.readers.tables import (
     Table,
     check_covariance,
     read_arrays,
     read_covariance,
-    read_matrix,
+    read_square_matrix,
     read_table,
 )
 
@@ -29,6 +28,8 @@ _SEPARATE_ERRORS = ("dmb", "MUERR_FINAL")
 _INCLUDED_ERRORS = "m_b_corr_err_DIAG"
 _ERROR_COLUMNS = (*_SEPARATE_ERRORS, _INCLUDED_ERRORS, "muerr", "mu_err", "dmu")
 _PANTHEON_PLUS_CUT = 0.01
+# Which columns are numbers.
+_BAO_LAYOUTS = ([True, True, False], [True, True, True, False])
 
 
 @dataclass(frozen=True)
@@ -55,30 +56,38 @@ class Supernovae:
 def read_bao(mean: Path, covariance: Path | None = None, skip: Collection[str] = ()) -> Bao:
     """Rows of ``z value [error] quantity``. Leaving out the quantities in ``skip`` marginalises them."""
     table = read_table(mean)
-    if table.width not in (3, 4) or table.is_numeric(table.width):
-        raise InputError(
-            f"{mean}, line {table.lines[0]}: a BAO row is 'z value quantity' or 'z value error quantity', "
-            "such as '0.51 13.59 DM_over_rs'."
-        )
+    redshift, value, error, quantity = _bao_columns(table)
     limits.DATA_POINTS.check(len(table), mean)
     if covariance is not None:
         matrix = read_covariance(covariance, len(table))
-    elif table.width == 4:
-        matrix = check_covariance(np.diag(_errors(table, 3) ** 2), f"The errors in {mean}")
+    elif error is not None:
+        matrix = check_covariance(np.diag(_errors(table, error) ** 2), f"The errors in {mean}")
     else:
         raise InputError(f"{mean} has no column of errors. Give its covariance file as `covariance`.")
-    quantities = table.text(table.width)
+    quantities = table.text(quantity)
     skipped = {name.lower() for name in skip}
     kept = [row for row, quantity in enumerate(quantities) if quantity.lower() not in skipped]
     if not kept:
         raise InputError(f"`skip` leaves no row of {mean}.")
     return Bao(
-        _redshifts(table, 1, kept),
-        table.numbers(2)[kept],
+        _redshifts(table, redshift, kept),
+        table.numbers(value)[kept],
         tuple(quantities[row] for row in kept),
         tuple(f"{mean}, line {table.lines[row]}" for row in kept),
         matrix[np.ix_(kept, kept)],
     )
+
+
+def _bao_columns(table: Table) -> tuple[int | str, int | str, int | str | None, int | str]:
+    """Those of the redshift, value, error and quantity: by name where the header has them, or else by place."""
+    if all(name in table for name in ("z", "value", "quantity")):
+        return "z", "value", "error" if "error" in table else None, "quantity"
+    if [table.is_numeric(column + 1) for column in range(table.width)] not in _BAO_LAYOUTS:
+        raise InputError(
+            f"{table.path}, line {table.lines[0]}: a BAO row is 'z value quantity' or 'z value error quantity', "
+            "such as '0.51 13.59 DM_over_rs'. For another order, name those columns in a header."
+        )
+    return 1, 2, 3 if table.width == 4 else None, table.width
 
 
 def read_supernovae(
@@ -147,7 +156,7 @@ def _errors_are_separate(table: Table) -> bool:
 
 def _square(path: Path, table: Table) -> Floats:
     size = len(table)
-    matrix = _unpack(path, size) if path.suffix == ".npz" else square_matrix(read_matrix(path), size, path)
+    matrix = _unpack(path, size) if path.suffix == ".npz" else read_square_matrix(path)
     if len(matrix) != size:
         raise InputError(
             f"{path} is a {len(matrix)} x {len(matrix)} matrix, but {table.path} has {size} rows. "
