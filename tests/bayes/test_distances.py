@@ -106,6 +106,14 @@ def test_supernova_releases(header, row, matrix, n):
     assert chi2(built, POINT) == pytest.approx(sample.chi2(POINT), abs=1e-6)
 
 
+def test_a_large_sample_has_its_chi2_from_a_few_factors():
+    sample = Sample(150)
+    built = build(bao=write_bao(), supernovae=sample.write(*LCPARAM, sample.systematics))
+    whitener = np.linalg.inv(np.linalg.cholesky(built.covariance))
+    found = built.model.factors.chi2_against(built.observed, whitener)(np.array([list(POINT.values())]))
+    assert found == pytest.approx([chi2(built, POINT)], abs=1e-7)
+
+
 def test_the_likelihood_is_normalised_for_a_flat_offset_of_unit_density():
     sample = Sample(5)
     built = build(supernovae=sample.write(*LCPARAM, sample.systematics))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from covertrack.tracker.arrays import Floats
+from covertrack.tracker.models.factors import Factors
 
 SPEED_OF_LIGHT = 299792.458  # km/s
 LCDM = {"w0": -1.0, "wa": 0.0, "omega_k": 0.0}
@@ -21,7 +22,7 @@ class Distances:
 
     1/E is sampled at Chebyshev points in ln(1 + z), so that every distance is one row of a matrix product.
     The magnitudes of a large sample are interpolated from as few redshifts, so predictions are
-    combinations of the few dozen rows of ``basis``, however many supernovae there are.
+    combinations of the few dozen rows of a basis, however many supernovae there are.
 
     Parameters
     ----------
@@ -59,17 +60,26 @@ class Distances:
         constant = np.log(bao_factors) + lengths * math.log(SPEED_OF_LIGHT / 100)
         self._log_bao = np.column_stack([np.diag(-radial), -lengths, constant, np.diag(transverse)])
 
-        self.basis: Floats = np.zeros((self._n_bao + len(magnitudes), self._n_bao + magnitudes.shape[1]))
-        self.basis[: self._n_bao, : self._n_bao] = np.eye(self._n_bao)
-        self.basis[self._n_bao :, self._n_bao :] = magnitudes
+        self._basis: Floats = np.zeros((self._n_bao + len(magnitudes), self._n_bao + magnitudes.shape[1]))
+        self._basis[: self._n_bao, : self._n_bao] = np.eye(self._n_bao)
+        self._basis[self._n_bao :, self._n_bao :] = magnitudes
+
+    @property
+    def factors(self) -> Factors | None:
+        """Worth having only for a large sample of supernovae."""
+        n_coefficients, n_data = self._basis.shape
+        return Factors(self._all_coefficients, self._basis) if n_data > 2 * n_coefficients else None
 
     def predict(self, theta: Floats) -> Floats:
-        predictions = np.empty((len(theta), self.basis.shape[1]))
+        return self._all_coefficients(theta) @ self._basis
+
+    def _all_coefficients(self, theta: Floats) -> Floats:
+        coefficients = np.empty((len(self._basis), len(theta)))
         with np.errstate(all="ignore"):
             for start in range(0, len(theta), _BLOCK):
-                rows = slice(start, start + _BLOCK)
-                np.matmul(self._coefficients(theta[rows]).T, self.basis, out=predictions[rows])
-        return predictions
+                coefficients[:, start : start + _BLOCK] = self._coefficients(theta[start : start + _BLOCK])
+        coefficients[:, ~np.isfinite(coefficients.sum(axis=0))] = np.nan
+        return coefficients.T
 
     def _coefficients(self, theta: Floats) -> Floats:
         """Rows: the BAO predictions, ln S at the supernovae's anchors, then ones. NaN where unphysical."""
