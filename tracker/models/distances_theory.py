@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -68,18 +69,20 @@ class Distances:
     def factors(self) -> Factors | None:
         """Worth having only for a large sample of supernovae."""
         n_coefficients, n_data = self._basis.shape
-        return Factors(self._all_coefficients, self._basis) if n_data > 2 * n_coefficients else None
+        if n_data <= 2 * n_coefficients:
+            return None
+        return Factors(partial(self._combine, basis=np.eye(n_coefficients)), self._basis)
 
     def predict(self, theta: Floats) -> Floats:
-        return self._all_coefficients(theta) @ self._basis
+        return self._combine(theta, self._basis)
 
-    def _all_coefficients(self, theta: Floats) -> Floats:
-        coefficients = np.empty((len(self._basis), len(theta)))
+    def _combine(self, theta: Floats, basis: Floats) -> Floats:
+        combined = np.empty((len(theta), basis.shape[1]))
         with np.errstate(all="ignore"):
             for start in range(0, len(theta), _BLOCK):
-                coefficients[:, start : start + _BLOCK] = self._coefficients(theta[start : start + _BLOCK])
-        coefficients[:, ~np.isfinite(coefficients.sum(axis=0))] = np.nan
-        return coefficients.T
+                rows = slice(start, start + _BLOCK)
+                np.matmul(self._coefficients(theta[rows]).T, basis, out=combined[rows])
+        return combined
 
     def _coefficients(self, theta: Floats) -> Floats:
         """Rows: the BAO predictions, ln S at the supernovae's anchors, then ones. NaN where unphysical."""
