@@ -9,6 +9,7 @@ from covertrack.tracker.inference.lattice.lanes import Lanes, inline, kernel, lo
 from covertrack.tracker.inference.lattice.levels import MOST_DIMENSIONS, Indices, Level, Singles
 
 TERMS = 5
+SIZES = TERMS ** np.arange(MOST_DIMENSIONS + 1)
 # Beside a cliff a polynomial overshoots, so it may rise only this far above the values it joins.
 OVERSHOOT = 1.0
 _FARTHEST = 3.0
@@ -38,9 +39,9 @@ class Patch(NamedTuple):
 
 
 def new_patch() -> Patch:
-    size = TERMS**MOST_DIMENSIONS
+    size = SIZES[-1]
     members, stencils = np.zeros(2 * size, dtype=np.int64), np.zeros((size, 2), dtype=np.int64)
-    return Patch(np.zeros(size), np.zeros(size), members, stencils, np.zeros(MOST_DIMENSIONS))
+    return Patch(np.zeros(size), np.zeros(2 * size), members, stencils, np.zeros(MOST_DIMENSIONS))
 
 
 @inline
@@ -62,6 +63,9 @@ def differences(values: Singles, neighbours: Indices, cell: int, direction: int)
 @inline
 def stencil(neighbours: Indices, cell: int, direction: int) -> tuple[int, int, int]:
     """Up to five cells in a row around one: the first, how many precede this one, and how many in all."""
+    earlier, later = neighbours[cell, direction, 0], neighbours[cell, direction, 1]
+    if min(earlier, later) >= 0 and min(neighbours[earlier, direction, 0], neighbours[later, direction, 1]) >= 0:
+        return neighbours[earlier, direction, 0], 2, TERMS
     first, last, before, after = cell, cell, 0, 0
     for _ in range(TERMS - 1):
         earlier, later = neighbours[first, direction, 0], neighbours[last, direction, 1]
@@ -117,13 +121,14 @@ def _first_from(cells: Indices, direction: int, low: int, high: int, x: float) -
 
 
 @step
-def fit_patch(level: Level, values: Singles, lane: int, cell: int, patch: Patch) -> float:
-    """Fit ln density, per unit of the parameters themselves, around a cell. Returns its ceiling."""
-    members, stencils, coefficients = patch.members, patch.stencils, patch.coefficients
-    dimensions = level.cells.shape[1]
-    # A tree: the children of member m, at 5 m + 1 onwards, are its stencil along the next direction.
+def _grow_tree(level: Level, cell: int, patch: Patch) -> tuple[int, int]:
+    """The children of member m, from 5 m + 1 on, are its stencil along the next direction.
+
+    Returns where the leaves start, and how many there are.
+    """
+    members, stencils = patch.members, patch.stencils
     members[0], start, width = cell, 0, 1
-    for direction in range(dimensions):
+    for direction in range(level.cells.shape[1]):
         for parent in range(start, start + width):
             member, stencils[parent, 0], count = stencil(level.neighbours, members[parent], direction)
             stencils[parent, 1] = count
@@ -132,6 +137,15 @@ def fit_patch(level: Level, values: Singles, lane: int, cell: int, patch: Patch)
                 if j + 1 < count:
                     member = level.neighbours[member, direction, 1]
         start, width = start + width, width * TERMS
+    return start, width
+
+
+@step
+def fit_patch(level: Level, values: Singles, lane: int, cell: int, patch: Patch) -> float:
+    """Fit ln density, per unit of the parameters themselves, around a cell. Returns its ceiling."""
+    members, stencils, coefficients = patch.members, patch.stencils, patch.coefficients
+    dimensions = level.cells.shape[1]
+    start, width = _grow_tree(level, cell, patch)
     ceiling = -np.inf
     for leaf in range(width):
         member = members[start + leaf]
@@ -150,8 +164,7 @@ def fit_patch(level: Level, values: Singles, lane: int, cell: int, patch: Patch)
 
 @inline
 def _to_powers(values: Floats, start: int, stride: int, before: int, count: int) -> None:
-    a, b, c = values[start], values[start + stride], values[start + 2 * stride]
-    d, e = values[start + 3 * stride], values[start + 4 * stride]
+    a, b, c, d, e = _five(values, start, stride)
     if before == 2 and count == TERMS:
         near, far = b + d - 2 * c, a + e - 2 * c
         values[start] = c
@@ -167,36 +180,69 @@ def _to_powers(values: Floats, start: int, stride: int, before: int, count: int)
 
 
 @step
-def evaluate(patch: Patch, dimensions: int, first: int, second: int) -> float:
-    """The polynomial at ``patch.offset``, differentiated along two directions; -1 stands for neither."""
-    source, width = patch.coefficients, 1
-    for _ in range(dimensions):
-        width *= TERMS
+def evaluate(patch: Patch, dimensions: int, offset: Floats) -> float:
+    source = patch.coefficients
     for direction in range(dimensions - 1, -1, -1):
-        x, order = patch.offset[direction], (direction == first) + (direction == second)
-        if order == 0:
-            a, b, c, d, e = 1.0, x, x * x, x * x * x, x * x * x * x
-        elif order == 1:
-            a, b, c, d, e = 0.0, 1.0, 2 * x, 3 * x * x, 4 * x * x * x
-        else:
-            a, b, c, d, e = 0.0, 0.0, 2.0, 6 * x, 12 * x * x
-        width //= TERMS
+        x, width = offset[direction], SIZES[direction]
         for line in range(width):
-            at = np.uint64(TERMS * line)
-            low = a * source[at] + b * source[at + np.uint64(1)] + c * source[at + np.uint64(2)]
-            patch.partial[line] = low + d * source[at + np.uint64(3)] + e * source[at + np.uint64(4)]
+            a, b, c, d, e = _five(source, TERMS * line, 1)
+            patch.partial[line] = a + x * b + x * x * (c + x * d + x * x * e)
         source = patch.partial
     return float(patch.partial[0])
 
 
 @step
-def height_at(level: Level, values: Singles, lane: int, position: Floats, patch: Patch) -> float:
-    """ln density at one position, per unit of the parameters; minus infinity off the lattice."""
+def recentre(patch: Patch, dimensions: int, offset: Floats) -> None:
+    """Expand the polynomial about another point, so that its low coefficients are the derivatives there."""
+    values = patch.coefficients
+    for direction in range(dimensions):
+        x, stride = offset[direction], SIZES[dimensions - 1 - direction]
+        for line in range(SIZES[direction]):
+            for start in range(line * TERMS * stride, (line * TERMS + 1) * stride):
+                a, b, c, d, e = _five(values, start, stride)
+                ex = e * x
+                values[start] = a + x * (b + x * (c + x * (d + ex)))
+                values[start + stride] = b + x * (2 * c + x * (3 * d + 4 * ex))
+                values[start + 2 * stride] = c + x * (3 * d + 6 * ex)
+                values[start + 3 * stride] = d + 4 * ex
+
+
+@inline
+def _five(values: Floats, start: int, stride: int) -> tuple[float, float, float, float, float]:
+    # Unsigned indices spare Numba's test for negative ones.
+    at, by = np.uint64(start), np.uint64(stride)
+    return (
+        values[at],
+        values[at + by],
+        values[at + by + by],
+        values[at + by * np.uint64(3)],
+        values[at + by * np.uint64(4)],
+    )
+
+
+@step
+def height_at(level: Level, values: Singles, position: Floats, patch: Patch) -> Lanes:
+    """ln density at one position, per unit of the parameters; very low off the lattice."""
     cell = locate(level, position, patch.offset)
     if cell < 0:
-        return -np.inf
-    ceiling = fit_patch(level, values, lane, cell, patch)
-    return min(evaluate(patch, level.cells.shape[1], -1, -1), ceiling)
+        return splat(-1e6)
+    start, width = _grow_tree(level, cell, patch)
+    weights = patch.partial
+    weights[0], first = 1, 0
+    for direction in range(level.cells.shape[1]):
+        x = patch.offset[direction]
+        for parent in range(first, first + SIZES[direction]):
+            table = LAGRANGE[patch.stencils[parent, 0], patch.stencils[parent, 1]]
+            for j in range(TERMS):
+                a, b, c, d, e = _five(table[j], 0, 1)
+                weights[TERMS * parent + 1 + j] = weights[parent] * (a + x * b + x * x * (c + x * d + x * x * e))
+        first += SIZES[direction]
+    here = load(values, cell) - level.stretch[cell]
+    rise = ceiling = splat(0)
+    for leaf in range(start, start + width):
+        change = load(values, patch.members[leaf]) - level.stretch[patch.members[leaf]] - here
+        rise, ceiling = rise + change * weights[leaf], max(ceiling, change)
+    return here + min(rise, ceiling + OVERSHOOT)
 
 
 @kernel
@@ -207,4 +253,4 @@ def heights_at(level: Level, values: Singles, positions: Floats, patch: Patch, h
         cell = locate(level, positions[row], patch.offset)
         if cell >= 0 and cell != fitted:
             fitted, ceiling = cell, fit_patch(level, values, lane, cell, patch)
-        heights[row] = min(evaluate(patch, level.cells.shape[1], -1, -1), ceiling) if cell >= 0 else -np.inf
+        heights[row] = min(evaluate(patch, level.cells.shape[1], patch.offset), ceiling) if cell >= 0 else -np.inf

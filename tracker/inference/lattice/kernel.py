@@ -212,7 +212,12 @@ def _summarise_level(level: Level, index: int, truths: Floats, work: Workspace, 
     if index and dimensions > 2:
         return
     for lane in range(LANES):
-        rows[1, lane] = max(height_at(level, values, lane, truths[lane], work.patch), -1e6)
+        moved = lane == 0
+        for k in range(level.first, level.first + dimensions):
+            moved = moved or truths[lane, k] != truths[lane - 1, k]
+        if moved:
+            store(rows, 0, height_at(level, values, truths[lane], work.patch))
+        rows[1, lane] = rows[0, lane]
         rows[2, lane] = truths[lane, level.first]
     threshold = load(rows, 1)
     if dimensions == 1:
@@ -220,16 +225,18 @@ def _summarise_level(level: Level, index: int, truths: Floats, work: Workspace, 
         store(out, CDF + level.first, cdf)
         store(out, MEAN + level.first, mean)
         store(out, SD + level.first, sd)
-    elif dimensions == 2:
-        tail = plane_tail(level, values, masses, threshold)
     else:
-        depth = splat(-np.inf)
+        depth = splat(0)
         for cell in range(len(level.cells)):
-            height = load(values, cell) - level.stretch[cell]
-            store(work.field, cell, height)
-            depth = max(depth, height - threshold)
-        # A deep contour crosses many cells and needs less smoothing, which costs more there.
-        tail = volume_tail(level, values, masses, work.field, threshold, 0.85 / (1 + max(depth, 0.0) * 0.05))
+            depth = max(depth, load(values, cell) - level.stretch[cell] - threshold)
+        if dimensions == 2:
+            tail = plane_tail(level, values, masses, threshold, depth < 0.12)
+        else:
+            for cell in range(len(level.cells)):
+                store(work.field, cell, load(values, cell) - level.stretch[cell])
+            # Smoothing biases a small contour, and a deep one crosses so many cells that it needs less.
+            width = min(0.5 + 0.4 * depth, 0.85) / (1 + 0.05 * depth)
+            tail = volume_tail(level, values, masses, work.field, threshold, width)
     store(out, TAIL + index, tail)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.inference.lattice.interpolation import Patch, evaluate, fit_patch, locate
+from covertrack.tracker.inference.lattice.interpolation import SIZES, Patch, evaluate, fit_patch, locate, recentre
 from covertrack.tracker.inference.lattice.lanes import step
 from covertrack.tracker.inference.lattice.levels import Level, Singles
 
@@ -32,25 +32,25 @@ def climb(level: Level, values: Singles, lane: int, box: Box, patch: Patch, posi
             if cell < 0:
                 break
             ceiling = fit_patch(level, values, lane, cell, patch)
-            height = evaluate(patch, dimensions, -1, -1)
+            recentre(patch, dimensions, offset)
+            height = patch.coefficients[0]
+        else:
+            recentre(patch, dimensions, move)
         _newton_step(box, patch, position)
-        gain = 0.0
-        for _ in range(6):
-            for k in range(dimensions):
-                offset[k] += move[k]
-            gain = evaluate(patch, dimensions, -1, -1) - height
-            if gain >= 0:
-                break
-            for k in range(dimensions):
-                offset[k] -= move[k]
-                move[k] *= 0.3
+        gain = evaluate(patch, dimensions, move) - height
+        for _ in range(5):
+            if not gain >= 0:
+                for k in range(dimensions):
+                    move[k] *= 0.3
+                gain = evaluate(patch, dimensions, move) - height
         if not gain >= 0:
             break
         height, refit = height + gain, False
         for k in range(dimensions):
             position[k] += move[k]
+            offset[k] += move[k]
             refit |= abs(offset[k]) > 1.2
-        if gain < 2e-4:
+        if gain < 3e-4:
             break
     return min(height, ceiling)
 
@@ -60,13 +60,15 @@ def _newton_step(box: Box, patch: Patch, position: Floats) -> None:
     """Leave in the first row of the scratch a step of at most one cell that stays in the box."""
     size, system, scratch = len(position), box.system, box.scratch
     # Work along the parameters' own axes, where an edge pins one coordinate.
-    system[:] = 0
+    for a in range(size):
+        for b in range(size + 1):
+            system[a, b] = 0
     for i in range(size):
-        slope = evaluate(patch, size, i, -1)
+        slope = patch.coefficients[SIZES[size - 1 - i]]
         for a in range(i + 1):
             system[a, size] += box.inverse[i, a] * slope
         for j in range(i + 1):
-            bend = evaluate(patch, size, i, j) * (0.5 if i == j else 1.0)
+            bend = patch.coefficients[SIZES[size - 1 - i] + SIZES[size - 1 - j]]
             for a in range(i + 1):
                 for b in range(j + 1):
                     term = box.inverse[i, a] * bend * box.inverse[j, b]

@@ -23,7 +23,7 @@ _KEPT_SEEDS = 1000
 # Differences allowed between the two lattices, root mean square over the fits. The finer is the better.
 _TAIL, _RELATIVE_TAIL, _LOG_EVIDENCE, _RELATIVE_SD = 0.006, 0.12, 0.008, 0.015
 # Within this fraction of them, the coarser lattice is itself good enough.
-_CLOSE = 0.45
+_CLOSE = 0.35
 # After this many cells in all, a fit that has no truth settles for tails to a few percent down to SETTLED.
 _PATIENCE, _SLACK, SETTLED = 700_000, 3.0, 1e-3
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from covertrack.tracker.arrays import Booleans, Floats
 from covertrack.tracker.errors import FitError
+from covertrack.tracker.inference.lattice.lanes import LANES
 from covertrack.tracker.inference.lattice.modes import Modes, find_modes
 from covertrack.tracker.inference.lattice.refinement import Recipe, converge, first_recipe
 from covertrack.tracker.inference.lattice.single import full_depth, polish
@@ -38,20 +39,15 @@ class SharedLattice:
 
     def assess(self, data_sets: DataSets) -> Outcome:
         """Summarise data sets, padded so that each lies in arrays of the same shape however many there are."""
+        n, most = len(data_sets), self.source.most_rows
         parts = []
-        for start in range(0, len(data_sets), self.source.most_rows):
-            part = data_sets.take(slice(start, start + self.source.most_rows))
-            if len(part) % self.source.multiple:
-                part = part.take(np.minimum(np.arange(len(part) + -len(part) % self.source.multiple), len(part) - 1))
+        for start in range(0, n, most):
+            part = data_sets.take(slice(start, start + most))
+            if len(part) % LANES:
+                part = part.take(np.minimum(np.arange(len(part) + -len(part) % LANES), len(part) - 1))
             assert part.truths is not None
             parts.append(self.lattice.summarise(self.source.prepare(part), part.truths, part.references))
-        n = len(data_sets)
-        return Outcome(
-            Fits.join([part.fits for part in parts]).take(np.arange(n)),
-            np.concatenate([part.roughness for part in parts])[:n],
-            np.concatenate([part.leak for part in parts])[:n],
-            np.concatenate([part.trusted for part in parts])[:n],
-        )
+        return Outcome.join(parts, n)
 
     def fit(self, data_sets: DataSets) -> tuple[Fits, Booleans]:
         """Summaries, and which of them this lattice is good enough for."""
@@ -115,7 +111,7 @@ class Survey:
             outcome = built[-1].assess(pilot.take(slice(None if space.dimensions <= 2 else 96)))
             return replace(outcome, leak=outcome.leak * _LEAK_MARGIN)
 
-        trial = converge(target, recipe, modes, assess, thrifty=True)
+        trial = converge(target, recipe, modes, assess, thrifty=space.dimensions > 1)
         kept = [each for each in built if each.lattice is trial.lattice]
         shared = kept[0] if kept else SharedLattice(trial.lattice, likelihood, pilot)
         shared.log_evidence_error = trial.log_evidence_error

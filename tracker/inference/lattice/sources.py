@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from covertrack.tracker.arrays import Booleans, Floats
+from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.inference.lattice.flood import Sheet
 from covertrack.tracker.inference.lattice.kernel import Source
 from covertrack.tracker.inference.lattice.lanes import LANES
@@ -19,8 +19,6 @@ from covertrack.tracker.inference.likelihoods import (
 )
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood, Likelihood
 
-# Matrix products take this many rows at a time, so that no row's rounding depends on how many there are.
-STACK = 64
 # The typical error of ln L at the worst cell. Its bound, which is what is checked, is sqrt(n_data) times this.
 _TRUNCATION = 0.012
 _ROUNDING = 2e-3
@@ -40,6 +38,8 @@ class Prepared:
     trusted: Booleans
     # The size of the terms whose float32 differences make chi2, or zero for a table.
     magnitudes: Floats
+    # Which fit each lane of the sources holds.
+    order: Integers
 
     def rounds_well(self, peaks: Floats) -> Booleans:
         """Given each source's greatest ln L."""
@@ -63,7 +63,7 @@ def tabulated(tables: list[Floats], log_normalisations: Floats, trusted: Boolean
         lanes[0] = np.maximum(table - offsets[:, None], -1e6).T
         sources.append(Source(lanes, NO_ROWS, NO_TABLE, NO_TABLE, NO_ROWS, 0.0))
     each = np.zeros(LANES)
-    return Prepared(sources, offsets + each, log_normalisations + each, trusted & (each == 0), each)
+    return Prepared(sources, offsets + each, log_normalisations + each, trusted & (each == 0), each, np.arange(LANES))
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Tables:
     space: Space
     likelihood: Likelihood
     sheets: list[Sheet]
-    multiple = most_rows = LANES
+    most_rows = LANES
 
     def prepare(self, data_sets: DataSets) -> Prepared:
         target = Target(self.space, self.likelihood, data_sets)
@@ -89,12 +89,11 @@ class Tables:
 class Features:
     """The whitened predictions at every cell, in the few directions that they span."""
 
-    multiple, most_rows = STACK, 16 * STACK
+    most_rows = 64 * LANES
 
     def __init__(self, space: Space, likelihood: GaussianLikelihood, sheets: list[Sheet], pilot: DataSets):
         self.likelihood = likelihood
-        if differ_in_whitening(likelihood, pilot):
-            self.multiple = LANES
+        self._whitener = likelihood.whitener.T.copy()
         self._log_det = float(np.log(likelihood.whitener.diagonal()).sum())
         theta = [space.parameters(sheet.grid.points(sheet.layout.levels[0].cells)) for sheet in sheets]
         sample = np.concatenate([each[spread_rows(len(each), 300 // len(theta))] for each in theta])
@@ -106,7 +105,7 @@ class Features:
             sample = np.concatenate([sample, self._project(theta)])
             if self._left_out > tolerance:
                 continue
-            _, _, rest, gains, _ = self._reduce(pilot.take(np.arange(STACK) % len(pilot)))
+            _, _, rest, gains, _ = self._reduce(pilot.take(np.arange(3 * LANES) % len(pilot)))
             tolerance = self._bound / (1.3 * float(np.quantile(gains * (np.sqrt(rest) + 2), 0.95)))
             if self._left_out < tolerance:
                 break
@@ -141,29 +140,33 @@ class Features:
 
     def prepare(self, data_sets: DataSets) -> Prepared:
         mixing, targets, rest, gains, log_dets = self._reduce(data_sets)
+        order = _by_likeness(targets)
         mocks = self.likelihood.t_mocks
-        softness = in_lanes(1 / (mocks - 1 + rest[:, None]))[:, 0] if mocks else NO_ROWS
-        lanes, left_out = in_lanes(targets), gains * self._left_out
+        softness = in_lanes(1 / (mocks - 1 + rest[order, None]))[:, 0] if mocks else NO_ROWS
+        lanes, left_out = in_lanes(targets[order]), gains * self._left_out
+        mixed = NO_TABLE if mixing is None else in_lanes(mixing[order])
         return Prepared(
-            [Source(NO_TABLE, features, lanes, mixing, softness, float(mocks)) for features in self._features],
+            [Source(NO_TABLE, features, lanes, mixed, softness, float(mocks)) for features in self._features],
             log_likelihood_of_chi2(self.likelihood, rest),
             log_normalisation(self.likelihood, log_dets),
             left_out * (np.sqrt(rest) + left_out) < self._bound,
             np.sqrt(np.einsum("ij,ij->i", targets, targets)),
+            order,
         )
 
-    def _reduce(self, data_sets: DataSets) -> tuple[Singles, Floats, Floats, Floats, Floats]:
+    def _reduce(self, data_sets: DataSets) -> tuple[Floats | None, Floats, Floats, Floats, Floats]:
         """Write each chi2 as |mixing @ feature - target|^2 + rest.
 
         Also returns how much each fit's own whitener magnifies what the features leave out, and its ln det.
         """
-        whitener, (size, rank), n = self.likelihood.whitener, self._basis.shape, len(data_sets)
+        whitener, (size, rank), n = self._whitener, self._basis.shape, len(data_sets)
         residuals, log_dets = data_sets.data - self._centre, np.full(n, self._log_det)
         if not differ_in_whitening(self.likelihood, data_sets):
-            whitened = residuals.reshape(-1, self.multiple, size) @ whitener.T
+            # Products of a fixed shape, so that no row's rounding depends on how many rows there are.
+            whitened = residuals.reshape(-1, LANES, size) @ whitener
             targets = whitened @ self._basis
             rest = np.vecdot(whitened, whitened) - np.vecdot(targets, targets)
-            return NO_TABLE, targets.reshape(n, rank), np.maximum(rest.ravel(), 0), np.ones(n), log_dets
+            return None, targets.reshape(n, rank), np.maximum(rest.ravel(), 0), np.ones(n), log_dets
         triangles = np.zeros((n, rank + 1, rank + 1))
         for start in range(0, n, LANES):
             rows = slice(start, start + LANES)
@@ -171,13 +174,23 @@ class Features:
             columns[:, :rank], columns[:, rank] = self._in_data_space.T, residuals[rows]
             if data_sets.scales is not None:
                 columns *= data_sets.scales[rows, None]
-            columns = (columns.reshape(-1, size) @ whitener.T).reshape(columns.shape).transpose(0, 2, 1)
+            columns = (columns.reshape(-1, size) @ whitener).reshape(columns.shape).transpose(0, 2, 1)
             for lane, seed in enumerate(data_sets.seeds[rows].tolist() if self.likelihood.redraw else []):
                 columns[lane], log_det = rewhiten(self.likelihood, seed, columns[lane])
                 log_dets[start + lane] += log_det
             triangles[rows, :size] = np.linalg.qr(columns, mode="r")
+        triangles *= np.copysign(1, np.einsum("nii->ni", triangles))[:, :, None]
         if data_sets.scales is not None:
             log_dets += np.log(np.abs(data_sets.scales)).sum(axis=1)
         gains = np.sqrt((triangles[:, :, :rank] ** 2).sum(axis=1).max(axis=1))
-        mixing = in_lanes(triangles[:, *np.triu_indices(rank)])
+        mixing = triangles[:, *np.triu_indices(rank)]
         return mixing, triangles[:, :rank, rank], triangles[:, rank, rank] ** 2, gains, log_dets
+
+
+def _by_likeness(targets: Floats) -> Integers:
+    """An order that puts similar posteriors in one group of lanes, which can then skip the same cells."""
+    order = np.argsort(targets[:, 0])
+    if targets.shape[1] > 1:
+        strips = np.arange(len(order)) // (LANES * round(np.sqrt(len(order) / LANES)))
+        order = order[np.argsort(targets[order, 1] + strips * (np.ptp(targets[:, 1]) + 1))]
+    return order

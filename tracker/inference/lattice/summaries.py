@@ -1,7 +1,8 @@
 """Run the kernel on each sheet of a lattice, and turn what it finds into summaries."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from covertrack.tracker.inference.lattice.peaks import Box
 from covertrack.tracker.inference.lattice.sources import NO_ROWS, NO_TABLE, Prepared, in_lanes
 from covertrack.tracker.inference.lattice.target import Space, spread_rows
 from covertrack.tracker.inference.priors import Prior
-from covertrack.tracker.records.fits import Fits, standard_regions
+from covertrack.tracker.records.fits import ARRAYS, Fits, standard_regions
 
 RESOLUTION = 1e-6
 
@@ -38,6 +39,14 @@ class Outcome:
     roughness: Floats
     leak: Floats
     trusted: Booleans
+
+    @classmethod
+    def join(cls, parts: list[Self], n: int) -> Self:
+        """The first n fits of the parts, end to end."""
+        fits = parts[0].fits if len(parts) == 1 else Fits.join([part.fits for part in parts])
+        signs = ([getattr(part, name) for part in parts] for name in ("roughness", "leak", "trusted"))
+        fits = replace(fits, **{name: getattr(fits, name)[:n] for name in ARRAYS})
+        return cls(fits, *(np.concatenate(each)[:n] for each in signs))
 
 
 @dataclass(frozen=True)
@@ -86,19 +95,21 @@ class Lattice:
         self, index: int, prepared: Prepared, truths: Floats, references: Floats | None
     ) -> tuple[Floats, kernel.Workspace]:
         """One sheet's output, of shape (OUTPUTS, n), and the densities of the last group of fits."""
-        sheet, space = self.sheets[index], self.space
+        sheet, space, order = self.sheets[index], self.space, prepared.order
         points, centres, radii = NO_ROWS, NO_TABLE, NO_ROWS
         if references is not None:
             origin, widths = space.parameters(sheet.grid.points(np.zeros(space.dimensions))), space.prior.widths
             points = np.ascontiguousarray((space.parameters(sheet.points) - origin) / widths, dtype=np.float32)
-            centres = in_lanes((references - origin) / widths)
-            radii = in_lanes(np.linalg.norm((truths - references) / widths, axis=1, keepdims=True))[:, 0]
-        positions = np.ascontiguousarray(sheet.grid.positions(space.coordinates(truths)))
-        questions = kernel.Questions(positions, points, centres, radii, index == 0)
+            centres = in_lanes((references[order] - origin) / widths)
+            radii = in_lanes(np.linalg.norm((truths - references)[order] / widths, axis=1, keepdims=True))[:, 0]
+        positions = sheet.grid.positions(space.coordinates(truths))[order]
+        questions = kernel.Questions(np.ascontiguousarray(positions), points, centres, radii, index == 0)
         output = np.zeros((len(truths) // LANES, kernel.OUTPUTS, LANES), dtype=np.float32)
         work = self._workspace(sheet)
         kernel.summarise(sheet.layout, prepared.sources[index], questions, work, output)
-        return output.transpose(1, 0, 2).astype(float, order="C").reshape(kernel.OUTPUTS, -1), work
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        return output.transpose(1, 0, 2).reshape(kernel.OUTPUTS, -1).take(places, axis=1).astype(float), work
 
     def _workspace(self, sheet: Sheet) -> kernel.Workspace:
         size, grid = self.space.dimensions, sheet.grid

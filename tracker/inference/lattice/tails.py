@@ -16,6 +16,7 @@ from covertrack.tracker.inference.lattice.interpolation import (
 )
 from covertrack.tracker.inference.lattice.lanes import (
     Lanes,
+    Mask,
     any_lane,
     exp,
     inline,
@@ -30,12 +31,13 @@ from covertrack.tracker.inference.lattice.levels import END, Level, Singles
 # The step's half-width, in cells, at which it is blind to the lattice's own period.
 _WIDTH = 0.715
 # Cells this far below the threshold, in ln density, need no subcells.
-_MARGIN = 6.0
+_MARGIN = 4.5
 # Nor do cells this far below the peak, whatever the threshold.
 _DEEPEST = -24.0
 _UNRESOLVED = 8.0
-_LINE_SUBCELLS = 6
-_PLANE_SUBCELLS = 2
+_LINE_SUBCELLS = 4
+
+_Numbers = tuple[float, ...]
 
 
 @inline
@@ -60,36 +62,52 @@ def line_summary(
     ``truth`` and ``peak`` are positions. Moments are in cells from the peak, as wide as the peak's own.
     """
     total = below = left = first = second = splat(0)
-    tilt, neighbours = level.tilt[0], level.neighbours
     for cell in range(len(level.cells)):
         here = load(values, cell)
         active = here > _DEEPEST
         if not any_lane(active):
             continue
-        member, before, count = stencil(neighbours, cell, 0)
+        member, before, count = stencil(level.neighbours, cell, 0)
         c1 = c2 = c3 = c4 = ceiling = splat(0)
         for j in range(count):
             rise, table = load(values, member + j) - here, LAGRANGE[before, count, j]
             c1, c2, ceiling = c1 + rise * table[1], c2 + rise * table[2], max(ceiling, rise)
             c3, c4 = c3 + rise * table[3], c4 + rise * table[TERMS - 1]
-        low, centre = -level.reach[cell, 0, 0], level.cells[cell, 0]
-        width = (level.reach[cell, 0, 1] - low) / _LINE_SUBCELLS
-        weight, gap = where(active, width, 0), threshold + level.stretch[cell]
-        for subcell in range(_LINE_SUBCELLS):
-            x = splat(low + (subcell + 0.5) * width)
-            value = here + min(x * (c1 + x * (c2 + x * (c3 + x * c4))), ceiling + OVERSHOOT)
-            slope = (c1 - tilt + x * (2 * c2 + x * (3 * c3 + x * 4 * c4))) * width
-            mass = exp(value) * weight
-            total += mass
-            below += mass * _subcell_share(gap + x * tilt - value, slope * slope, c2 * (2 * width * width))
-            left += mass * min(max((truth - centre - x) * (1 / width) + 0.5, 0.0), 1.0)
-            distance = centre - peak + x
-            if tilt != 0:
-                distance = _expm1(distance * tilt) * (1 / tilt)
-            moment = mass * distance
-            first, second = first + moment, second + moment * distance
+        quartic, centre = (here, c1, c2, c3, c4, ceiling + OVERSHOOT), level.cells[cell, 0]
+        gap = threshold + level.stretch[cell] - here
+        sums = _segments(level, cell, quartic, gap, truth - centre, centre - peak, _LINE_SUBCELLS)
+        # A contour beside a summit is shorter than a subcell.
+        summit = max(abs(gap), abs(c1 - level.tilt[0]) * 0.4) < abs(c2)
+        if any_lane(summit):
+            fine = _segments(level, cell, quartic, gap, truth - centre, centre - peak, 6 * _LINE_SUBCELLS)
+            sums = (sums[0], where(summit, fine[1] / fine[0] * sums[0], sums[1]), sums[2], sums[3], sums[4])
+        weight = where(active, 1, 0)
+        total, below, left = total + sums[0] * weight, below + sums[1] * weight, left + sums[2] * weight
+        first, second = first + sums[3] * weight, second + sums[4] * weight
     mean = first / total
     return below / total, left / total, mean, math.sqrt(max(second / total - mean * mean, 0.0))
+
+
+@inline
+def _segments(
+    level: Level, cell: int, quartic: tuple[Lanes, ...], gap: Lanes, truth: Lanes, centre: Lanes, parts: int
+) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
+    """A cell's mass, the parts of it below the threshold and before the truth, and its two moments."""
+    here, c1, c2, c3, c4, ceiling = quartic
+    tilt, low = level.tilt[0], -level.reach[cell, 0, 0]
+    width = (level.reach[cell, 0, 1] - low) / parts
+    total = below = left = first = second = splat(0)
+    for part in range(parts):
+        x = splat(low + (part + 0.5) * width)
+        rise = min(x * (c1 + x * (c2 + x * (c3 + x * c4))), ceiling)
+        slope = (c1 - tilt + x * (2 * c2 + x * (3 * c3 + x * 4 * c4))) * width
+        mass = exp(here + rise) * width
+        total += mass
+        below += mass * _subcell_share(gap + x * tilt - rise, slope * slope, c2 * (2 * width * width))
+        left += mass * min(max((truth - x) * (1 / width) + 0.5, 0.0), 1.0)
+        distance = centre + x if tilt == 0 else _expm1((centre + x) * tilt) * (1 / tilt)
+        first, second = first + mass * distance, second + mass * distance * distance
+    return total, below, left, first, second
 
 
 @inline
@@ -98,10 +116,11 @@ def _expm1(x: Lanes) -> Lanes:
 
 
 @step
-def plane_tail(level: Level, values: Singles, masses: Singles, threshold: Lanes) -> Lanes:
-    """The tail of two parameters, from quadratic subcells."""
+def plane_tail(level: Level, values: Singles, masses: Singles, threshold: Lanes, near_peak: Mask) -> Lanes:
+    """The tail of two parameters, from quadratic subcells; more of them for a small contour near the peak."""
     total = below = splat(0)
     neighbours, reach, tilt = level.neighbours, level.reach, level.tilt
+    tilts, plain = (float(tilt[0]), float(tilt[1])), tilt[0] == 0 and tilt[1] == 0
     for cell in range(len(level.cells)):
         here = load(values, cell)
         gap = threshold + level.stretch[cell] - here
@@ -112,23 +131,19 @@ def plane_tail(level: Level, values: Singles, masses: Singles, threshold: Lanes)
             continue
         gx, cxx = differences(values, neighbours, cell, 0)
         gy, cyy = differences(values, neighbours, cell, 1)
-        cxy = _twist(level, values, cell, gy)
-        wx = (reach[cell, 0, 0] + reach[cell, 0, 1]) / _PLANE_SUBCELLS
-        wy = (reach[cell, 1, 0] + reach[cell, 1, 1]) / _PLANE_SUBCELLS
-        bend, ceiling = cxx * (wx * wx) + cyy * (wy * wy), _ceiling(level, values, cell)
-        mass = under = splat(0)
-        for i in range(_PLANE_SUBCELLS):
-            x = (i + 0.5) * wx - reach[cell, 0, 0]
-            across, along = x * (gx + cxx * (0.5 * x)), gy + cxy * x
-            for j in range(_PLANE_SUBCELLS):
-                y = (j + 0.5) * wy - reach[cell, 1, 0]
-                rise = across + y * (along + cyy * (0.5 * y))
-                sx, sy = (gx - tilt[0] + cxx * x + cxy * y) * wx, (along - tilt[1] + cyy * y) * wy
-                part = exp(min(here + rise, ceiling))
-                mass += part
-                under += part * _subcell_share(gap - rise + (x * tilt[0] + y * tilt[1]), sx * sx + sy * sy, bend)
-        total += where(active, mass * (wx * wy), 0)
-        below += where(active, under * (wx * wy), 0)
+        quadratic = (here, gx, gy, cxx, cyy, _twist(level, values, cell, gy))
+        left, right, down, up = reach[cell, 0, 0], reach[cell, 0, 1], reach[cell, 1, 0], reach[cell, 1, 1]
+        sides = (float(left), float(right), float(down), float(up))
+        if plain and left == right == down == up == 0.5:
+            # The same sum, which compiles to half the instructions when these are constants.
+            mass, under = _subcells(quadratic, gap, 2, (0.5, 0.5, 0.5, 0.5), (0.0, 0.0), False)
+        else:
+            mass, under = _subcells(quadratic, gap, 2, sides, tilts, True)
+        summit = near_peak & (gap < 1.0)
+        if any_lane(summit):
+            finer = _subcells(quadratic, gap, 6, sides, tilts, True)
+            mass, under = where(summit, finer[0], mass), where(summit, finer[1], under)
+        total, below = total + where(active, mass, 0), below + where(active, under, 0)
     return below / total
 
 
@@ -145,13 +160,28 @@ def _twist(level: Level, values: Singles, cell: int, slope: Lanes) -> Lanes:
 
 
 @inline
-def _ceiling(level: Level, values: Singles, cell: int) -> Lanes:
-    highest = load(values, cell)
-    for direction in range(2):
-        for side in range(2):
-            if level.neighbours[cell, direction, side] >= 0:
-                highest = max(highest, load(values, level.neighbours[cell, direction, side]))
-    return highest + OVERSHOOT
+def _subcells(
+    quadratic: tuple[Lanes, ...], gap: Lanes, parts: int, reach: _Numbers, tilt: _Numbers, tilted: bool
+) -> tuple[Lanes, Lanes]:
+    """A cell's mass, and the part below the threshold, from ``parts`` subcells each way."""
+    here, gx, gy, cxx, cyy, cxy = quadratic
+    wx, wy = (reach[0] + reach[1]) / parts, (reach[2] + reach[3]) / parts
+    ceiling = max(max(abs(gx) + cxx * 0.5, abs(gy) + cyy * 0.5), 0.0) + OVERSHOOT
+    bend = cxx * (wx * wx) + cyy * (wy * wy)
+    mass = under = splat(0)
+    for i in range(parts):
+        x = (i + 0.5) * wx - reach[0]
+        across, along = x * (gx + cxx * (0.5 * x)), gy + cxy * x
+        for j in range(parts):
+            y = (j + 0.5) * wy - reach[2]
+            rise = min(across + y * (along + cyy * (0.5 * y)), ceiling)
+            sx, sy, left = gx + cxx * x + cxy * y, along + cyy * y, gap - rise
+            if tilted:
+                sx, sy, left = sx - tilt[0], sy - tilt[1], left + (x * tilt[0] + y * tilt[1])
+            part = exp(here + rise)
+            mass += part
+            under += part * _subcell_share(left, sx * sx * (wx * wx) + sy * sy * (wy * wy), bend)
+    return mass * (wx * wy), under * (wx * wy)
 
 
 @step
