@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from covertrack.analysis import measuring
 from covertrack.analysis.calibration import coverage, row_at, where_it_holds
 from covertrack.analysis.levels import HEADLINE_LEVELS, checked_levels, percent
-from covertrack.analysis.results import Result, Row, Table, cell_text
+from covertrack.analysis.results import Result, Row, Table, cell_text, interval_text
 from covertrack.analysis.stats.outlines import Outline, credible_outline
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.fits import Region
@@ -87,7 +87,7 @@ def _heading(contour: Contour) -> Row:
 def region_text(contour: Contour) -> str:
     if len(contour.parameters) > 1:
         return f"area {cell_text(contour.outline.size)}"
-    return " and ".join(" to ".join(map(cell_text, ends.ravel())) for ends in contour.outline.parts)
+    return " and ".join(interval_text(ends.ravel().tolist()) for ends in contour.outline.parts)
 
 
 def observed_posterior(store: Store, run: Run) -> Posterior:
