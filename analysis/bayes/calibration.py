@@ -117,18 +117,16 @@ def _load(store: Store, null: Run, alternative: Run, same_likelihood: bool) -> _
 
 
 def _null_is_true(null: Run, alternative: Run, truths: dict[str, Floats]) -> bool:
-    """Whether every truth has the null's fixed values. Without any of its own, the file says who made them."""
+    """Whether every truth has the null's fixed values. Where it fixes no more than the alternative, who made them."""
     fixed = settings_under(null, "fixed")
-    if not fixed.keys() - settings_under(alternative, "fixed").keys():
-        makers = [each for each in null.specification.get("scenarios", ()) if each["name"] == _maker(null)]
-        theirs = next(each for each in alternative.specification["scenarios"] if each["name"] == alternative.scenario)
-        if makers and all(makers[0].get(key) == theirs.get(key) for key in ("priors", "fixed", "constraints")):
+    if fixed.keys() <= settings_under(alternative, "fixed").keys():
+        models = {
+            each["name"]: [each.get(key) for key in ("priors", "fixed", "constraints")]
+            for each in alternative.specification["scenarios"]
+        }
+        if models.get(alternative.settings.get("simulations.model")) == models[alternative.scenario]:
             return False
     return all(np.allclose(truths[name], value, rtol=1e-9, atol=0) for name, value in fixed.items())
-
-
-def _maker(run: Run) -> str | None:
-    return run.settings.get("simulations.model")
 
 
 def _rows(pair: _Pair, pairs: list[_Pair], confidence: float) -> list[Row]:

@@ -186,6 +186,14 @@ def test_false_discoveries_power_and_the_effect_of_a_bias(store):
     assert list(answer.figures()) == ["calibrated-bayes-factors"]
 
 
+def test_models_that_differ_in_priors_are_told_apart_by_who_made_the_simulations():
+    priors = {"narrow": {"priors": {"slope": {"normal": [0, 0.5]}}}, "wide": {}}
+    covertrack.run(line(priors, simulations={"count": 30, "model": "wide", "truths": "prior"}), workers=1)
+    assert covertrack.calibrate_bayes_factors("line").rows()[0]["measures"] == "power"
+    reversed_order = covertrack.calibrate_bayes_factors(["line/wide", "line/narrow"])
+    assert reversed_order.rows()[0]["measures"] == "false discoveries"
+
+
 @pytest.mark.parametrize("combined", [False, True])
 def test_future_odds_from_a_run_agree_with_the_closed_form(store, combined):
     surveys = {"poor": 2.0, "good": 0.02, "again": line({"sloped": {}})}
