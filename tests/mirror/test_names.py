@@ -1,10 +1,12 @@
+import html
+
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.mirror.address import ServerAddress
-from covertrack.tracker.mirror.names import valid_key, valid_name, valid_value
+from covertrack.tracker.mirror.names import markdown_text, valid_key, valid_name, valid_value
 
 
 @given(st.text("ab_[]()/. -%é"), st.text("ab_[]()/. -%é"))
@@ -18,6 +20,12 @@ def test_different_names_get_different_keys(first, second):
 @pytest.mark.parametrize("name", ["omega_m", "calibration/omega_m and w0", "Ω-1.5"])
 def test_ordinary_names_are_kept(name):
     assert valid_key(name) == valid_name(name) == name
+
+
+def test_a_description_holds_no_markup():
+    text = r"<b>x</b> =1+1 a_b% *c* $\Omega$ ![d](e.png) `f` # |g| &amp;"
+    assert html.unescape(markdown_text(text)) == text
+    assert not set("<>*_$\\![]()`|") & set(markdown_text(text))
 
 
 def test_long_values_show_that_they_were_cut_and_still_differ():

@@ -49,6 +49,12 @@ def test_publishing_twice_changes_nothing(mirror, figure):
     assert sorted(os.listdir()) == ["covertrack.mlflow", "figure.png"]
 
 
+def test_the_mirror_of_a_private_store_is_private(mirror):
+    Path("covertrack.db").touch(0o600)
+    mirror.publish([entry()])
+    assert mirror.folder.stat().st_mode & 0o777 == 0o700
+
+
 def test_new_numbers_replace_the_old_and_keep_tags_added_in_mlflow(mirror, figure):
     mirror.publish([entry(files=[figure], tags={"old": "x"})])
     mlflow_rows(mirror, "INSERT INTO tags (key, value, run_uuid) SELECT 'mine', 'y', run_uuid FROM runs")
@@ -83,7 +89,7 @@ def test_mlflow_accepts_any_text_and_any_number(mirror):
         "a//b",
         ".",
     ]
-    names += ["a/", "a/..", "x" * 600, "mlflow.runName", "covertrack.key", "日本語", "a\nb", "it's"]
+    names += ["a/", "a/..", "x" * 600, "mlflow.runName", "mlflow.covertrack.key", "日本語", "a\nb", "it's"]
     texts = {name: name * 20 for name in names}
     numbers = dict.fromkeys(names, np.float32(0.5)) | {"nan": math.nan, "infinite": -math.inf}
     mirror.publish([entry(params=texts, tags=texts, metrics=numbers, curves={"nan": [(np.int64(1), 2)]})])
@@ -126,7 +132,7 @@ def test_a_moved_or_copied_mirror_keeps_to_its_new_folder(transfer, figure):
         lambda mirror: os.truncate(mirror.folder / "mlflow.db", 20000),
         lambda mirror: (mirror.folder / "mlflow.db").rename(mirror.folder / "mlflow.partial"),
         lambda mirror: mlflow_rows(mirror, "UPDATE experiments SET lifecycle_stage = 'deleted'"),
-        lambda mirror: mlflow_rows(mirror, "DELETE FROM tags WHERE key = 'covertrack.version'"),
+        lambda mirror: mlflow_rows(mirror, "DELETE FROM tags WHERE key = 'mlflow.covertrack.version'"),
     ],
     ids=["deleted", "overwritten", "emptied", "cut", "half made", "experiment deleted", "half written"],
 )

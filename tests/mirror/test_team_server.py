@@ -76,6 +76,16 @@ def test_a_login_is_neither_printed_nor_reused(host):
         assert PASSWORD not in str(failure.value)
 
 
+def test_a_login_may_be_set_in_the_environment_at_any_time(host, monkeypatch):
+    mirror = Mirror(Path("covertrack.db"), f"http://{host}")
+    mirror.start()
+    monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", USER)
+    monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", PASSWORD)
+    mirror = Mirror(Path("covertrack.db"), f"http://{host}")
+    mirror.publish([entry("e", experiment="late")])
+    assert mirror.versions()["e"] == "1"
+
+
 def test_a_server_that_is_down_fails_with_its_address():
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))

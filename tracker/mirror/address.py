@@ -1,9 +1,12 @@
 """The address of a team's MLflow server, with its password kept apart."""
 
+import os
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from covertrack.tracker.errors import InputError
+
+_LOGIN = ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")
 
 
 @dataclass(frozen=True)
@@ -12,7 +15,7 @@ class ServerAddress:
 
     url: str
     login: dict[str, str] = field(repr=False)
-    """The environment variables from which MLflow reads a user name and password."""
+    """The environment variables from which MLflow reads the login."""
 
     @classmethod
     def parse(cls, address: str) -> "ServerAddress":
@@ -25,5 +28,8 @@ class ServerAddress:
                 "or https://USER:PASSWORD@mlflow.example.org. Correct COVERTRACK_MIRROR, or unset it."
             )
         user, _, password = credentials.partition(":")
-        login = {"MLFLOW_TRACKING_USERNAME": unquote(user), "MLFLOW_TRACKING_PASSWORD": unquote(password)}
-        return cls(f"{scheme.lower()}://{place.rstrip('/')}", login if credentials else {})
+        # Read anew each time, since a notebook may set them after the helper process has started.
+        login = {name: os.environ[name] for name in _LOGIN if name in os.environ}
+        if credentials:
+            login |= {"MLFLOW_TRACKING_USERNAME": unquote(user), "MLFLOW_TRACKING_PASSWORD": unquote(password)}
+        return cls(f"{scheme.lower()}://{place.rstrip('/')}", login)

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from covertrack.tracker.mirror.address import ServerAddress
-from covertrack.tracker.mirror.entry import MirrorEntry
+from covertrack.tracker.mirror.entry import MirrorEntry, MirrorError
 from covertrack.tracker.mirror.folder import MirroredRun, MirrorFolder
 from covertrack.tracker.mirror.process import Request, helper
 
@@ -23,14 +24,23 @@ class Mirror:
     """
 
     def __init__(self, store_path: Path, address: str | None = None) -> None:
-        store_path = store_path.resolve()
+        self._store_path = store_path = store_path.resolve()
         self.folder = store_path.with_name(store_path.name.removesuffix(".db") + ".mlflow")
         self.server = ServerAddress.parse(address) if address else None
         self._target = self.server or self.folder
 
     def start(self) -> None:
-        """Have MLflow load, and the mirror open, while the caller does something else."""
-        helper.send(Request("prepare", self._target))
+        """Have MLflow load, and the mirror open, while the caller does something else. It never fails."""
+        self.make_folder()
+        with suppress(MirrorError):
+            helper.send(Request("prepare", self._target))
+
+    def make_folder(self) -> None:
+        """Let no one into a new folder who cannot read the store. The helper reports any failure."""
+        if self.server is None:
+            with suppress(OSError):
+                access = self._store_path.stat().st_mode & 0o066
+                self.folder.mkdir(mode=0o700 | access | (access & 0o044) >> 2)
 
     def runs(self) -> list[MirroredRun]:
         """The mirrored runs, oldest first."""
@@ -48,6 +58,7 @@ class Mirror:
         """Create or update one MLflow run for each entry."""
         portable = map(_portable, entries)
         while batch := list(islice(portable, _BATCH)):
+            self.make_folder()
             helper.send(Request("publish", self._target, batch))
 
     def remove(self, keys: Iterable[str]) -> None:

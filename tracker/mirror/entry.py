@@ -6,8 +6,9 @@ from pathlib import Path
 
 from covertrack.tracker.errors import CovertrackError
 
-KEY_TAG = "covertrack.key"
-VERSION_TAG = "covertrack.version"
+# The interface hides tags with this prefix.
+KEY_TAG = "mlflow.covertrack.key"
+VERSION_TAG = "mlflow.covertrack.version"
 
 
 class MirrorError(CovertrackError):

@@ -9,7 +9,6 @@ LONGEST_NAME = 250
 LONGEST_VALUE = 5000
 
 _ALLOWED = re.compile(r"[\w\-. /]+")
-_RESERVED = re.compile(r"^(mlflow|covertrack)\.")
 _MARKED = re.compile(r" -[0-9a-f]{8}$")
 
 
@@ -47,8 +46,7 @@ def _is_plain(text: str) -> bool:
         len(text) <= LONGEST_KEY
         and _ALLOWED.fullmatch(text) is not None
         and text == text.strip() == posixpath.normpath(text)
-        and not text.startswith((".", "/"))
-        and not _RESERVED.search(text)
+        and not text.startswith((".", "/", "mlflow."))
         and not _MARKED.search(text)
     )
 

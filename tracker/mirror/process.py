@@ -85,13 +85,22 @@ class Helper:
             end(self._process)
             self._process = None
 
+    def _running(self) -> subprocess.Popen[bytes]:
+        if self._process is None or self._process.poll() is not None:
+            self.stop()
+            self._process = launch("covertrack.tracker.mirror.helper", os.environ, stderr=subprocess.DEVNULL)
+        return self._process
+
     def send(self, request: Request) -> Any:
         with self._lock:
-            if self._process is None or self._process.poll() is not None:
-                self.stop()
-                self._process = launch("covertrack.tracker.mirror.helper", os.environ, stderr=subprocess.DEVNULL)
             try:
-                result, problem = _exchange(self._process, request)
+                result, problem = _exchange(self._running(), request)
+            except (OSError, EOFError, pickle.UnpicklingError) as error:
+                self.stop()
+                raise MirrorError(
+                    "The process that writes to MLflow died or stopped answering. "
+                    "The store is unharmed; `covertrack sync` tries again."
+                ) from error
             except BaseException:
                 # Its late answer would be taken for that of the next request.
                 self.stop()
@@ -103,16 +112,10 @@ class Helper:
 
 def _exchange(process: subprocess.Popen[bytes], request: Request) -> tuple[Any, str]:
     assert process.stdin is not None and process.stdout is not None
-    try:
-        with deadline(process):
-            pickle.dump(request, process.stdin)
-            process.stdin.flush()
-            return (None, "") if request.action == "prepare" else pickle.load(process.stdout)
-    except (OSError, EOFError, pickle.UnpicklingError) as error:
-        raise MirrorError(
-            "The process that writes to MLflow died or stopped answering. "
-            "The store is unharmed; `covertrack sync` tries again."
-        ) from error
+    with deadline(process):
+        pickle.dump(request, process.stdin)
+        process.stdin.flush()
+        return (None, "") if request.action == "prepare" else pickle.load(process.stdout)
 
 
 helper = Helper()

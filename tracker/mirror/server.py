@@ -16,7 +16,7 @@ from covertrack.tracker.mirror.child import attach_to_parent
 from covertrack.tracker.mirror.guard import Guard
 from covertrack.tracker.mirror.lean import hide_optional_libraries
 
-_COLUMNS = ("coverage_68", "coverage_95", "corrected_level_68", "corrected_level_95", "observed_log_evidence")
+_COLUMNS = ["metrics.`coverage_68`", "metrics.`coverage_95`", "metrics.`corrected_level_68`", "tags.`verdict`"]
 
 
 def main() -> None:
@@ -52,7 +52,7 @@ def _guarded_mlflow(path: Path, token: str) -> Guard:
 
 def _preferences_script(experiment_ids: set[int]) -> str:
     """Starts a new browser on tables of coverage. MLflow reads these choices from the browser alone."""
-    table = {"selectedColumns": [f"metrics.`{name}`" for name in _COLUMNS]}
+    table = {"selectedColumns": _COLUMNS}
     preferences: dict[str, object] = {
         "mlflow.workflowType_v1": "machine_learning",
         "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1": True,

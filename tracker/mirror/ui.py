@@ -58,6 +58,7 @@ def serve(mirror: Mirror, port: int | None = None) -> Iterator[Site]:
         home = f"{mirror.server.url}/"
         yield Site(home, _links(mirror, home))
         return
+    mirror.make_folder()
     token = secrets.token_hex(16)
     # The user's own MLflow settings are for other servers.
     environment = {name: value for name, value in os.environ.items() if "MLFLOW_" not in name}
