@@ -145,7 +145,7 @@ def answer_in_words(run: Run, curve: Curve, level: float, confidence: float) -> 
     if not measuring.has_one_calibration(run):
         worst = run.metrics.get(f"worst_coverage_{100 * level:g}") if curve.parameters == run.regions[0] else None
         at_worst = "" if worst is None else f", and {percent(worst)} at the worst"
-        return f"{covers} on average over its truths{at_worst}. No one level corrects them all: ask at one with --at."
+        return f"{covers} on average over its truths{at_worst}. No one level corrects them all."
     if row["corrected_level"] is None:
         advice = _why_no_level(curve, level)
     else:

@@ -46,8 +46,9 @@ def check_finding(
     for region, own, local in zip(run.regions, credibilities, at_fresh, strict=True):
         for level in levels:
             hits = np.zeros(len(own), dtype=bool)
-            hits[fresh] = radius(1 - own[fresh]) <= local.corrected_radius(level)
-            heading = {"parameters": list(region), "level": level}
+            critical = local.corrected_radius(level)
+            hits[fresh] = radius(1 - own[fresh]) <= critical
+            heading = {"parameters": list(region), "level": level, "without_level": float(np.isinf(critical).mean())}
             counts.append([heading | _count(zone, hits, own <= level, level, sure) for zone in zones])
     rows = [_overall(each) for each in counts]
     metrics = {f"neyman_coverage_{100 * row['level']:g}": row["coverage"] for row in rows[: len(levels)]}
@@ -80,6 +81,8 @@ def _overall(by_zone: list[Row]) -> Row:
 def _in_words(widest: list[Row], counts: list[list[Row]]) -> str:
     labels, found = (" and ".join(percent(row[key]) for row in widest) for key in ("level", "coverage"))
     words = f"On {widest[0]['n']:,} fresh simulations the {labels} Neyman regions cover {found}"
+    if (without_level := max(row["without_level"] for row in widest)) > TOLERANCE:
+        words += f" (trivially at the {percent(without_level)} of truths that have no corrected level)"
     failed = [row for by_zone in counts for row in by_zone if not row["passed"]]
     if not failed:
         n_zones = len(counts[0]) - 1

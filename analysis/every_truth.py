@@ -47,7 +47,8 @@ class CoverageMap(Result):
         shape = "interval" if len(worst["parameters"]) == 1 else "contour"
         words = (
             f"The {percent(worst['level'])} {shape} of {', '.join(worst['parameters'])} covers from "
-            f"{percent(worst['coverage'])} to {percent(best['coverage'])}, and least at {rounded_text(worst['truth'])}."
+            f"{percent(worst['coverage'])} to {percent(best['coverage'])}, and least at {rounded_text(worst['truth'])} "
+            f"({percent(worst['lower'])} to {percent(worst['upper'])})."
         )
         for row in allowed:
             words += (
@@ -140,12 +141,12 @@ def _mapped(store: Store, run: Run, mapped: TruthMap, region: Region, levels: Fl
 
     posterior = load_posterior(store, run)
     candidates = {"worst": mapped.probes}
-    if posterior is not None:
-        candidates["worst allowed"] = allowed_truths(run, mapped, posterior)
+    if len(allowed := allowed_truths(run, mapped, posterior)) < len(mapped.probes):
+        candidates["worst allowed"] = allowed
     extremes = []
     for level in levels:
-        found = {case: each[mapped.at(region, each).coverage(level).argmin()] for case, each in candidates.items()}
-        found["best"] = mapped.probes[mapped.at(region, mapped.probes).coverage(level).argmax()]
+        found = {case: each[mapped.at(region, each).surest(level)] for case, each in candidates.items()}
+        found["best"] = mapped.probes[mapped.at(region, mapped.probes).surest(level, +1)]
         rows = read(np.array(list(found.values())), np.array([level]))
         extremes += [{"case": case} | row for case, row in zip(found, rows, strict=True)]
     sample = mapped.probes[:: -(-len(mapped.probes) // _ROWS)]

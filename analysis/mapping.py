@@ -97,7 +97,7 @@ def record_map(store: Store, run: Run, varied: VariedTruths, credibilities: Floa
     else:
         _save(store, run, mapped)
         local = mapped.at(run.regions[0], mapped.probes)
-        worst = {level: local.coverage(level).min() for level in MAPPED_LEVELS}
+        worst = {level: local.coverage(level)[local.surest(level)] for level in MAPPED_LEVELS}
         fresh = np.flatnonzero(varied.in_prior & held_out(varied.numbers))
         if len(fresh):
             at_fresh = [mapped.at(region, _columns(varied, mapped.names)[fresh]) for region in run.regions]

@@ -89,19 +89,29 @@ def measure(
         curve_of(region, each, levels, confidence, n_regions=len(ordered), correct=has_one_calibration(run))
         for region, each in zip(run.regions, ordered, strict=True)
     )
+    judged = _resolved_levels(fits)
     if varied is None:
-        return Measurement(curves, confidence, *judge(run.regions, ordered))
+        return Measurement(curves, confidence, *judge(run.regions, ordered, levels=judged))
     # Under-coverage at some truths and over-coverage at others would cancel in a pooled count.
     zones = varied.zones(run)
     in_zones = [each for zone in zones for each in np.sort(unordered[:, zone.rows])]
     places = [zone.place for zone in zones for _ in run.regions]
-    verdict, explanation = judge(run.regions * len(zones), in_zones, places)
+    verdict, explanation = judge(run.regions * len(zones), in_zones, places, judged)
     if left_out := len(fits) - len(zones[0].rows):
         explanation += f" That leaves out {left_out:,} truths beyond this run's prior, which no contour can hold."
     return Measurement(curves, confidence, verdict, explanation)
 
 
-def judge(regions: Sequence[Region], ordered: list[Floats], places: Sequence[str] = ()) -> tuple[stats.Verdict, str]:
+def _resolved_levels(fits: Fits) -> Floats:
+    """Short chains miss the truth beyond their last sample, which says nothing against the pipeline."""
+    known = fits.resolution[~np.isnan(fits.resolution)]
+    highest = max(1 - 3 * float(np.median(known)), 0.5) if len(known) else 1
+    return CURVE_LEVELS[highest >= CURVE_LEVELS]
+
+
+def judge(
+    regions: Sequence[Region], ordered: list[Floats], places: Sequence[str] = (), levels: Floats = CURVE_LEVELS
+) -> tuple[stats.Verdict, str]:
     """The verdict and its reason. Failed fits are counted both as misses and not at all.
 
     ``places`` say in words where the truths of each set of credibilities lie. The first set has all of them.
@@ -111,39 +121,40 @@ def judge(regions: Sequence[Region], ordered: list[Floats], places: Sequence[str
     n_failed = max(len(each) - len(kept) for each, kept in zip(ordered, succeeded, strict=True))
     if n_failed == n:
         return "undecided", f"All {n:,} fits failed."
-    verdict = stats.verdict_of(ordered, CURVE_LEVELS)
-    without_failed = stats.verdict_of([each for each in succeeded if len(each)], CURVE_LEVELS) if n_failed else verdict
+    verdict = stats.verdict_of(ordered, levels)
+    without_failed = stats.verdict_of([each for each in succeeded if len(each)], levels) if n_failed else verdict
     if verdict != without_failed:
         return "undecided", (
             f"{n_failed:,} of {n:,} fits failed. Counted as misses they give '{verdict}', "
             f"and left out '{without_failed}'. Mend or repeat them."
         )
-    explanation = _size_of_gap(verdict, regions, ordered, places)
+    explanation = _size_of_gap(verdict, regions, ordered, places, levels)
     if n_failed:
         explanation += f" {n_failed:,} failed fits count as misses; leaving them out gives the same verdict."
     return verdict, explanation
 
 
 def _size_of_gap(
-    verdict: stats.Verdict, regions: Sequence[Region], ordered: list[Floats], places: Sequence[str]
+    verdict: stats.Verdict, regions: Sequence[Region], ordered: list[Floats], places: Sequence[str], levels: Floats
 ) -> str:
-    bands = [stats.simultaneous_band(each, CURVE_LEVELS, stats.FALSE_ALARM_RATE / len(ordered)) for each in ordered]
+    bands = [stats.simultaneous_band(each, levels, stats.FALSE_ALARM_RATE / len(ordered)) for each in ordered]
     if verdict == "covers":
-        hidden = [100 * np.maximum(CURVE_LEVELS - band.lower, band.upper - CURVE_LEVELS).max() for band in bands]
-        missed = (
-            f"{hidden[0]:.1f} points overall, or {max(hidden):.0f} locally" if places else f"{max(hidden):.1f} points"
+        overall = bands[: len(set(regions))]
+        hidden = max(np.maximum(levels - band.lower, band.upper - levels).max() for band in overall)
+        return (
+            f"No gap is significant, though {len(ordered[0]):,} simulations could have missed one of "
+            f"{100 * hidden:.1f} points{', or a larger one at a few truths' if places else ''}."
         )
-        return f"No gap is significant, though {len(ordered[0]):,} simulations could have missed one of {missed}."
-    gaps = np.array([stats.count_covered(each, CURVE_LEVELS) / len(each) for each in ordered]) - CURVE_LEVELS
+    gaps = np.array([stats.count_covered(each, levels) / len(each) for each in ordered]) - levels
     gaps *= -1 if verdict == "too narrow" else 1
     if places:
         # The largest gap of many small zones would be mostly noise, so take the zone where it is surest.
-        sure = [CURVE_LEVELS - band.upper if verdict == "too narrow" else band.lower - CURVE_LEVELS for band in bands]
+        sure = [levels - band.upper if verdict == "too narrow" else band.lower - levels for band in bands]
         gaps[np.arange(len(gaps)) != np.max(sure, axis=1).argmax()] = 0
-    worst, level = divmod(int(gaps.argmax()), len(CURVE_LEVELS))
+    worst, level = divmod(int(gaps.argmax()), len(levels))
     return (
         f"Coverage {'falls short' if verdict == 'too narrow' else 'is in excess'} by up to {100 * gaps.max():.1f} "
-        f"points, at the {percent(CURVE_LEVELS[level])} level of {', '.join(regions[worst])}"
+        f"points, at the {percent(levels[level])} level of {', '.join(regions[worst])}"
         f"{f', {places[worst]}' if places else ''}."
     )
 

@@ -13,6 +13,7 @@ from covertrack.analysis.levels import checked_levels, percent
 from covertrack.analysis.mapping import MAPPED_LEVELS, TruthMap
 from covertrack.analysis.one_truth import credibility_of, required_map
 from covertrack.analysis.results import Row, Table
+from covertrack.analysis.stats.maps import LARGEST_RADIUS
 from covertrack.analysis.stats.neyman import neyman_outlines, observed_radii
 from covertrack.analysis.stats.outlines import credible_outline
 from covertrack.analysis.varied import fixed_values
@@ -28,6 +29,7 @@ from covertrack.tracker.store.findings import load_findings
 from covertrack.tracker.store.runs import RunLike, find_run
 
 ALLOWED_LEVEL = 0.99
+KIND_NAMES = {"nominal": "nominal", "single-truth": "corrected at the best fit", "neyman": "Neyman"}
 _FEWEST_ALLOWED = 8
 
 
@@ -43,11 +45,20 @@ class NeymanRegions(Contours):
         How the regions fared on fresh simulations.
     cautions
         Why some of them may not cover as labelled.
+    open_ended
+        The marginal and level of each Neyman region that goes on beyond its outline.
     """
 
     check: Finding | None = None
     cautions: tuple[str, ...] = ()
     treatment: str = ""
+    open_ended: tuple[tuple[Region, float], ...] = ()
+
+    def _at_least(self, contour: Contour) -> str:
+        return "at least " * (contour.kind == "neyman" and (contour.parameters, contour.level) in self.open_ended)
+
+    def _text(self, contour: Contour) -> str:
+        return self._at_least(contour) + (region_text(contour) or "empty")
 
     def of_kind(self, kind: str) -> list[Contour]:
         return [each for each in self.contours if each.kind == kind]
@@ -58,9 +69,10 @@ class NeymanRegions(Contours):
         label, said = percent(regions[0].level), []
         if len(regions[0].parameters) > 1 and (nominal := self.contours[0].outline.size):
             names = ", ".join(regions[0].parameters)
-            said.append(f"region of {names} has {regions[0].outline.size / nominal:.2f} times the nominal area")
+            ratio = f"{self._at_least(regions[0])}{regions[0].outline.size / nominal:.2f}"
+            said.append(f"region of {names} has {ratio} times the nominal area")
         if intervals := [each for each in regions if len(each.parameters) == 1]:
-            ends = ", ".join(f"{each.parameters[0]} = {region_text(each) or 'nothing'}" for each in intervals)
+            ends = ", ".join(f"{each.parameters[0]} = {self._text(each)}" for each in intervals)
             said.append(f"{'intervals are' if len(intervals) > 1 else 'interval is'} {ends}")
         answer = f"{self.run.title}: calibrated at every truth, the {label} {'; the '.join(said)}."
         return " ".join([answer, *([self.check.title] if self.check else []), *self.cautions])
@@ -72,8 +84,8 @@ class NeymanRegions(Contours):
         rows: dict[tuple[Region, float], Row] = {}
         for each in self.contours:
             heading = {"parameters": list(each.parameters), "level": percent(each.level)}
-            column = {"single-truth": "corrected at the best fit", "neyman": "Neyman"}.get(each.kind, each.kind)
-            rows.setdefault((each.parameters, each.level), heading | {"Neyman": None})[column] = region_text(each)
+            row = rows.setdefault((each.parameters, each.level), heading | dict.fromkeys(KIND_NAMES.values()))
+            row[KIND_NAMES[each.kind]] = self._text(each)
         return list(rows.values())
 
     def tables(self) -> list[Table]:
@@ -95,9 +107,16 @@ class NeymanRegions(Contours):
             Table(checked, "Check on fresh simulations"),
         ]
 
+    def rows(self) -> list[Row]:
+        return [self._marked(row) for row in super().rows()]
+
+    def _marked(self, row: Row) -> Row:
+        return row | {"open": row["kind"] == "neyman" and (tuple(row["parameters"]), row["level"]) in self.open_ended}
+
     def to_json(self) -> Any:
+        regions = [self._marked(row) for row in super().to_json()]
         check = self.check and self.check.values["rows"]
-        return plain({"run": self.run.title, "regions": super().to_json(), "check": check, "cautions": self.cautions})
+        return plain({"run": self.run.title, "regions": regions, "check": check, "cautions": self.cautions})
 
 
 def calibrate(
@@ -150,7 +169,9 @@ def neyman_regions(
             at_edge += [contours[-1]] * found.touches_edge
             unresolved += [contours[-1]] * found.unresolved
     cautions = tuple(_cautions(at_edge, unresolved))
-    return NeymanRegions(run, tuple(contours), _check_of(store, run), cautions, _treatment(run, mapped, regions))
+    open_ended = tuple((each.parameters, each.level) for each in unresolved)
+    check, treatment = _check_of(store, run), _treatment(run, mapped, regions)
+    return NeymanRegions(run, tuple(contours), check, cautions, treatment, open_ended)
 
 
 def _drawable(mapped: TruthMap, posterior: Posterior) -> list[Region]:
@@ -171,7 +192,7 @@ def allowed_truths(run: Run, mapped: TruthMap, posterior: Posterior | None) -> F
     regions = _drawable(mapped, posterior)
     for region in (each for each in regions if len(each) == len(regions[0])):
         radii = observed_radii(posterior.densities[region], probes[:, _axes(mapped, region)])
-        kept &= radii <= mapped.at(region, probes).corrected_radius(ALLOWED_LEVEL)
+        kept &= radii < mapped.at(region, probes).corrected_radius(ALLOWED_LEVEL).clip(max=LARGEST_RADIUS)
     return probes[kept] if kept.sum() >= _FEWEST_ALLOWED else probes
 
 
@@ -193,7 +214,7 @@ def _check_of(store: Store, run: Run) -> Finding | None:
 
 def _cautions(at_edge: list[Contour], unresolved: list[Contour]) -> list[str]:
     def named(contours: list[Contour]) -> str:
-        others = f", like {len(contours) - 1} more," if len(contours) > 1 else ""
+        others = f" (and {len(contours) - 1} more)" if len(contours) > 1 else ""
         return f"Caution: the {percent(contours[0].level)} region of {', '.join(contours[0].parameters)}{others}"
 
     cautions = []

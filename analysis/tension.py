@@ -35,6 +35,8 @@ TENSION = "tension"
 _DEFAULT_COUNT = 10_000
 _LONGEST_NAME = 200
 _SMALLEST_TAIL = 2.0**-53
+# Any statistic gives a valid p-value, so tails that are too small to quote still rank the simulations.
+_ORDERED_BEYOND = 1e-3
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Tension(Result):
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Of p. Past what the fit resolves the count is too high, so only the upper end holds."""
+        """Of p. Past what the fit resolves the count may be too high, so only the upper end holds."""
         lower, upper = clopper_pearson(self.n_extreme, self.run.n, self.confidence)
         return 0.0 if self.nominal_is_limit else float(lower), float(upper)
 
@@ -84,8 +86,8 @@ class Tension(Result):
             words += f"more than {sigma(upper):.2f} sigma (p < {upper:.2g}): "
         else:
             words += f"{sigma(self.p):.2f} sigma ({sigma(upper):.2f} to {sigma(lower):.2f}; p = {self.p:.2g}): "
-        extreme = "as far out as the fit resolves" if self.nominal_is_limit else "as extreme as the observed data"
-        words += f"{f'{self.n_extreme:,}' if self.n_extreme else 'none'} of {n:,} simulations are {extreme}."
+        how_many = f"{'at most ' * self.nominal_is_limit}{self.n_extreme:,}" if self.n_extreme else "none"
+        words += f"{how_many} of {n:,} simulations are as extreme as the observed data."
         if self.run.n_failed:
             words += f" That counts {self.run.n_failed:,} failed fits as extreme."
         if not self.n_extreme:
@@ -151,11 +153,11 @@ def tension(
     fits = measuring.fits_to_measure(store, run).fits
     tail, limit = observed.tail[0, place], np.fmax(observed.resolution[0], _SMALLEST_TAIL)
     nominal_p = float(max(tail, limit))
-    tails = np.where(fits.tail[:, place] >= np.nan_to_num(fits.resolution), fits.tail[:, place], 0)
+    tails = np.nan_to_num(fits.tail[:, place])
     assert run.truth is not None
-    n_extreme = int((tails <= nominal_p).sum())
+    n_extreme = int((tails <= max(tail, _ORDERED_BEYOND * limit)).sum())
     result = Tension(find_run(store, run), region, run.truth, nominal_p, bool(tail < limit), n_extreme, confidence)
-    save_finding(store, _finding(result, tails))
+    save_finding(store, _finding(result, tails.clip(_ORDERED_BEYOND * limit)))
     return result
 
 
@@ -234,7 +236,7 @@ def _finding(result: Tension, tails: Floats) -> Finding:
     ordered = np.sort(tails)
     ranks = np.unique(np.geomspace(1, len(ordered), 120).round().astype(int))
     curve = {
-        "nominal_sigma": [sigma(max(tail, _SMALLEST_TAIL)) for tail in ordered[ranks - 1].tolist()],
+        "nominal_sigma": [sigma(tail) for tail in ordered[ranks - 1].tolist()],
         "share": (ranks / len(ordered)).tolist(),
     }
     inputs = {"parameters": list(result.parameters), "truth": result.truth, "confidence": result.confidence}

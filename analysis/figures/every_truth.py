@@ -15,7 +15,7 @@ from covertrack.analysis.figures.contours import draw_outline
 from covertrack.analysis.figures.maps import map_figure
 from covertrack.analysis.figures.style import CORRECTED, GUIDE, NOMINAL, axis_label, new_figure, text
 from covertrack.analysis.levels import percent
-from covertrack.analysis.neyman import NeymanRegions, neyman_regions
+from covertrack.analysis.neyman import KIND_NAMES, NeymanRegions, neyman_regions
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.records.posterior import Posterior
@@ -24,7 +24,6 @@ from covertrack.tracker.store.arrays import load_posterior
 from covertrack.tracker.store.connection import Store
 
 _MOST_PANELS = 6
-_NAMES = {"nominal": "nominal", "single-truth": "corrected at the best fit", "neyman": "Neyman"}
 _COLOURS = {"nominal": NOMINAL, "single-truth": GUIDE, "neyman": CORRECTED}
 _STYLES: dict[str, dict[str, Any]] = {
     "nominal": {"facecolor": NOMINAL, "alpha": 0.4, "linewidth": 0},
@@ -55,19 +54,23 @@ def neyman_figure(regions: NeymanRegions, posterior: Posterior) -> Figure:
             _draw_intervals(panel, density, own)
         else:
             for each in own:
-                draw_outline(panel, each.outline, label=_NAMES[each.kind], **_STYLES[each.kind])
+                draw_outline(panel, each.outline, label=KIND_NAMES[each.kind], **_STYLES[each.kind])
             panel.set_ylabel(axis_label(names[1], regions.run.labels))
         panel.set_xlabel(axis_label(names[0], regions.run.labels))
         for set_scale, logarithmic in zip((panel.set_xscale, panel.set_yscale), density.logarithmic, strict=False):
             set_scale("log" if logarithmic else "linear")
     for panel in panels[len(marginals) :]:
         panel.remove()
-    handles, labels = panels[0].get_legend_handles_labels()
-    legend = dict(zip(labels, handles, strict=True))
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=3, fontsize=8, frameon=False)
+    _legend_below(figure, panels[0], 3)
     levels = " and ".join(map(percent, dict.fromkeys(each.level for each in regions.contours)))
     figure.suptitle(f"{text(regions.run.title)}: {levels} regions", fontsize=10)
     return figure
+
+
+def _legend_below(figure: Figure, panel: Axes, columns: int) -> None:
+    handles, labels = panel.get_legend_handles_labels()
+    legend = dict(zip(labels, handles, strict=True))
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=columns, fontsize=8, frameon=False)
 
 
 def _draw_intervals(panel: Axes, density: Density, contours: Sequence[Contour]) -> None:
@@ -76,9 +79,9 @@ def _draw_intervals(panel: Axes, density: Density, contours: Sequence[Contour]) 
     panel.plot(density.points[visible, 0], (density.values / density.values.max())[visible], "k", linewidth=1)
     lowest = min(each.level for each in contours)
     for each in contours:
-        height, width = -0.08 * (1 + list(_NAMES).index(each.kind)), 5 if each.level == lowest else 1.5
+        height, width = -0.08 * (1 + list(KIND_NAMES).index(each.kind)), 5 if each.level == lowest else 1.5
         for ends in each.outline.parts:
-            panel.hlines(height, *ends.ravel(), color=_COLOURS[each.kind], linewidth=width, label=_NAMES[each.kind])
+            panel.hlines(height, *ends.ravel(), color=_COLOURS[each.kind], linewidth=width, label=KIND_NAMES[each.kind])
     panel.set(ylim=(-0.32, 1.08), yticks=[0, 0.5, 1], ylabel="Posterior density")
 
 
@@ -96,7 +99,7 @@ def _check_figures(finding: Finding) -> dict[str, Figure]:
         errors = (found - lower, upper - found)
         panel.errorbar(zones, found, errors, fmt="o", color=CORRECTED, markersize=4, label="Neyman, with 95% interval")
         panel.set(xlabel="Zone of truths", ylabel=f"Coverage of the {percent(level)} region (%)", xticks=zones)
-    panels[0].legend(fontsize=8, frameon=False)
+    _legend_below(figure, panels[0], 2)
     figure.suptitle(text(f"Fresh simulations: {', '.join(rows[0]['parameters'])}"), fontsize=10)
     return {"check": figure}
 
@@ -107,10 +110,11 @@ def _tension_figures(finding: Finding) -> dict[str, Figure]:
     x = np.linspace(0, max(row["nominal_sigma"], *curve["nominal_sigma"]) + 0.3, 100)
     panel.plot(x, 2 * ndtr(-x), color=NOMINAL, label="if the posterior covered as labelled")
     panel.plot(curve["nominal_sigma"], curve["share"], color=CORRECTED, label="simulations at the point")
-    panel.axvline(row["nominal_sigma"], color=GUIDE, linestyle="--", linewidth=1, label="observed data")
+    observed = "observed data: beyond this" if row["nominal_is_limit"] else "observed data"
+    panel.axvline(row["nominal_sigma"], color=GUIDE, linestyle="--", linewidth=1, label=observed)
     panel.set(yscale="log", ylim=(0.3 / row["n"], 1.3), xlim=(0, x[-1]))
     panel.set(xlabel="Nominal significance (sigma)", ylabel="Share at least as extreme")
-    panel.legend(fontsize=8, frameon=False, loc="lower left")
+    _legend_below(figure, panel, 2)
     figure.suptitle(text(row["run"]), fontsize=9, wrap=True)
     return {"tension": figure}
 

@@ -13,7 +13,6 @@ from covertrack.analysis.figures.style import CORRECTED, GUIDE, axis_label, new_
 from covertrack.analysis.levels import percent
 from covertrack.analysis.mapping import MAPPED_LEVELS, TruthMap
 from covertrack.analysis.one_truth import credibility_of
-from covertrack.analysis.stats.coverage import clopper_pearson
 from covertrack.analysis.stats.outlines import radius
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.records.fits import Region
@@ -21,7 +20,7 @@ from covertrack.tracker.records.runs import Run
 
 _LEVEL = MAPPED_LEVELS[0]
 _PIXELS = 64
-_TICKS = np.array([0.3, 0.5, 0.68, 0.8, 0.9, 0.95, 0.99, 0.999, 0.99999, 0.9999999])
+_TICKS = np.array([0.2, 0.4, 0.55, 0.68, 0.8, 0.9, 0.95, 0.99, 0.999, 0.99999, 0.9999999])
 
 
 def map_figure(run: Run, mapped: TruthMap, region: Region, neyman: Sequence[Contour] = ()) -> Figure:
@@ -57,7 +56,10 @@ def _read(mapped: TruthMap, region: Region, truths: Floats) -> tuple[Floats, Flo
     inside = mapped.atlas.chart.holds(truths)
     local, worth = mapped.at(region, truths[inside]), mapped.worth(region, truths[inside])
     coverage = local.coverage(_LEVEL)
-    limits = np.array([clopper_pearson(share * n, n) for share, n in zip(coverage, worth, strict=True)]).T
+    # Wilson's interval.
+    middle, weight = (coverage * worth + 1.92) / (worth + 3.84), 1.96 / (worth + 3.84)
+    half = weight * np.sqrt(coverage * (1 - coverage) * worth + 0.96)
+    limits = np.array([middle - half, middle + half])
     values = np.full((4, len(truths)), np.nan)
     values[:, inside] = [100 * coverage, *(100 * limits), local.corrected_radius(_LEVEL)]
     return values[0], values[1], values[2], np.where(np.isinf(values[3]), np.nan, values[3])
@@ -83,11 +85,17 @@ def _draw_plane(figure: Figure, panels: list[Axes], mapped: TruthMap, region: Re
     if not is_image:
         truths = mapped.probes[np.argsort(-mapped.at(region, mapped.probes).coverage(_LEVEL))]
     coverage, lower, upper, corrected = _read(mapped, region, truths)
-    centred = CenteredNorm(100 * _LEVEL, max(5, np.nanmax(abs(coverage - 100 * _LEVEL))))
+    # Scales that always span some way keep a correct pipeline's noise from looking like structure.
+    ends = np.r_[corrected, radius(1 - np.array([0.55, 0.8]))]
+    centred = CenteredNorm(100 * _LEVEL, max(15, np.nanmax(abs(coverage - 100 * _LEVEL))))
     shown = (
         ("Coverage (%)", coverage, {"cmap": "RdBu", "norm": centred}),
-        ("Its 95% error (points)", (upper - lower) / 2, {"cmap": "Greys", "vmin": 0}),
-        ("Corrected level", corrected, {"cmap": "viridis"}),
+        (
+            "Its 95% error (points)",
+            (upper - lower) / 2,
+            {"cmap": "Greys", "vmin": 0, "vmax": np.nanmedian(upper - lower) * 1.5},
+        ),
+        ("Corrected level", corrected, {"cmap": "viridis", "vmin": np.nanmin(ends), "vmax": np.nanmax(ends)}),
     )
     for panel, (title, values, style) in zip(panels, shown, strict=True):
         x, y = truths[:, axes].T
@@ -103,5 +111,4 @@ def _draw_plane(figure: Figure, panels: list[Axes], mapped: TruthMap, region: Re
             bar.ax.set_ylim(max(0, bar.ax.get_ylim()[0]), min(100, bar.ax.get_ylim()[1]))
     low, high = bar.ax.get_ylim()
     ticks = _TICKS[(radius(1 - _TICKS) >= low) & (radius(1 - _TICKS) <= high)]
-    ticks = ticks if len(ticks) > 2 else credibility_of(np.linspace(max(low, 0), high, 5))
     bar.set_ticks(radius(1 - ticks).tolist(), labels=[percent(each) for each in ticks])

@@ -25,8 +25,10 @@ _KNOTS = np.array([0.03, 0.1, 0.2, 0.35, 0.5, 0.68, 0.8, 0.9, 0.95, 0.98, 0.995]
 _PROBABILITIES = np.r_[np.linspace(0, 0.99, 199), 1 - np.geomspace(0.01, 1e-7, 61)[1:], 1]
 _FEWEST_IN_TAIL = 25
 _SIGNIFICANT = 1.645
-_DEPTH = 9
-_LENGTHS = (0.5, 1.5, 5.0)
+_MANY = 10_000
+# Lengths, and whether the kernel is the gentle one.
+_KERNELS = ((0.5, False), (2.0, False), (8.0, False), (1.5, True), (5.0, True))
+_EDGE_WEIGHT = 6.0
 # Beyond this radius a credibility cannot be told from one.
 LARGEST_RADIUS = 8.0
 
@@ -41,8 +43,8 @@ class Chart:
         The prior's hard limits, infinite where it has none.
     edge_widths : (k,)
         How far from a limit it still shapes the posterior.
-    length, edge_weight
-        The kernel's length, and how much finer it is near the limits.
+    length, gentle, edge_weight
+        The kernel, and how much finer it is near the limits.
     """
 
     frame: Frame
@@ -50,26 +52,30 @@ class Chart:
     bounds: Floats
     edge_widths: Floats
     length: float
+    gentle: bool
     edge_weight: float
     cell_truths: Floats
     cell_counts: Integers
 
     def coordinates(self, truths: Floats) -> Floats:
-        whitened = self.frame(truths)
-        if self.edge_weight:
-            distances = np.abs(self.frame.unwhitened(truths)[:, None] - self.frame.unwhitened(self.bounds.T))
-            nearness = np.exp(-distances / self.edge_widths)
-            whitened = np.hstack([whitened, self.edge_weight * (nearness[:, 1] - nearness[:, 0])])
-        return whitened / self.length
+        return _stretched(truths, self.frame, self.bounds, self.edge_widths, self.edge_weight) / self.length
 
     @cached_property
     def smoother(self) -> Smoother:
-        return Smoother(self.coordinates(self.cell_truths), self.cell_counts)
+        return Smoother(self.coordinates(self.cell_truths), self.cell_counts, self.gentle)
 
     def holds(self, truths: Floats) -> Booleans:
         """Where the map interpolates."""
         within = ((truths >= self.bounds[:, 0]) & (truths <= self.bounds[:, 1])).all(axis=1)
         return np.asarray(within & self.domain.holds(self.frame(truths)))
+
+
+def _stretched(truths: Floats, frame: Frame, bounds: Floats, widths: Floats, weight: float) -> Floats:
+    """Whitened coordinates, and for each parameter one more that changes only near its limits."""
+    if not weight:
+        return frame(truths)
+    nearness = np.exp(-np.abs(frame.unwhitened(truths)[:, None] - frame.unwhitened(bounds.T)) / widths)
+    return np.hstack([frame(truths), weight * (nearness[:, 1] - nearness[:, 0])])
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,11 @@ class Local:
         reach = (min(float(radius(1 - level)), self.sheet.limit) - self.mean) / self.scatter
         pooled = np.interp(reach, self.sheet.residuals, _PROBABILITIES)
         return _interpolate_rows(pooled, self._knots, self.at_knots) * (level > 0)
+
+    def surest(self, level: float, sign: int = -1) -> int:
+        """The truth whose coverage is most surely the lowest, or highest. The plain extreme would be mostly noise."""
+        coverage = self.coverage(level)
+        return int((sign * coverage - 2 * np.sqrt(coverage * (1 - coverage) / self.counts)).argmax())
 
     def quantile(self, probability: Floats | float) -> Floats:
         """The radius that holds this share of the simulations; infinite past what the fits resolve."""
@@ -177,21 +188,21 @@ class Atlas:
 
         ``widths`` are typical posterior standard deviations, in the logarithm where that is used.
         """
-        frame = Frame.of(truths, logarithmic)
-        whitened = frame(truths)
-        cells = Cells.of(whitened, _DEPTH)
+        frame, edge_widths = Frame.of(truths, logarithmic), widths / 2
+        has_edges = (abs(frame.unwhitened(truths)[:, None] - frame.unwhitened(bounds.T)) < 2 * widths).any()
+        weights = (0.0, _EDGE_WEIGHT) if has_edges else (0.0,)
+        cells = Cells.of(_stretched(truths, frame, bounds, edge_widths, weights[-1]), 9 if len(truths) > _MANY else 8)
         radii, limits = _radii(credibilities.T)
-        domain = Domain.of(whitened, frame)
+        domain, centres = Domain.of(frame(truths), frame), cells.means(truths)
         charts = (
-            Chart(frame, domain, bounds, widths, length, edge_weight, cells.means(truths), cells.counts)
-            for length, edge_weight in _kernels(np.isfinite(bounds).any())
+            Chart(frame, domain, bounds, edge_widths, length, gentle, weight, centres, cells.counts)
+            for length, gentle in _KERNELS
+            for weight in weights
+            # A gentle kernel can fit kinks well enough to win, and then understates its error.
+            if not (gentle and has_edges)
         )
         chart = max(charts, key=lambda each: each.smoother.evidence(cells, radii))
         return cls(chart, tuple(_sheets(chart.smoother, cells, chart.coordinates(truths), radii, limits)))
-
-
-def _kernels(has_edges: bool) -> list[tuple[float, float]]:
-    return [(length, weight) for length in _LENGTHS for weight in ((0.0, 2.0) if has_edges else (0.0,))]
 
 
 def _radii(credibilities: Floats) -> tuple[Floats, Floats]:

@@ -15,6 +15,7 @@ _NODES = {1: 96, 2: 48}
 _NODES_WITH_OTHERS = {1: 64, 2: 20}
 _TRIED = 32
 _SHARE_THAT_TOUCHES = 0.01
+_NARROWEST_GAP = 0.03
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,18 @@ def neyman_outlines(
         beyond = on_cells(simulated.any(axis=1))[kept] < 0.5
         unresolved = bool((on_cells(np.isinf(critical))[kept] > 0).any())
         touches_edge = bool(beyond.sum() > _SHARE_THAT_TOUCHES * kept.sum())
-        outline = outline_where_negative(density, score)
+        outline = _without_slivers(outline_where_negative(density, score))
         outlines.append(NeymanOutline(outline, float(density.mass[kept].sum()), touches_edge, unresolved))
     return outlines
+
+
+def _without_slivers(outline: Outline) -> Outline:
+    """Intervals with the narrowest gaps filled: those are the map's noise, and filling one never costs coverage."""
+    if len(outline.parts) < 2 or outline.parts[0].shape[1] > 1:
+        return outline
+    ends = np.sort(np.concatenate(outline.parts).ravel())
+    wide = np.repeat(np.diff(ends)[1::2] > _NARROWEST_GAP * np.ptp(ends), 2)
+    return Outline(tuple(ends[np.r_[True, wide, True]].reshape(-1, 2, 1)))
 
 
 def _occupied(observed: Floats) -> tuple[Floats, Floats]:

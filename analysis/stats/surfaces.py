@@ -66,15 +66,6 @@ def squared_distances(points: NDArray[Any], others: NDArray[Any]) -> NDArray[Any
     return np.maximum(squares, 0, out=squares)
 
 
-def _matern(points: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
-    """Of order 3/2, which can follow the kinks that a prior's edges put into coverage."""
-    distances = np.sqrt(squared_distances(points, others))
-    kernel: NDArray[Any] = np.exp(-distances)
-    distances += 1
-    kernel *= distances
-    return kernel
-
-
 @dataclass(frozen=True)
 class Surfaces:
     """k fitted functions.
@@ -92,15 +83,30 @@ class Surfaces:
 
 @dataclass(frozen=True)
 class Smoother:
-    """Regression on cells with these centres, in coordinates whose unit is the kernel's length."""
+    """Regression on cells with these centres, in coordinates whose unit is the kernel's length.
+
+    The Matern kernel of order 3/2 follows the kinks that a prior's edges cause. That of 5/2 is ``gentle``.
+    """
 
     centres: Floats
     counts: Integers
+    gentle: bool
+
+    def _kernel(self, points: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
+        squares = squared_distances(points, others)
+        distances = np.sqrt(squares)
+        kernel: NDArray[Any] = np.exp(-distances)
+        distances += 1
+        if self.gentle:
+            squares /= 3
+            distances += squares
+        kernel *= distances
+        return kernel
 
     @cached_property
     def _spectrum(self) -> tuple[Floats, Floats]:
         roots = np.sqrt(self.counts)
-        values, vectors = np.linalg.eigh(roots[:, None] * _matern(self.centres, self.centres) * roots)
+        values, vectors = np.linalg.eigh(roots[:, None] * self._kernel(self.centres, self.centres) * roots)
         return values.clip(0), roots[:, None] * vectors
 
     def _evidence(self, cells: Cells, responses: NDArray[Any]) -> tuple[Floats, Floats]:
@@ -134,7 +140,7 @@ class Smoother:
         values = np.empty((len(points), len(surfaces.offsets)))
         for start in range(0, len(points), _BLOCK):
             rows = slice(start, start + _BLOCK)
-            values[rows] = _matern(points[rows].astype(kind), centres) @ coefficients
+            values[rows] = self._kernel(points[rows].astype(kind), centres) @ coefficients
         return values + surfaces.offsets
 
     def nearest(self, points: Floats) -> Integers:
@@ -145,7 +151,7 @@ class Smoother:
 
     def variance(self, amplitude: float, points: Floats) -> Floats:
         """The posterior variance of a surface, in units of one simulation's. It includes what smoothing hides."""
-        covariance = amplitude * _matern(self.centres, self.centres) + np.diag(1 / self.counts)
-        shared = amplitude * _matern(self.centres, points)
+        covariance = amplitude * self._kernel(self.centres, self.centres) + np.diag(1 / self.counts)
+        shared = amplitude * self._kernel(self.centres, points)
         explained = (shared * np.linalg.solve(covariance, shared)).sum(axis=0)
         return np.asarray(np.maximum(amplitude - explained, 1 / self.counts.sum()))

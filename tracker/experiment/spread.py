@@ -14,6 +14,8 @@ from covertrack.tracker.records.posterior import Samples
 # 3.7, and no credibility that double precision can tell from one lies beyond 8.6, so the last step reaches
 # every corrected contour of a Gaussian posterior, whatever the bias.
 _STEPS = np.array([1.2, 3.0, 6.0])
+# With more than two parameters that would be mostly empty volume. These still pass a tail of 1e-6.
+_SHORTER_STEPS = np.array([1.0, 2.0, 3.5])
 _SHARES = np.array([0.55, 0.25, 0.2])
 _BULK = 0.999
 _MOST_CELLS = 4096
@@ -62,17 +64,20 @@ class Neighbourhood:
         return cls(prior, columns, len(measured), centre, shape, side * _bulk_cells(whitened / side, weights), side)
 
     def propose(self, n: int, rng: np.random.Generator) -> Floats:
-        """Points of the prior's parameters. Some may lie outside it."""
+        """Points of the prior's parameters. A few may lie outside it."""
         whitened = self.cells[rng.integers(len(self.cells), size=n)]
         whitened += self.side * rng.uniform(-0.5, 0.5, whitened.shape)
         # Nuisance parameters follow the measured ones along their degeneracies, and take no step of their own.
         steps = rng.standard_normal((n, self.n_measured))
-        lengths = rng.choice(_STEPS, n, p=_SHARES) * rng.random(n) ** (1 / self.n_measured)
+        longest = rng.choice(_STEPS if self.n_measured <= 2 else _SHORTER_STEPS, n, p=_SHARES)
+        lengths = longest * rng.random(n) ** (1 / self.n_measured)
         whitened[:, : self.n_measured] += steps * (lengths / np.linalg.norm(steps, axis=1))[:, None]
         values = self.centre + whitened @ self.shape.T
         points = self.prior.from_unit_cube(rng.random((n, len(self.prior.parameters))))
         points[:, self.columns] = np.exp(values, out=values, where=_logarithmic(self.prior)[self.columns])
-        return points
+        # Coverage changes fastest at the prior's edges, so steps past one are folded back and not lost.
+        low, high = self.prior.bounds.T
+        return np.where(points < low, 2 * low - points, np.where(points > high, 2 * high - points, points))
 
 
 def _logarithmic(prior: Prior) -> Booleans:

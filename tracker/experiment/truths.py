@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import threading
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -27,6 +28,7 @@ _log = logging.getLogger(__name__)
 # What a scenario may change without changing the fit of the observed data.
 _NOT_OF_THE_FIT = {"name": "any", "truth": {}, "systematic": None, "noise": None}
 _territories: WeakKeyDictionary[Setup, dict[str, tuple[Territory, ...]]] = WeakKeyDictionary()
+_fitting = threading.Lock()
 
 
 class TruthPlan(Protocol):
@@ -112,9 +114,10 @@ class SpreadOnDemand:
         return SpreadTruths, (self._settled().territories, self._setup.experiment.seed, self.identity)
 
     def _settled(self) -> SpreadTruths:
-        known = _territories.setdefault(self._setup, {})
-        if self.identity not in known:
-            known[self.identity] = tuple(map(self._territory, self._fits.values()))
+        with _fitting:
+            known = _territories.setdefault(self._setup, {})
+            if self.identity not in known:
+                known[self.identity] = tuple(map(self._territory, self._fits.values()))
         return SpreadTruths(known[self.identity], self._setup.experiment.seed, self.identity)
 
     def _territory(self, scenario: Scenario) -> Territory:
