@@ -1,8 +1,10 @@
 """Stored results as tables, and those tables as files."""
 
 import json
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.connection import Store, StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_runs
+from covertrack.tracker.store.simulations import set_of
 
 _SUFFIXES = {"csv": ".csv", "latex": ".tex", "json": ".json"}
 _OVERVIEWS: dict[str, Callable[[Store, Sequence[Run]], Result]] = {
@@ -66,33 +69,48 @@ def export(
     """
     store, output = open_store(store), Path(output)
     found = find_runs(store, runs)
+    names, kinds = _choices(output, what, formats)
+    writers: dict[Path, Callable[[Path], object]] = {}
+
+    def path_of(about: Sequence[Run], name: str, kind: str) -> Path:
+        return output if _is_file(output) else output / f"{file_stem(about)}-{name}{_SUFFIXES[kind]}"
+
+    for name in names or _OVERVIEWS:
+        if name in _PER_SIMULATION:
+            for run in [_only(found, name)] if _is_file(output) else found:
+                writers[path_of([run], name, "csv")] = partial(export_arrays.write_csv, _blocks(store, run, name))
+        elif (result := _OVERVIEWS[name](store, found)).rows():
+            writers |= {path_of(found, name, kind): partial(_write_result, result, kind) for kind in kinds}
+        elif names:
+            raise InputError(f"These runs have no {name} to export. `covertrack show RUN` says what a run holds.")
+    for path, write in writers.items():
+        with replacing(path) as draft:
+            write(draft)
+    return list(writers)
+
+
+def _is_file(output: Path) -> bool:
+    """Whether it has an ending. That of a folder such as ``sigma-0.25`` is none."""
+    return output.suffix[1:].isalpha() and not output.is_dir()
+
+
+def _choices(output: Path, what: Sequence[str], formats: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The tables, none meaning the usual ones, and the formats."""
     names, kinds = ([each] if isinstance(each, str) else list(each) for each in (what, formats))
     kinds = ["latex" if kind.lower() == "tex" else kind.lower() for kind in kinds]
     _check_choices(names, _TABLES, "table")
     _check_choices(kinds, _SUFFIXES, "format")
-    named_kind = next((kind for kind, suffix in _SUFFIXES.items() if suffix == output.suffix.lower()), None)
-    if named_kind is not None:
-        if len(names) > 1 or set(kinds) - {named_kind}:
-            raise InputError(f"{output} can hold one table, as {named_kind}. For more, name a folder.")
-        names, kinds = names or [output.stem if output.stem in _TABLES else "comparison"], [named_kind]
-    for name in _PER_SIMULATION.keys() & names:
-        if set(kinds) - {"csv"}:
+    if _is_file(output):
+        by_ending = [kind for kind, suffix in _SUFFIXES.items() if suffix == output.suffix.lower()]
+        if not by_ending:
+            raise InputError(f"{output} is no folder, so it must end in {', '.join(_SUFFIXES.values())}.")
+        if len(names) > 1 or kinds not in ([], by_ending):
+            raise InputError(f"{output} can hold one table, as {by_ending[0]}. For more, name a folder.")
+        names, kinds = names or [output.stem if output.stem in _TABLES else "comparison"], by_ending
+    for name in names:
+        if name in _PER_SIMULATION and set(kinds) - {"csv"}:
             raise InputError(f"'{name}' has a row for each simulation, and is written as CSV alone.")
-        if named_kind is not None:
-            _only(found, name)
-
-    def path_of(about: Sequence[Run], name: str, kind: str) -> Path:
-        return output if named_kind else output / f"{file_stem(about)}-{name}{_SUFFIXES[kind]}"
-
-    written = []
-    for name in names or _OVERVIEWS:
-        if name in _PER_SIMULATION:
-            written += [_write_blocks(_blocks(store, run, name), path_of([run], name, "csv")) for run in found]
-        elif (result := _OVERVIEWS[name](store, found)).rows():
-            written += [_write_result(result, kind, path_of(found, name, kind)) for kind in kinds or ["csv"]]
-        elif names:
-            raise InputError(f"These runs have no {name} to export. `covertrack show RUN` says what a run holds.")
-    return written
+    return names, kinds or ["csv"]
 
 
 def _check_choices(chosen: Iterable[str], known: Iterable[str], noun: str) -> None:
@@ -110,6 +128,8 @@ def _only(runs: Sequence[Run], name: str) -> Run:
 def _blocks(store: Store, run: Run, name: str) -> Iterator[Columns]:
     if not run.n:
         raise InputError(f"{run.title} has no fitted simulations, so it has no {name} to give.")
+    if name == "simulations" and not set_of(store, run).n_data:
+        raise InputError(f"{run.title} was fitted elsewhere, so the store has none of its data vectors.")
     return _PER_SIMULATION[name](store, run)
 
 
@@ -117,26 +137,18 @@ def _blocks(store: Store, run: Run, name: str) -> Iterator[Columns]:
 def replacing(path: Path) -> Iterator[Path]:
     """A file to write, which takes the place of ``path`` once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    draft = path.with_name(f".covertrack-{uuid.uuid4().hex}")
     try:
-        yield partial
-        partial.replace(path)
+        yield draft
+        draft.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
-def _write_blocks(blocks: Iterator[Columns], path: Path) -> Path:
-    with replacing(path) as partial:
-        export_arrays.write_csv(blocks, partial)
-    return path
-
-
-def _write_result(result: Result, kind: str, path: Path) -> Path:
-    writers: dict[str, Callable[[], str]] = {
+def _write_result(result: Result, kind: str, path: Path) -> None:
+    texts: dict[str, Callable[[], str]] = {
         "csv": result.to_csv,
         "latex": result.to_latex,
         "json": lambda: json.dumps(result.to_json(), indent=1) + "\n",
     }
-    with replacing(path) as partial:
-        partial.write_text(writers[kind](), encoding="utf-8")
-    return path
+    path.write_text(texts[kind](), encoding="utf-8")

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from covertrack.analysis.results import Result, Row, Table, spreadsheet_cell
 from covertrack.tracker.digests import plain
-from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.fits import PER_FIT, PER_PARAMETER
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.connection import Store
@@ -68,11 +67,8 @@ def fit_columns(store: Store, run: Run) -> Iterator[Columns]:
 
 def data_columns(store: Store, run: Run) -> Iterator[Columns]:
     """The data vectors, as ``[simulations] file`` reads them, a block at a time."""
-    n_data = set_of(store, run).n_data
-    if not n_data:
-        raise InputError(f"{run.title} was fitted elsewhere, so the store has none of its data vectors.")
     assert run.simulation_set_id is not None
-    step = max(1, _VALUES_PER_BLOCK // n_data)
+    step = max(1, _VALUES_PER_BLOCK // set_of(store, run).n_data)
     for span in _joined(fitted_numbers(store, run)):
         for start in span[::step]:
             block = load_simulations(store, run.simulation_set_id, range(start, min(start + step, span.stop)))

@@ -1,6 +1,7 @@
 """What MLflow shows of the store."""
 
 import logging
+import math
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ from covertrack.tracker.digests import digest, plain
 from covertrack.tracker.mirror.client import Mirror
 from covertrack.tracker.mirror.entry import MirrorEntry, MirrorError
 from covertrack.tracker.records.measurements import Curve
+from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.arrays import has_posterior
 from covertrack.tracker.store.connection import Store, StoreLike, open_store, store_path
@@ -26,6 +28,7 @@ _log = logging.getLogger(__name__)
 _STEPS_PER_UNIT = 10_000
 # Those of four parameters. More pairs would bury the charts that matter.
 _MOST_CURVES = 11
+_READING_CURVES = "\nThe calibration charts show coverage against level: step 6800 is the 68% contour."
 _FINDINGS_EXPERIMENT = "findings"
 
 
@@ -95,8 +98,6 @@ def _run_entry(store: Store, run: Run, folder: Path) -> MirrorEntry:
     from covertrack.analysis.plotting import run_figures
 
     description = show(run, store=store)
-    summary = description.posterior.summary if description.posterior else None
-    fit = {f"observed_{key}": plain(getattr(summary, key)[0]) for key in ("chi2", "log_evidence") if summary}
     return MirrorEntry(
         key=run.identity,
         experiment=run.experiment,
@@ -105,13 +106,20 @@ def _run_entry(store: Store, run: Run, folder: Path) -> MirrorEntry:
         state={"complete": "finished", "partial": "interrupted"}.get(run.state, run.state),
         params=settings_of(run),
         tags=run.tags | {"run": str(run.id), "verdict": run.verdict or "none"},
-        metrics=run.metrics
-        | {key: value for key, value in fit.items() if value is not None}
-        | {"n": run.n, "n_failed": run.n_failed},
+        metrics=_metrics(run, description.posterior),
         curves=dict(_curves(description.coverage.measurement.curves)) if description.coverage else {},
         files=save_figures(run_figures(store, run), folder),
-        description=description.summary(),
+        description=description.summary() + (_READING_CURVES if description.coverage else ""),
     )
+
+
+def _metrics(run: Run, posterior: Posterior | None) -> dict[str, float]:
+    # MLflow orders groups of charts by name, and the calibration curves belong on top.
+    metrics = {f"fits/{key}" if "/" in key else key: value for key, value in run.metrics.items()}
+    for key in ("chi2", "log_evidence"):
+        if posterior is not None and math.isfinite(value := getattr(posterior.summary, key)[0]):
+            metrics[f"observed_{key}"] = value
+    return metrics | {"n": run.n, "n_failed": run.n_failed}
 
 
 def _curves(curves: Sequence[Curve]) -> Iterator[tuple[str, list[tuple[int, float]]]]:

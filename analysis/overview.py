@@ -21,6 +21,7 @@ from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.fits import failure_counts
 
 PUBLISHED_LEVELS = (0.68, 0.95)
+_HEADINGS = {"single-truth": "corrected at the best fit", "neyman": "Neyman"}
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,8 @@ def regions(store: Store, runs: Sequence[Run], n_parameters: int, chosen: Sequen
                     for pair in part.reshape(-1, 2).tolist()
                 ]
             line = {"run": name, "parameter": contour.parameters, "level": percent(contour.level)}
-            shown.setdefault((run.id, contour.parameters, contour.level), line)[contour.kind] = region_text(contour)
+            column = _HEADINGS.get(contour.kind, contour.kind)
+            shown.setdefault((run.id, contour.parameters, contour.level), line)[column] = region_text(contour)
     title = f"{'Intervals' if n_parameters == 1 else 'Contours'} of the observed data"
     return Overview(content, Table(list(shown.values()), title))
 

@@ -46,23 +46,19 @@ class Drawing:
     levels: Sequence[float] = PUBLISHED_LEVELS
 
     def of_run(self, run: Run) -> Drawn:
-        """Its calibration curves and its observed contours, where it has them."""
-        regions = self._regions(run)
-        if regions and measuring.is_measurable(run):
+        """Its calibration curves, observed contours, SBC and TARP, where it has them."""
+        if not (regions := self._regions(run)):
+            return
+        if measuring.is_measurable(run):
             curves = [each for each in measuring.measurement_of(self.store, run).curves if each.parameters in regions]
             quantity = f"Coverage in {run.n:,} simulations{_pooling([run])}"
-            yield "calibration", marginals_figure(curves, run.labels, run.title, quantity)
-        singles: list[Region] = [region for region in regions if len(region) == 1]
-        if len(singles) > _LARGEST_TRIANGLE and self.params is None:
-            regions = singles
-        elif len(singles) <= 2:
-            regions = regions[:1]
-        marginals = self._marginals(run, regions)
-        if len({len(each.density.parameters) for each in marginals}) > 1:
-            yield "contours", triangle_figure(marginals, run.labels, run.title)
-        else:
-            for suffix, page in _pages(len(marginals), _PANELS_PER_PAGE):
-                yield f"contours{suffix}", contour_figure(marginals[page], run.labels, run.title)
+            title = run.title + f", counting {run.n_failed:,} failed as misses" * bool(run.n_failed)
+            yield "calibration", marginals_figure(curves, run.labels, title, quantity)
+        yield from self._observed(run, regions)
+        if run.truths_from_fitted_prior:
+            from covertrack.analysis.figures import diagnostics
+
+            yield from diagnostics.run_figures(self.store, run, self.params).items()
 
     def maps_of(self, run: Run) -> Drawn:
         """Its Neyman regions and its coverage map, if its truths vary."""
@@ -76,7 +72,11 @@ class Drawing:
         measured = self._measured(runs)
         if len(measured) > 1:
             names = short_names([run for run, _ in measured])
-            curves = {name + _pooling([run]): each.curves[0] for name, (run, each) in zip(names, measured, strict=True)}
+            usual = measured[0][1].curves[0].parameters
+            curves = {
+                name + _other_than(usual, each.curves[0].parameters) + _pooling([run]): each.curves[0]
+                for name, (run, each) in zip(names, measured, strict=True)
+            }
             yield "comparison", calibration_figure(curves)
             if len(curves) <= _MOST_RANKED:
                 yield "ranking", ranking_figure(curves, [each.verdict for _, each in measured])
@@ -107,6 +107,19 @@ class Drawing:
         for run, measurement in self._measured(runs[:1]):
             yield "coverage-error", error_figure(measurement.curves[0], run.title)
 
+    def _observed(self, run: Run, regions: list[Region]) -> Drawn:
+        singles: list[Region] = [region for region in regions if len(region) == 1]
+        if len(singles) > _LARGEST_TRIANGLE and self.params is None:
+            regions = singles
+        elif len(singles) <= 2:
+            regions = regions[:1]
+        marginals = self._marginals(run, regions)
+        if len({len(each.density.parameters) for each in marginals}) > 1:
+            yield "contours", triangle_figure(marginals, run.labels, run.title)
+        else:
+            for suffix, page in _pages(len(marginals), _PANELS_PER_PAGE):
+                yield f"contours{suffix}", contour_figure(marginals[page], run.labels, run.title)
+
     def _regions(self, run: Run) -> list[Region]:
         """One or two chosen parameters mean that marginal alone, and more mean all marginals among them."""
         if self.params is None:
@@ -129,6 +142,11 @@ class Drawing:
             return []
         found = observed_contours(self.store, run, posterior, regions, self.levels)
         return [Marginal(posterior.densities[region], own, run.truth or {}) for region, own in found.items()]
+
+
+def _other_than(usual: Region, own: Region) -> str:
+    """Marks a curve that is of another marginal than the first."""
+    return "" if own == usual else f" ({', '.join(own) if len(own) <= 2 else f'{len(own)} parameters'})"
 
 
 def _pooling(runs: Sequence[Run]) -> str:

@@ -3,6 +3,7 @@
 import csv
 import html
 import io
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -150,6 +151,19 @@ def cell_text(value: Any) -> str:
             return ", ".join(f"{key} = {cell_text(each)}" for key, each in table.items())
         case other:
             return str(other)
+
+
+def interval_text(ends: Sequence[float]) -> str:
+    """Both ends to the same last place, which gives the width three figures."""
+    low, high = sorted(ends)
+    if not 0 < high - low < math.inf:
+        return f"{cell_text(low)} to {cell_text(high)}"
+    last_place = math.floor(math.log10(high - low)) - 2
+    if -7 <= last_place <= 4:
+        return " to ".join(f"{each:z.{max(0, -last_place)}f}" for each in (low, high))
+    return " to ".join(
+        f"{each:.{max(0, math.floor(math.log10(max(-low, high))) - last_place)}e}" for each in (low, high)
+    )
 
 
 def printable(text: str) -> str:

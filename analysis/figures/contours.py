@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
+from matplotlib.ticker import MaxNLocator
 
 from covertrack.analysis.contours import Contour
 from covertrack.analysis.figures.style import CORRECTED, NOMINAL, arrange, axis_label, panel_grid, shortened, text
@@ -33,6 +34,23 @@ class Marginal:
     truth: Mapping[str, float]
 
 
+class _InnerTicks(MaxNLocator):
+    """None near the ends, where their labels would run into the next panel's."""
+
+    def __init__(self) -> None:
+        super().__init__(nbins=5, steps=[1, 2, 4, 5, 10], min_n_ticks=3)
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        ticks = np.asarray(super().tick_values(vmin, vmax))
+        return ticks[np.abs(ticks - (vmin + vmax) / 2) <= 0.43 * abs(vmax - vmin)]
+
+
+def _keep_ticks_inside(panels: Sequence[Axes]) -> None:
+    for axis in (each for panel in panels for each in (panel.xaxis, panel.yaxis)):
+        if axis.get_scale() == "linear" and len(axis.get_majorticklocs()):
+            axis.set_major_locator(_InnerTicks())
+
+
 def draw_outline(panel: Axes, outline: Outline, **style: Any) -> None:
     """A region of two parameters, with its holes."""
     if outline.parts:
@@ -52,12 +70,12 @@ def draw_contours(
 ) -> None:
     """One marginal: nominal regions filled, corrected or Neyman ones as lines, and the simulations' truth."""
     names = density.parameters
-    for kind, name in _KINDS.items():
-        own = sorted((each for each in contours if each.kind == kind), key=lambda each: -each.level)
-        label = f"{name} {', '.join(percent(each.level) for each in reversed(own))}"
-        for contour in own:
-            draw = _draw_interval if len(names) == 1 else _draw_contour
-            draw(panel, density, contour, *((label, 1.4) if contour is own[-1] else ("", 0.8)))
+    levels = sorted({each.level for each in contours})
+    draw = _draw_interval if len(names) == 1 else _draw_contour
+    for contour in sorted((each for each in contours if each.kind in _KINDS), key=lambda each: each.kind != "nominal"):
+        named = levels if contour.kind == "nominal" else [contour.level]
+        label = f"{_KINDS[contour.kind]} {', '.join(map(percent, named))}" if contour.level == named[0] else ""
+        draw(panel, density, contour, label, 1.6 / (1 + levels.index(contour.level)))
     if all(name in truth for name in names):
         point = [truth[names[0]], truth[names[1]] if len(names) > 1 else 0]
         panel.plot(*point, "k*", markersize=7, label="truth of the simulations", clip_on=False, zorder=4)
@@ -119,8 +137,8 @@ def contour_figure(marginals: Sequence[Marginal], labels: Mapping[str, str], tit
         return arrange(figure, (3.6, 2.4), title, left=0.45)
     for panel in panels:
         panel.set_ylabel("")
-        panel.locator_params(axis="x", nbins=4)
-    return arrange(figure, (2.0, 1.3), title, gaps=(0.3, 0.6), left=0.3)
+    _keep_ticks_inside(panels)
+    return arrange(figure, (2.0, 1.3), title, gaps=(0.3, 0.65), left=0.3)
 
 
 def triangle_figure(marginals: Sequence[Marginal], labels: Mapping[str, str], title: str = "") -> Figure:
@@ -139,11 +157,10 @@ def triangle_figure(marginals: Sequence[Marginal], labels: Mapping[str, str], ti
         for axis, place in (("x", column), ("y", row))[: 1 + (row != column)]:
             ends = [each for each in ranges[place] if each > 0 or scales[place] == "linear"]
             panel.set(**{f"{axis}scale": scales[place], f"{axis}lim": (min(ends), max(ends))})
-            if scales[place] == "linear":
-                panel.locator_params(axis=axis, nbins=3, prune="both" if axis == "x" else None)  # type: ignore[arg-type]
         panel.label_outer()
         if row == column:
             panel.set_ylabel("")
+    _keep_ticks_inside(panels)
     side = min(2.0, max(1.3, 6 / n))
     return arrange(figure, (side, side), title, gaps=(0.08, 0.08))
 
@@ -168,6 +185,7 @@ def scenarios_figure(
         panel.sharex(panels[0])
         panel.sharey(panels[0])
     panels[0].autoscale(axis="both" if len(reference[1].density.parameters) > 1 else "x")
+    _keep_ticks_inside(panels[:1])
     return arrange(figure, (2.3, 2.3), gaps=(0.12, 0.35))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -31,7 +32,7 @@ _DASHES = ("-", "--", ":", "-.")
 
 # In inches.
 _LEFT, _RIGHT, _BOTTOM, _TOP = 0.85, 0.2, 0.55, 0.2
-_LINE = 0.175
+_LINE, _AXIS_LABEL, _DIGIT = 0.175, 0.4, 0.076
 LETTER_WIDTH = 0.068
 _LEGEND_HANDLE = 0.6
 
@@ -85,7 +86,7 @@ def arrange(
     title: str = "",
     *,
     gaps: tuple[float, float] = (_LEFT, _BOTTOM + 0.1),
-    left: float = _LEFT,
+    left: float | None = None,
 ) -> Figure:
     """Size a `panel_grid` around panels of ``size`` inches, with the title above and one legend below.
 
@@ -93,18 +94,44 @@ def arrange(
     """
     grid = figure.axes[0].get_gridspec()
     assert grid is not None
-    width = left + grid.ncols * (size[0] + gaps[0]) - gaps[0] + _RIGHT
-    lines = textwrap.wrap(title, int((width - left + _RIGHT) / (1.25 * LETTER_WIDTH)), max_lines=2, placeholder="…")
+    across, up = ([_tick_widths(getattr(panel, axis)) for panel in figure.axes] for axis in ("xaxis", "yaxis"))
+    left = left or max(_LEFT, _AXIS_LABEL + max(map(max, up)))
+    right = max(_RIGHT, max(map(max, across)) / 2)
+    slant = 0.6 * max(map(max, across)) if max(map(sum, across)) > 0.8 * size[0] else 0
+    for panel in figure.axes:
+        _fit_label(panel.xaxis.label, size[0] + gaps[0] / 2)
+        _fit_label(panel.yaxis.label, size[1] + gaps[1] / 2)
+        if slant:
+            panel.tick_params(axis="x", labelrotation=50)
+    gaps = gaps[0], gaps[1] + slant * (gaps[1] > _BOTTOM)
+    width = left + grid.ncols * (size[0] + gaps[0]) - gaps[0] + right
+    lines = textwrap.wrap(title, int((width - left + right) / (1.25 * LETTER_WIDTH)), max_lines=2, placeholder="…")
     top = _TOP + _LINE * (len(lines) + any(panel.get_title() for panel in figure.axes))
-    bottom = _BOTTOM + _add_legend(figure, width)
+    bottom = _BOTTOM + slant + _add_legend(figure, width)
     height = bottom + grid.nrows * (size[1] + gaps[1]) - gaps[1] + top
     figure.set_size_inches(width, height)
     figure.subplots_adjust(
-        left / width, bottom / height, 1 - _RIGHT / width, 1 - top / height, gaps[0] / size[0], gaps[1] / size[1]
+        left / width, bottom / height, 1 - right / width, 1 - top / height, gaps[0] / size[0], gaps[1] / size[1]
     )
     if lines:
-        figure.suptitle(text("\n".join(lines)), x=0.5 + (left - _RIGHT) / width / 2, y=1 - 0.1 / height, fontsize=10)
+        figure.suptitle(text("\n".join(lines)), x=0.5 + (left - right) / width / 2, y=1 - 0.1 / height, fontsize=10)
     return figure
+
+
+def _tick_widths(axis: Axis) -> list[float]:
+    """In inches, roughly. Powers of ten are short."""
+    low, high = sorted(axis.get_view_interval())
+    ticks = [each for each in axis.get_majorticklocs() if low <= each <= high]
+    labels = axis.get_major_formatter().format_ticks(ticks) if axis.get_scale() == "linear" else []
+    return [_DIGIT * len(label) for label in labels] or [0]
+
+
+def _fit_label(label: Text, room: float) -> None:
+    """A name too long for its panel is made smaller, and if need be broken, at a hyphen where it has one."""
+    words = label.get_text()
+    if "$" not in words and 1.15 * LETTER_WIDTH * len(words) > room:
+        most = int(room / (0.85 * LETTER_WIDTH))
+        label.set(text="\n".join(textwrap.wrap(words, most)), fontsize=7.5)
 
 
 def _add_legend(figure: Figure, width: float) -> float:

@@ -46,8 +46,8 @@ def report(
         version=metadata.version("covertrack"),
         sections=sections_of(store, found),
     )
-    with replacing(path) as partial:
-        partial.write_text(page, encoding="utf-8")
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")
     return path
 
 

@@ -9,8 +9,10 @@ from covertrack.analysis.calibration import answer_in_words
 from covertrack.analysis.checking import CHECK
 from covertrack.analysis.comparison import Comparison, compare
 from covertrack.analysis.description import show
+from covertrack.analysis.diagnostics import diagnose
 from covertrack.analysis.every_truth import every_truth_results
 from covertrack.analysis.figures.registry import finding_figures
+from covertrack.analysis.health import health
 from covertrack.analysis.plotting import Drawing
 from covertrack.analysis.report.blocks import Block, Section, Words, gallery, listing, told
 from covertrack.analysis.report.findings import bayes_blocks, other_blocks
@@ -44,6 +46,7 @@ _READING_CONTOURS = (
     "Filled regions are the posterior as labelled, and lines are the corrected regions, which are the ones to publish. "
     "A corrected region holds at the truth that was simulated, and a Neyman region at every truth."
 )
+_READING_NOMINAL = "These regions are as labelled. No simulations say whether they cover."
 
 
 def sections_of(store: Store, runs: Sequence[Run]) -> list[Section]:
@@ -135,10 +138,11 @@ def _contours(drawing: Drawing, comparison: Comparison) -> list[Block]:
     table = listing(intervals.table, intervals)
     if not pictures:
         return table
+    guide = _READING_CONTOURS if any(map(measuring.is_measurable, shown)) else _READING_NOMINAL
     choice = f" These are the first run and the {len(shown) - 1} that cover least." * (len(shown) < len(runs))
     return [
         *pictures,
-        Words(_READING_CONTOURS + choice, "guide"),
+        Words(guide + choice, "guide"),
         *(
             [Section("intervals", "Intervals", table, folded=True)]
             if len(intervals.table.rows) > _MOST_INTERVALS
@@ -178,12 +182,22 @@ def _each_run(drawing: Drawing, runs: Sequence[Run], detailed: Sequence[Run]) ->
             *(Words(line) for line in description.summary().splitlines() if line),
             *(gallery(drawing.of_run(run)) if run in detailed else ()),
             *(block for table in tables for block in listing(overview.filled(table.rows, table.title))),
+            *_diagnostics(drawing.store, run),
             *listing(_pairs("tag", run.tags, "Tags")),
             *listing(_pairs("setting", settings_of(run), "Settings")),
         ]
         verdict = description.coverage.verdict if description.coverage else None
         blocks.append(Section(f"run-{run.id}", name, content, folded=len(runs) > 1, verdict=verdict))
     return blocks
+
+
+def _diagnostics(store: Store, run: Run) -> list[Block]:
+    """SBC and TARP where they apply, and the health of fits that were made from samples."""
+    if not measuring.is_measurable(run) or run.n == run.n_failed:
+        return []
+    if run.truths_from_fitted_prior:
+        return told(diagnose(run, store=store))
+    return [] if run.source == "lattice" else told(health(run, store=store))
 
 
 def _pairs(noun: str, values: dict[str, str], title: str) -> Table:
