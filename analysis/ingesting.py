@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from covertrack.analysis.calibration import Coverage, coverage
 from covertrack.analysis.health import health
 from covertrack.analysis.measuring import record_measurement
-from covertrack.analysis.mirroring import update_mirror
+from covertrack.analysis.mirroring import mirror_of, update_mirror
 from covertrack.analysis.results import Result, Row, Table
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import FitError, InputError
@@ -30,7 +30,7 @@ from covertrack.tracker.readers.chains.discovery import Paths
 from covertrack.tracker.records.posterior import Posterior, Samples
 from covertrack.tracker.records.runs import Run, RunPlan
 from covertrack.tracker.running.workers import Workers
-from covertrack.tracker.store.connection import StoreLike
+from covertrack.tracker.store.connection import StoreLike, open_store
 
 _log = logging.getLogger(__name__)
 
@@ -217,8 +217,11 @@ def _ingest(
     if not offered:
         raise InputError("There is no chain of a mock, only the observed one.")
     with Workers(workers) as pool, threadpool_limits(1, "blas"):
+        store = open_store(store, create=True)
+        if mirror and (target := mirror_of(store)) is not None:
+            target.start()
         recorded = record(plan, MeasureJob(measured, plan.regions), offered, observed, pool, progress, store)
-    store, run = recorded.store, recorded.run
+    run = recorded.run
     record_measurement(store, run)
     if mirror:
         update_mirror(store, [run])

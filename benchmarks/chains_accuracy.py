@@ -66,7 +66,7 @@ def samplers(n: int = 100) -> None:
             report(f"{sampler}/prior", paper_coverage("prior", LEVELS), mock_chains.exact_tail(data))
 
 
-def twelve(n: int = 1000) -> None:
+def twelve(n: int = 500) -> None:
     for scale in (1, 0.5):
         with scratch():
             covertrack.run(many_parameters.linear_experiment(n, scale), mirror=False)

@@ -158,6 +158,14 @@ def test_parameters_that_follow_from_one_another_do_not_crash(rng):
         assert fits.tail[0, 1] == pytest.approx(0.317, abs=0.04)
 
 
+def test_a_posterior_too_thin_for_its_grid_is_not_drawn(rng):
+    x = rng.standard_normal(3000)
+    posterior = posterior_of(Samples(NAMES, np.column_stack([x, x**2 + 1e-6 * x[::-1]]), np.ones(3000)), NAMES)
+    assert NAMES not in posterior.densities
+    assert ("x",) in posterior.densities
+    assert "x, y is too thin to draw" in posterior.samples.notes[0]
+
+
 @pytest.mark.parametrize("correlation", [0, 0.5, 0.95])
 def test_effective_samples_of_a_correlated_chain(correlation, rng):
     n = 100_000
@@ -177,7 +185,7 @@ def test_repeated_rows_are_worth_what_their_multiplicities_are(rng):
 def test_split_r_hat_is_gelman_and_rubins(rng):
     chains = rng.standard_normal((4, 1000)) + np.array([[0], [0], [0], [1]])
     halves = chains.reshape(8, 500)
-    expected = np.sqrt(1 + halves.mean(axis=1).var(ddof=1) / halves.var(axis=1).mean())
+    expected = np.sqrt(499 / 500 + halves.mean(axis=1).var(ddof=1) / halves.var(axis=1, ddof=1).mean())
     assert split_r_hat(chains.reshape(1, -1), np.ones(4000), [1000] * 4) == pytest.approx(expected)
     assert np.isnan(split_r_hat(chains.reshape(1, -1), np.ones(4000), ()))
 

@@ -4,9 +4,11 @@ Two means are each measured to a variance of 1/50, and analysed with priors that
 """
 
 import logging
+import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 TRUTH = {"a": 1.0, "b": 0.0}
 PRIOR_MEAN, PRIOR_VARIANCE, DATA_VARIANCE = np.array([1.45, 1.35]), 0.1, 0.02
@@ -39,7 +41,10 @@ def write_getdist(root, values, names=("a", "b"), weights=None, log_posterior=No
 
 
 def run_cobaya(root, data, seed, rows):
-    import cobaya
+    # Where it finds Numba, Cobaya spends 14 s compiling a routine that it also has in plain Python.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "numba", None)
+        import cobaya.functions
 
     def likelihood(a, b):
         return -((a - data[0]) ** 2 + (b - data[1]) ** 2) / (2 * DATA_VARIANCE)

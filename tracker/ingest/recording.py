@@ -20,7 +20,7 @@ from covertrack.tracker.records.simulations import SimulationSet
 from covertrack.tracker.running.tasks import Lost
 from covertrack.tracker.running.workers import Workers
 from covertrack.tracker.store import arrays, runs
-from covertrack.tracker.store.connection import Store, StoreLike, open_store
+from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.fits import load_fits
 from covertrack.tracker.store.locks import holding, run_lock
 from covertrack.tracker.store.mocks import Mock, add_mocks, load_mocks
@@ -39,7 +39,6 @@ Measuring = Iterator[tuple[Offered, Outcome]]
 class Recorded:
     """What became of the mocks offered. ``replaced`` ones, among the ``added``, had changed since they were stored."""
 
-    store: Store
     run: Run
     added: int
     known: int
@@ -88,10 +87,9 @@ def record(
     observed: Posterior | None,
     workers: Workers,
     progress: bool,
-    store_like: StoreLike,
+    store: Store,
 ) -> Recorded:
     """Measure and commit the mocks that the run lacks. If any has changed, a successor takes the run's name."""
-    store = open_store(store_like, create=True)
     with holding(store, run_lock(f"ingest-{plan.identity}")):
         history = _History.of(store, plan)
         outdated = history.outdated(offered, on_disk=plan.source == "chains")
@@ -119,7 +117,7 @@ def record(
             with runs.working_on(store, plan, set_id, run.n):
                 pass
     added = run.n - len(kept)
-    return Recorded(store, runs.find_run(store, run), added, len(offered) - added, len(outdated))
+    return Recorded(runs.find_run(store, run), added, len(offered) - added, len(outdated))
 
 
 def _continued(plan: RunPlan, previous: Run | None, outdated: list[str], observed: Posterior | None) -> RunPlan:

@@ -134,6 +134,8 @@ def _robust_whitening(points: Floats) -> tuple[Floats, Floats]:
 def _find_ridge(white: Floats) -> tuple[Floats, Floats, float] | None:
     """The rotation and the cubic that leave the least spread across a curved posterior, if it is curved."""
     white = white[:, (white**2).sum(axis=0) < _FAR**2]
+    if white.shape[1] < 60:
+        return None
     angles, width = _ANGLES, _ANGLES[1]
     for refinement in range(4):
         cosine, sine = np.cos(angles), np.sin(angles)
@@ -146,7 +148,7 @@ def _find_ridge(white: Floats) -> tuple[Floats, Floats, float] | None:
         # Absolute residuals, since a cubic that threads a few outliers lowers the squared ones.
         spread = np.abs(across - (bends @ powers)[:, 0]).mean(axis=1)
         best = int(np.argmin(spread / np.abs(across).mean(axis=1)))
-        if refinement == 0 and (spread[best] > 0.8 * np.abs(across[best]).mean() or white.shape[1] < 60):
+        if refinement == 0 and spread[best] > 0.8 * np.abs(across[best]).mean():
             return None
         if spread[best] > 3 * width:
             break

@@ -50,5 +50,8 @@ def split_r_hat(values: Floats, weights: Floats, chain_lengths: Sequence[int]) -
         return math.nan
     between = (sums**2 / mass[mass > 0]).sum(axis=1)
     within = np.maximum(offsets**2 @ weights - between, 0)
+    halves, length = sums.shape[1], len(weights) / sums.shape[1]
+    if length < 2:
+        return math.inf
     with np.errstate(divide="ignore", invalid="ignore"):
-        return float(np.sqrt(1 + between / within * sums.shape[1] / (sums.shape[1] - 1)).max())
+        return float(np.sqrt((1 - 1 / length) * (1 + between / within * halves / (halves - 1))).max())

@@ -22,6 +22,7 @@ _CELLS_IF_THIN = 512
 # Heavy tails are drawn out to this many widths of the central 90% of the posterior.
 _REACH = 3.0
 _MARGIN = 0.5
+_CHECKED_SAMPLES = 200_000
 
 
 def share_below(values: Floats, weights: Floats, threshold: float, rng: np.random.Generator) -> float:
@@ -77,6 +78,14 @@ class Marginal:
         # Beyond the samples the spline is a guess, which must not outweigh them.
         values = np.exp(np.minimum(heights - self._heights.max(), 1)) * (tails > 0)
         return replace(grid, values=values, counted_tails=tails)
+
+    def is_resolved_by(self, grid: Density) -> bool:
+        """Whether the grid's 68% contour holds about that share of the samples."""
+        step = len(self._weights) // _CHECKED_SAMPLES + 1
+        cells, weights = np.rint(grid.index(self._points[:, ::step].T)), self._weights[::step]
+        on_grid = ((cells >= 0) & (cells < len(grid.values))).all(axis=1)
+        inside = grid.tails[tuple(cells[on_grid].astype(np.int64).T)] >= 0.32
+        return bool(abs(weights[on_grid] @ inside / weights.sum() - 0.68) < 0.05 + self._effective_samples**-0.5)
 
     def _fit(self, unit: Floats) -> LogSpline:
         stiffest = math.inf

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from covertrack.tracker.inference.samples.marginal import Marginal, share_below
 from covertrack.tracker.records.fits import Fits, Region, standard_regions
 from covertrack.tracker.records.posterior import Posterior, Samples
 
-FEWEST_EFFECTIVE_SAMPLES = 20
+FEWEST_EFFECTIVE_SAMPLES = 10
 LARGEST_R_HAT = 1.5
 _SCATTER = 2.0
 
@@ -91,8 +91,10 @@ def each_alone(
 def posterior_of(samples: Samples, parameters: Sequence[str], regions: Sequence[Region] | None = None) -> Posterior:
     """The observed data's posterior, with contours drawn as `summarise` judges those of the mocks."""
     checked = _CheckedSamples(samples, parameters, regions or standard_regions(parameters, joint=False))
-    densities = {region: marginal.density(region) for region, marginal in checked.marginals.items()}
-    return Posterior(checked.summary(), densities, samples)
+    grids = {region: marginal.density(region) for region, marginal in checked.marginals.items()}
+    densities = {region: grid for region, grid in grids.items() if checked.marginals[region].is_resolved_by(grid)}
+    notes = [f"The posterior of {', '.join(each)} is too thin to draw." for each in grids if each not in densities]
+    return Posterior(checked.summary(), densities, replace(samples, notes=(*samples.notes, *notes)))
 
 
 class _CheckedSamples:
@@ -110,11 +112,14 @@ class _CheckedSamples:
         heavy = self.weights > 0.01 / (self._effective * len(self.weights))
         values, weights = (self.values, self.weights) if heavy.all() else (self.values[:, heavy], self.weights[heavy])
         bounds = np.array([samples.bounds.get(name, (-math.inf, math.inf)) for name in parameters], float)
-        self.marginals = {
-            region: Marginal(values[self.rows(region)], weights, self._effective, bounds[self.rows(region)])
-            for region in regions
-            if len(region) <= 2
-        }
+        self.marginals: dict[Region, Marginal] = {}
+        for region in (region for region in regions if len(region) <= 2):
+            rows = self.rows(region)
+            try:
+                with np.errstate(over="raise", invalid="raise", divide="raise"):
+                    self.marginals[region] = Marginal(values[rows], weights, self._effective, bounds[rows])
+            except (FloatingPointError, np.linalg.LinAlgError) as error:
+                raise FitError(f"The samples of {', '.join(region)} crowd too closely to have a density.") from error
 
     def rows(self, region: Region) -> list[int]:
         return [self._parameters.index(name) for name in region]
