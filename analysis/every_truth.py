@@ -159,6 +159,6 @@ def every_truth_results(store: Store, run: Run) -> list[Result]:
         return []
     mapped, posterior = measuring.map_of(store, run), load_posterior(store, run)
     asked = (run.regions[0], np.array(MAPPED_LEVELS), measuring.DEFAULT_CONFIDENCE)
-    regions = mapped and posterior and neyman_regions(store, run, mapped, posterior)
-    by_truth = _counted(store, run, *asked) or (mapped and _mapped(store, run, mapped, *asked))
+    regions = neyman_regions(store, run, mapped, posterior) if mapped and posterior else None
+    by_truth = _counted(store, run, *asked) or (_mapped(store, run, mapped, *asked) if mapped else None)
     return [each for each in (regions, by_truth) if each is not None]

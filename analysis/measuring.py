@@ -203,7 +203,8 @@ def first_hits(fits: Fits) -> FirstHits:
     # Every level is a multiple of a quarter point, so a look-up replaces a search.
     steps = 400
     table = np.searchsorted(CURVE_LEVELS, np.arange(steps + 1) / steps).astype(np.uint8)
-    return table.take(np.ceil(np.fmin(credibilities(fits), 1) * steps).astype(np.intp), mode="clip")
+    hits: FirstHits = table.take(np.ceil(np.fmin(credibilities(fits), 1) * steps).astype(np.intp), mode="clip")
+    return hits
 
 
 def record_measurement(store: Store, run: Run) -> None:

@@ -86,4 +86,4 @@ def _regions_of(store: Store, run: Run) -> NeymanRegions | None:
     if measuring.has_one_calibration(run) or (posterior := load_posterior(store, run)) is None:
         return None
     mapped = measuring.map_of(store, run)
-    return mapped and neyman_regions(store, run, mapped, posterior)
+    return neyman_regions(store, run, mapped, posterior) if mapped else None

@@ -111,7 +111,7 @@ def fixed_values(run: Run) -> dict[str, float]:
 
 def prior_allows(run: Run, names: tuple[str, ...], points: Floats, constant: dict[str, float]) -> Booleans:
     bounds = prior_bounds(run, names)
-    allowed: Booleans = ((points >= bounds[:, 0]) & (points <= bounds[:, 1])).all(axis=1)
+    allowed = np.asarray(((points >= bounds[:, 0]) & (points <= bounds[:, 1])).all(axis=1))
     values = constant | dict(zip(names, points.T, strict=True)) | fixed_values(run)
     for expression in map(Expression, run.settings.get("constraints") or ()):
         if set(expression.names) <= values.keys():

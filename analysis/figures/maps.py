@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import Collection
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
@@ -33,10 +34,10 @@ def map_figure(run: Run, mapped: TruthMap, region: Region, neyman: Sequence[Cont
         _draw_plane(figure, panels, mapped, region, axes)
     names = tuple(mapped.names[axis] for axis in axes)
     for panel in panels:
-        for axis, place in zip((panel.xaxis, panel.yaxis), axes, strict=False):
-            axis.set_label_text(f"True {axis_label(mapped.names[place], run.labels)}")
-            if mapped.atlas.chart.frame.logarithmic[place]:
-                panel.set(**{f"{axis.axis_name}scale": "log"})
+        for letter, axis in zip("xy", axes, strict=False):
+            label = f"True {axis_label(mapped.names[axis], run.labels)}"
+            scale = "log" if mapped.atlas.chart.frame.logarithmic[axis] else "linear"
+            panel.set(**{f"{letter}label": label, f"{letter}scale": scale})
     outlines = [each for each in neyman if each.parameters == names and len(names) == 2]
     for each in outlines:
         draw_outline(panels[0], each.outline, fill=False, edgecolor="k", linewidth=0.8, zorder=2)
@@ -97,6 +98,7 @@ def _draw_plane(figure: Figure, panels: list[Axes], mapped: TruthMap, region: Re
         ),
         ("Corrected level", corrected, {"cmap": "viridis", "vmin": np.nanmin(ends), "vmax": np.nanmax(ends)}),
     )
+    drawn: Collection
     for panel, (title, values, style) in zip(panels, shown, strict=True):
         x, y = truths[:, axes].T
         if is_image:

@@ -32,7 +32,7 @@ class Frame:
         return cls(logarithmic, centre, axes / np.sqrt(variances.clip(1e-6)) / sd[:, None])
 
     def unwhitened(self, points: Floats) -> Floats:
-        return np.log(points.clip(1e-300), out=points.copy(), where=self.logarithmic)
+        return np.where(self.logarithmic, np.log(points.clip(1e-300)), points)
 
     def __call__(self, points: Floats) -> Floats:
         return (self.unwhitened(points) - self.centre) @ self.whitener
@@ -70,7 +70,7 @@ class Domain:
         return cls(directions, extents, landmarks, radii)
 
     def holds(self, points: Floats) -> Booleans:
-        inside: Booleans = (points @ self.directions.T <= self.extents).all(axis=1)
+        inside = np.asarray((points @ self.directions.T <= self.extents).all(axis=1))
         for start in range(0, len(points), _BLOCK):
             rows = start + np.flatnonzero(inside[start : start + _BLOCK])
             inside[rows] = (squared_distances(points[rows], self.landmarks) <= self.radii**2).any(axis=1)

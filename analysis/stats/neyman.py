@@ -78,7 +78,7 @@ def neyman_outlines(
         # A cell with no density at all is beyond the prior, or beyond what was computed.
         score = np.where(density.values > 0, score, np.maximum(score, 1))
         kept = score <= 0
-        beyond = on_cells(simulated.any(axis=1))[kept] < 0.5
+        beyond = on_cells(np.asarray(simulated.any(axis=1)))[kept] < 0.5
         unresolved = bool((on_cells(np.isinf(critical))[kept] > 0).any())
         touches_edge = bool(beyond.sum() > _SHARE_THAT_TOUCHES * kept.sum())
         outline = _without_slivers(outline_where_negative(density, score))
@@ -111,9 +111,9 @@ def _with_others(nodes: Floats, axes: list[int], allowed: Floats) -> Floats:
     tried = min(_TRIED, len(allowed))
     nearest = np.argpartition(squared_distances(at @ whitener, own @ whitener), tried - 1, axis=1)[:, :tried]
     slopes = np.linalg.lstsq(own / scale, centred)[0] / scale[:, None]
-    truths: Floats = allowed[nearest] + (at[:, None] - own[nearest]) @ slopes
+    truths = allowed[nearest] + (at[:, None] - own[nearest]) @ slopes
     truths[..., axes] = nodes[:, None]
-    return truths
+    return np.asarray(truths)
 
 
 def _worst(critical: Floats, simulated: Booleans) -> Floats:

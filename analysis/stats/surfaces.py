@@ -63,7 +63,8 @@ def squared_distances(points: NDArray[Any], others: NDArray[Any]) -> NDArray[Any
     squares: NDArray[Any] = points @ (-2 * others.T)
     squares += (points**2).sum(axis=1)[:, None]
     squares += (others**2).sum(axis=1)
-    return np.maximum(squares, 0, out=squares)
+    np.maximum(squares, 0, out=squares)
+    return squares
 
 
 @dataclass(frozen=True)

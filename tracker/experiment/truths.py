@@ -26,7 +26,7 @@ from covertrack.tracker.streams import drawn
 _log = logging.getLogger(__name__)
 
 # What a scenario may change without changing the fit of the observed data.
-_NOT_OF_THE_FIT = {"name": "any", "truth": {}, "systematic": None, "noise": None}
+_NOT_OF_THE_FIT: dict[str, Any] = {"name": "any", "truth": {}, "systematic": None, "noise": None}
 _territories: WeakKeyDictionary[Setup, dict[str, tuple[Territory, ...]]] = WeakKeyDictionary()
 _fitting = threading.Lock()
 

@@ -1,0 +1,76 @@
+"""How well the Neyman regions cover at truths that were not used to build them. It takes a few minutes."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+
+import covertrack
+from benchmarks.harness import scratch
+from benchmarks.main_job import KIDS
+from benchmarks.neyman import KIDS_COUNT, PRIOR_MEAN, write_spread_kids
+from covertrack.analysis.measuring import credibilities
+from covertrack.tracker.experiment.planning import plan_run
+from covertrack.tracker.experiment.simulating import source_of
+from covertrack.tracker.experiment.truths import ListedTruths
+from covertrack.tracker.running.fitting import fit_job
+
+LEVELS = (0.68, 0.95)
+SEEDS = (1, 2, 3)
+EXAMPLE = Path(__file__).parents[1] / "examples" / "every-truth" / "biased_prior.py"
+_BLOCK = 2048
+_FRESH = 16 * _BLOCK
+
+# The true coverage of a credibility, for the number of a marginal and of a truth.
+TrueCoverage = Callable[[int, int, float], float]
+
+
+def _report(name: str, experiment: object, truths: np.ndarray, true_coverage: TrueCoverage) -> None:
+    with scratch():
+        (run,) = covertrack.run(experiment, mirror=False).runs
+        errors = np.empty((len(truths), len(run.regions), len(LEVELS)))
+        held = []
+        for number, truth in enumerate(truths):
+            rows = covertrack.coverage(run, levels=LEVELS, at=dict(zip(run.parameters, truth, strict=True))).rows()
+            for (region, step), row in zip(np.ndindex(errors.shape[1:]), rows, strict=True):
+                errors[number, region, step] = true_coverage(region, number, row["corrected_level"]) - row["level"]
+                held.append(row["lower"] <= true_coverage(region, number, row["level"]) <= row["upper"])
+    largest = [" / ".join(f"{100 * each:.1f}" for each in region) for region in abs(errors).max(axis=0)]
+    print(f"| {name} | {' | '.join(largest)} | {np.mean(held):.0%} |", flush=True)
+
+
+def _example_3() -> None:
+    from runpy import run_path
+
+    truths = np.array([(p0, p1) for p0 in np.linspace(0.7, 1.4, 4) for p1 in np.linspace(-0.4, 0.4, 5)])
+
+    def exact(region: int, number: int, credibility: float) -> float:
+        offset = (PRIOR_MEAN - truths[number])[[[0, 1], [0], [1]][region]]
+        return stats.ncx2.cdf(1.2 * stats.chi2.ppf(credibility, len(offset)), len(offset), 2 * offset @ offset)
+
+    for seed in SEEDS:
+        _report(f"Example 3, seed {seed}", run_path(str(EXAMPLE))["EXPERIMENT"] | {"seed": seed}, truths, exact)
+
+
+def _kids() -> None:
+    omega_m = np.geomspace(0.13, 0.6, 20)
+    ridge = np.column_stack([omega_m, 0.67 * (omega_m / 0.3) ** -0.5])
+    planned, fresh = plan_run(write_spread_kids(1, seed=99)), []
+    job = fit_job(planned, lambda: planned.source(range(256)))
+    for number, truth in enumerate(ridge):
+        source = source_of(planned.setup, planned.scenario, ListedTruths(truth[None]))
+        starts = range(number * _FRESH, (number + 1) * _FRESH, _BLOCK)
+        fresh.append(np.hstack([credibilities(job(source(range(start, start + _BLOCK)))) for start in starts]))
+    for seed in SEEDS:
+        experiment = write_spread_kids(KIDS_COUNT, seed).resolve()
+        _report(f"KiDS-450, seed {seed}", experiment, ridge, lambda region, at, c: np.mean(fresh[at][region] <= c))
+
+
+if __name__ == "__main__":
+    print("Largest error of coverage at 20 truths, in points, at 68% / 95%; and how many 95% intervals hold.\n")
+    print("| Case | Joint | First parameter | Second parameter | Intervals |\n|---|---|---|---|---|")
+    _example_3()
+    if KIDS.exists():
+        with scratch():
+            _kids()
