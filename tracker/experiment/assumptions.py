@@ -15,6 +15,7 @@ from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import CustomLikelihood, DataSets, GaussianLikelihood, Likelihood
 from covertrack.tracker.models.base import Model
+from covertrack.tracker.models.factors import Factors, factors_of
 from covertrack.tracker.records.simulations import Simulations
 from covertrack.tracker.streams import drawn, stream
 from covertrack.tracker.user_code import FileFunction, describe_failure, function_name
@@ -55,6 +56,11 @@ class RestrictedModel:
 
     def predict(self, theta: Floats) -> Floats:
         return self.model.predict(self.complete(theta))[:, self.kept]
+
+    @property
+    def factors(self) -> Factors | None:
+        whole = factors_of(self.model)
+        return whole and whole.restricted(self.complete, self.kept)
 
 
 @dataclass(frozen=True)
