@@ -97,11 +97,13 @@ def flood(grid: Grid, target: Target, seeds: Floats, depth: float, most_cells: i
     walls = _mark_walls(grid, target, cells, against_wall, ask_model, neighbours, reach)
     stretch = grid.steps * target.space.logarithmic[list(grid.order), None]
     levels = build_levels(cells, neighbours, reach, stretch, grid.upright)
+    outer = ~inner[kept]
     layout = Layout(
         levels + levels[-1:] * (MOST_DIMENSIONS - len(levels)),
         len(levels),
         (log_prior - log_prior.max()).astype(np.float32),
-        np.flatnonzero(~inner[kept]).astype(np.int32),
+        np.flatnonzero(outer).astype(np.int32),
+        np.flatnonzero(~outer & (outer[neighbours.clip(0)] & (neighbours >= 0)).any(axis=(1, 2))).astype(np.int32),
     )
     return Sheet(grid, layout, float(log_prior.max()), visited.log_likelihood[kept], walls)
 

@@ -63,7 +63,9 @@ class Layout(NamedTuple):
     levels: tuple[Level, ...]
     n_levels: int
     log_prior: Singles
+    # The outermost cells, and those just inside them.
     frontier: Indices
+    border: Indices
 
 
 class Questions(NamedTuple):
@@ -155,10 +157,10 @@ def _log1p(x: Lanes) -> Lanes:
 
 @step
 def _weigh(layout: Layout, work: Workspace, out: Singles) -> None:
-    """Apply the prior, and find the highest cell, the total mass, and the share of it at the frontier."""
+    """Apply the prior, and find the highest cell, the total mass, and the share that the lattice misses."""
     values, masses, level = work.values[0], work.masses[0], layout.levels[0]
     peak = highest = splat(-np.inf)
-    top = total = leak = splat(0)
+    top = total = outer = inner = splat(0)
     for cell in range(len(layout.log_prior)):
         value = load(values, cell) + layout.log_prior[cell]
         height = value - level.stretch[cell]
@@ -175,7 +177,11 @@ def _weigh(layout: Layout, work: Workspace, out: Singles) -> None:
             run += mass * level.weights[cell]
         total += run
     for cell in layout.frontier:
-        leak += load(masses, cell)
+        outer += load(masses, cell)
+    for cell in layout.border:
+        inner += load(masses, cell)
+    # Beyond the lattice the mass falls, layer by layer, as it does over the last two.
+    leak = outer * (0.3 + outer / max(inner - outer, 0.03 * outer + 1e-30))
     store(out, PEAK, peak)
     store(out, TOTAL, total)
     store(out, LEAK, leak / total)

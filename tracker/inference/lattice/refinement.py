@@ -22,8 +22,8 @@ _KEPT_SEEDS = 1000
 
 # Differences allowed between the two lattices, root mean square over the fits. The finer is the better.
 _TAIL, _RELATIVE_TAIL, _LOG_EVIDENCE, _RELATIVE_SD = 0.006, 0.12, 0.008, 0.015
-# Within this fraction of them, the coarser lattice is itself good enough.
-_CLOSE = 0.35
+# Within this fraction of them the coarser lattice is itself good enough; by dimension, as cells grow dearer.
+_CLOSE = {1: 0.0, 2: 0.35, 3: 0.45, 4: 0.6}
 # After this many cells in all, a fit that has no truth settles for tails to a few percent down to SETTLED.
 _PATIENCE, _SLACK, SETTLED = 700_000, 3.0, 1e-3
 
@@ -42,6 +42,9 @@ class Recipe:
         each = np.broadcast_to(factors, (len(self.plans), len(self.anchor)))
         plans = [replace(plan, spacing=plan.spacing / by) for plan, by in zip(self.plans, each, strict=True)]
         return replace(self, plans=plans)
+
+    def deeper(self, leak: float) -> "Recipe":
+        return replace(self, depth=self.depth + min(np.log(leak) + 1, 8))
 
     def build(self, target: Target, spare: Sequence[Sheet] = ()) -> Lattice:
         """``spare`` sheets, of the same depth, are used again where they fit."""
@@ -74,12 +77,11 @@ def first_recipe(modes: Modes, depth: float, more_seeds: Floats) -> Recipe:
 
 @dataclass(frozen=True)
 class Trial:
-    """A lattice and what it gave. Once it has passed, also how far its ln Z was from the other's."""
+    """A lattice and what it gave."""
 
     recipe: Recipe
     lattice: Lattice
     outcome: Outcome
-    log_evidence_error: float = 0.0
 
     @property
     def roughness(self) -> Floats:
@@ -88,67 +90,87 @@ class Trial:
         return np.asarray(np.maximum(ranked[len(ranked) * 6 // 10], ranked[len(ranked) * 98 // 100] / 1.6))
 
 
-def converge(
-    target: Target, recipe: Recipe, modes: Modes, assess: Callable[[Lattice], Outcome], thrifty: bool
-) -> Trial:
-    """Refine the directions that are rough, deepen while mass leaks, and refine until nothing changes.
+class Refinement:
+    """Refines the directions that are rough, deepens while mass leaks, and refines until nothing changes.
 
-    If ``thrifty``, return the coarser of the last two lattices when that is good enough.
+    Attributes
+    ----------
+    trial
+        The last lattice, which passed.
+    log_evidence_error
+        How far its ln Z was from that of the coarser one.
+    sufficient
+        By sheet, a coarser plan that gave so nearly the same answers as to be good enough itself.
     """
-    coarser: Trial | None = None
-    spare: list[Sheet] = []
-    spent = 0
-    for attempt in range(24):
-        lattice = recipe.build(target, spare)
-        spent += sum(len(sheet) for sheet in lattice.sheets if not any(sheet is each for each in spare))
+
+    def __init__(self, target: Target, recipe: Recipe, modes: Modes, assess: Callable[[Lattice], Outcome]) -> None:
+        self._target, self._assess, self._spent = target, assess, 0
+        self.log_evidence_error = 0.0
+        self.sufficient: dict[int, Plan] = {}
+        lattice = recipe.build(target)
         if recipe.plans[0].upright and len(lattice.sheets[0].walls):
-            coarser, recipe = None, replace(recipe, plans=plan_sheets(modes, False)).finer(1 / REFINEMENT)
-            continue
-        trial = Trial(recipe.following(lattice), lattice, assess(lattice))
-        recipe, roughness, spare = trial.recipe, trial.roughness, lattice.sheets
-        settling = spent > _PATIENCE and target.data_sets.truths is None
-        if coarser is None and roughness.max() > 1.4 * REFINEMENT**2:
-            recipe = recipe.finer(_to_smooth(roughness / REFINEMENT**2, _SMOOTH, attempt))
-            continue
-        leak = float(trial.outcome.leak.max()) if recipe.depth < np.inf else 0.0
-        if leak > 1:
-            recipe, spare = replace(recipe, depth=recipe.depth + min(np.log(leak) + 1, 8)), []
-        if coarser is None:
-            factors = np.maximum(_to_smooth(roughness, _SMOOTH, 0), REFINEMENT)
-            coarser, recipe = trial, recipe.finer(factors)
-            continue
-        factors = _to_smooth(roughness, 2.0 if settling else _SMOOTH, attempt)
-        marginals, whole = _changes(coarser.outcome.fits, trial.outcome.fits, settling)
-        change = max(marginals.max(), whole)
-        if change < 1 and leak <= 1 and factors.max() == 1:
-            if settling:
-                trial.outcome.fits.resolution[:] = SETTLED
-            error = _rms(coarser.outcome.fits.log_evidence - trial.outcome.fits.log_evidence)
-            if thrifty and change < _CLOSE:
-                trial = coarser
-                if coarser.recipe.depth < recipe.depth:
-                    recipe = replace(coarser.recipe, depth=recipe.depth)
-                    trial = replace(coarser, recipe=recipe, lattice=recipe.build(target))
-            return replace(trial, log_evidence_error=float(error))
-        if not change < 1:
-            coarser, factors = trial, np.maximum(factors, _blame(lattice, marginals, whole))
-        recipe = recipe.finer(factors)
-    raise FitError(
-        "The posterior kept changing as the lattice was refined. The model or likelihood may be noisy or "
-        "discontinuous in its parameters: smooth it, or use the sampler."
-    )
+            recipe = replace(recipe, plans=plan_sheets(modes, False)).finer(1 / REFINEMENT)
+            lattice = recipe.build(target)
+        self.trial = Trial(recipe.following(lattice), lattice, assess(lattice))
+        self._attempts = 0
+        while self.trial.roughness.max() > 1.4 * REFINEMENT**2:
+            self._refine(self._to_smooth(self.trial.roughness / REFINEMENT**2, _SMOOTH))
+        self._converge()
 
+    def _converge(self) -> None:
+        coarser = self.trial
+        self._refine(np.maximum(np.sqrt(coarser.roughness), REFINEMENT))
+        while True:
+            trial = self.trial
+            settling = self._spent > _PATIENCE and self._target.data_sets.truths is None
+            regions, whole = _changes(coarser.outcome.fits, trial.outcome.fits, settling)
+            # Beside a wall the error falls slowly, so a small change is no proof that the coarser plan is good.
+            walled = len(trial.lattice.sheets) == 2 and len(trial.lattice.sheets[0].walls)
+            for index, columns in enumerate(trial.lattice.columns):
+                is_finer = not _alike(coarser.lattice.sheets[index].grid, trial.lattice.sheets[index].grid)
+                if (
+                    is_finer
+                    and not walled
+                    and max(whole, *regions[list(columns.values())]) < _CLOSE[len(trial.recipe.anchor)]
+                ):
+                    self.sufficient.setdefault(index, coarser.recipe.plans[index])
+            self.log_evidence_error = float(_rms(coarser.outcome.fits.log_evidence - trial.outcome.fits.log_evidence))
+            blamed = _blame(trial.lattice, regions, whole)
+            factors = np.maximum(blamed, self._to_smooth(trial.roughness, 2.0 if settling else _SMOOTH))
+            if factors.max() == 1 and not self._leak > 1:
+                trial.outcome.fits.resolution[:] = SETTLED if settling else trial.outcome.fits.resolution
+                return
+            coarser = trial if blamed.max() > 1 else coarser
+            self._refine(factors)
 
-def _to_smooth(roughness: Floats, smooth: float, attempt: int) -> Floats:
-    """How much finer to make the rough directions. A cliff's roughness falls more slowly than spacing^2."""
-    return np.where(roughness > smooth, np.minimum(1.05 * roughness ** (0.8 if attempt else 0.5), 4), 1)
+    @property
+    def _leak(self) -> float:
+        return float(self.trial.outcome.leak.max()) if self.trial.recipe.depth < np.inf else 0.0
+
+    def _refine(self, factors: Floats) -> None:
+        self._attempts += 1
+        if self._attempts > 24:
+            raise FitError(
+                "The posterior kept changing as the lattice was refined. The model or likelihood may be noisy or "
+                "discontinuous in its parameters: smooth it, or use the sampler."
+            )
+        recipe, spare = self.trial.recipe.finer(factors), self.trial.lattice.sheets
+        if self._leak > 1:
+            recipe, spare = recipe.deeper(self._leak), []
+        lattice = recipe.build(self._target, spare)
+        self._spent += sum(len(sheet) for sheet in lattice.sheets if not any(sheet is each for each in spare))
+        self.trial = Trial(recipe.following(lattice), lattice, self._assess(lattice))
+
+    def _to_smooth(self, roughness: Floats, smooth: float) -> Floats:
+        """How much finer to make the rough directions. What stays rough is a cliff, which yields more slowly."""
+        return np.where(roughness > smooth, np.minimum(1.05 * roughness ** (0.8 if self._attempts else 0.5), 4), 1)
 
 
 def _changes(coarse: Fits, fine: Fits, settling: bool) -> tuple[Floats, float]:
     """The change in each region's results, and in ln Z, over what is allowed. A NaN tail is not compared."""
     allowed = np.minimum(_TAIL, _RELATIVE_TAIL * np.maximum(fine.tail, 10 * SETTLED if settling else 1e-4))
     allowed *= _SLACK if settling else 1
-    regions = np.nan_to_num(_rms((coarse.tail - fine.tail) / allowed))
+    regions = _rms(np.nan_to_num((coarse.tail - fine.tail) / allowed))
     lines = np.maximum(_rms(coarse.cdf - fine.cdf) / _TAIL, _rms(coarse.sd / fine.sd - 1) / _RELATIVE_SD)
     regions[-len(lines) :] = np.maximum(regions[-len(lines) :], lines)
     return regions, float(_rms(coarse.log_evidence - fine.log_evidence)) / _LOG_EVIDENCE

@@ -7,9 +7,10 @@ import numpy as np
 
 from covertrack.tracker.arrays import Booleans, Floats
 from covertrack.tracker.errors import FitError
+from covertrack.tracker.inference.lattice.flood import TooManyCellsError
 from covertrack.tracker.inference.lattice.lanes import LANES
 from covertrack.tracker.inference.lattice.modes import Modes, find_modes
-from covertrack.tracker.inference.lattice.refinement import Recipe, converge, first_recipe
+from covertrack.tracker.inference.lattice.refinement import Recipe, Refinement, Trial, first_recipe
 from covertrack.tracker.inference.lattice.single import full_depth, polish
 from covertrack.tracker.inference.lattice.sources import Features, Tables
 from covertrack.tracker.inference.lattice.summaries import Lattice, Outcome
@@ -20,8 +21,10 @@ from covertrack.tracker.records.fits import Fits
 
 # Beyond this many cells over the whole prior, a lattice for each simulation is the quicker.
 _MOST_PRIOR_CELLS = 600_000
-# A fit this rough is about as well resolved as on the coarser lattice that passed the check.
-_ROUGHEST = 1.8
+# A fit may be three times as rough as the pilots that passed the check, within these limits.
+_ROUGHEST = (2.0, 4.5)
+_SHALLOW = 11.0
+_FEWEST_PILOTS = 8
 # The pilots must leak this many times less than a fit may, to leave room for simulations unlike them.
 _LEAK_MARGIN = 10
 
@@ -30,7 +33,7 @@ class SharedLattice:
     def __init__(self, lattice: Lattice, likelihood: Likelihood, pilot: DataSets) -> None:
         self.lattice, self.likelihood = lattice, likelihood
         self.log_evidence_error = 0.0
-        self.roughest: Floats | float = _ROUGHEST
+        self.roughest: Floats | float = _ROUGHEST[0]
         self.source: Features | Tables = (
             Features(lattice.space, likelihood, lattice.sheets, pilot)
             if isinstance(likelihood, GaussianLikelihood)
@@ -46,7 +49,7 @@ class SharedLattice:
             if len(part) % LANES:
                 part = part.take(np.minimum(np.arange(len(part) + -len(part) % LANES), len(part) - 1))
             assert part.truths is not None
-            parts.append(self.lattice.summarise(self.source.prepare(part), part.truths, part.references))
+            parts.append(self.lattice.summarise(self.source.prepare(part, n - start), part.truths, part.references))
         return Outcome.join(parts, n)
 
     def fit(self, data_sets: DataSets) -> tuple[Fits, Booleans]:
@@ -54,7 +57,7 @@ class SharedLattice:
         outcome = self.assess(data_sets)
         fits, space = outcome.fits, self.lattice.space
         good = outcome.trusted & (outcome.leak < 1) & (outcome.roughness < self.roughest).all(axis=(1, 2))
-        good &= fits.log_evidence_error < 0.02
+        good &= fits.log_evidence_error < 0.01
         fits.log_evidence_error[:] = np.hypot(fits.log_evidence_error, self.log_evidence_error)
         for row in np.flatnonzero(good & self._peak_beyond_wall(data_sets, fits)).tolist():
             polish(Target(space, self.likelihood, data_sets.take(slice(row, row + 1))), self.lattice, fits, row)
@@ -80,8 +83,9 @@ class Survey:
 
     @classmethod
     def of(cls, space: Space, likelihood: Likelihood, pilot: DataSets) -> Self | None:
-        """None if the posteriors hardly overlap, or no lattice can serve them all."""
-        assert pilot.truths is not None
+        """None if the pilots are too few, their posteriors hardly overlap, or no lattice can serve them all."""
+        if len(pilot) < _FEWEST_PILOTS:
+            return None
         pilot = replace(pilot.take(slice(_pilots_needed(likelihood, pilot))), references=None)
         try:
             return cls._converge(Target(space, likelihood, pilot))
@@ -96,7 +100,7 @@ class Survey:
         searched = min(len(pilot), 12 if np.ptp(truths, axis=0).any() else 3)
         found = [find_modes(target, row, truths[row : row + 1]) for row in range(searched)]
         modes = Modes.join(found)
-        depth = full_depth(space.dimensions) - (3 if len(pilot) > 100 else 0)
+        depth = full_depth(space.dimensions) + (-1 if len(pilot) > 100 else 2)
         recipe = first_recipe(modes, depth, np.clip(truths, *space.bounds))
         if _worth_covering_prior(space, recipe, truths):
             scan = space.coordinates(space.prior.from_unit_cube(even_points(4000, space.dimensions)))
@@ -104,19 +108,14 @@ class Survey:
             target = Target(space, likelihood, pilot.take(slice(1)))
         elif not _overlap(found, truths):
             return None
-        built: list[SharedLattice] = []
-
-        def assess(lattice: Lattice) -> Outcome:
-            built[:] = [*built[-1:], SharedLattice(lattice, likelihood, pilot)]
-            outcome = built[-1].assess(pilot.take(slice(None if space.dimensions <= 2 else 96)))
-            return replace(outcome, leak=outcome.leak * _LEAK_MARGIN)
-
-        trial = converge(target, recipe, modes, assess, thrifty=space.dimensions > 1)
-        kept = [each for each in built if each.lattice is trial.lattice]
-        shared = kept[0] if kept else SharedLattice(trial.lattice, likelihood, pilot)
-        shared.log_evidence_error = trial.log_evidence_error
-        shared.roughest = np.maximum(2 * trial.roughness, _ROUGHEST)
-        return cls(space, likelihood, pilot, trial.recipe, shared)
+        refinement = _refine(target, pilot, recipe, modes)
+        refined = refinement.trial.recipe
+        plans = [refinement.sufficient.get(index, plan) for index, plan in enumerate(refined.plans)]
+        recipe, shared = _make_room(
+            target, pilot, replace(refined, plans=plans, depth=max(refined.depth, recipe.depth))
+        )
+        shared.log_evidence_error = refinement.log_evidence_error
+        return cls(space, likelihood, pilot, recipe, shared)
 
     def wider(self) -> SharedLattice | None:
         """A deeper and finer lattice, for the simulations that are unlike the pilots."""
@@ -130,12 +129,49 @@ class Survey:
         return shared
 
 
+def _refine(target: Target, pilot: DataSets, recipe: Recipe, modes: Modes) -> Refinement:
+    """With three or four parameters, choose the spacing on a shallow lattice for fewer pilots: it is far smaller."""
+    shallow = target.space.dimensions > 2 and recipe.depth < np.inf
+    if shallow:
+        pilot, recipe = pilot.take(slice(96)), replace(recipe, depth=_SHALLOW + modes.extra_depth)
+        target = Target(target.space, target.likelihood, pilot)
+
+    def assess(lattice: Lattice) -> Outcome:
+        outcome = SharedLattice(lattice, target.likelihood, pilot).assess(pilot)
+        leaking = outcome.leak > 1
+        if leaking.mean() > 0.2:
+            return outcome
+        outcome.fits.tail[leaking] = np.nan
+        return replace(outcome, leak=np.zeros(len(pilot)))
+
+    return Refinement(target, recipe, modes, assess)
+
+
+def _make_room(target: Target, pilot: DataSets, recipe: Recipe) -> tuple[Recipe, SharedLattice]:
+    """Deepen and refine until even the oddest pilots pass easily, so that few simulations will not."""
+    shared = SharedLattice(recipe.build(target), target.likelihood, pilot)
+    for attempt in range(4):
+        trial = Trial(recipe.following(shared.lattice), shared.lattice, shared.assess(pilot))
+        shared.roughest = np.clip(3 * trial.roughness, *_ROUGHEST)
+        excess = np.sort(trial.outcome.roughness, axis=0)[-2] / (0.7 * shared.roughest)
+        leak = float(trial.outcome.leak.max()) * _LEAK_MARGIN if recipe.depth < np.inf else 0.0
+        if attempt == 3 or not (leak > 1 or excess.max() > 1):
+            break
+        better = trial.recipe.finer(np.where(excess > 1, np.minimum(1.05 * excess**0.6, 1.5), 1))
+        better, spare = (better.deeper(leak), []) if leak > 1 else (better, shared.lattice.sheets)
+        try:
+            recipe, shared = better, SharedLattice(better.build(target, spare), target.likelihood, pilot)
+        except TooManyCellsError:
+            break
+    return recipe, shared
+
+
 def _pilots_needed(likelihood: Likelihood, pilot: DataSets) -> int:
     """All of them where they cost next to nothing, and never so many whiteners as to fill the memory."""
     if not isinstance(likelihood, GaussianLikelihood):
         return 48
     if differ_in_whitening(likelihood, pilot):
-        return int(np.clip(2e7 // likelihood.covariance.size, 4, 48))
+        return int(np.clip(2e7 // likelihood.covariance.size, _FEWEST_PILOTS, 48))
     return len(pilot)
 
 

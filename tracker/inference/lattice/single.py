@@ -8,7 +8,7 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.inference.lattice.flood import Sheet
 from covertrack.tracker.inference.lattice.lanes import LANES
 from covertrack.tracker.inference.lattice.modes import evolve, find_modes, newton
-from covertrack.tracker.inference.lattice.refinement import converge, first_recipe
+from covertrack.tracker.inference.lattice.refinement import Refinement, first_recipe
 from covertrack.tracker.inference.lattice.sources import Prepared, tabulated
 from covertrack.tracker.inference.lattice.summaries import Lattice, Outcome
 from covertrack.tracker.inference.lattice.target import Target
@@ -16,8 +16,8 @@ from covertrack.tracker.records.fits import Fits
 
 
 def full_depth(dimensions: int) -> float:
-    """How far ln density falls before a Gaussian has less than a hundred-millionth of its mass left."""
-    return 15.5 + 1.6 * dimensions
+    """How far ln density falls before a Gaussian has less than a ten-millionth of its mass left."""
+    return 13.5 + 1.6 * dimensions
 
 
 def fit_alone(target: Target, hints: Floats) -> tuple[Lattice, Fits]:
@@ -27,12 +27,12 @@ def fit_alone(target: Target, hints: Floats) -> tuple[Lattice, Fits]:
     if data_sets.truths is None:
         modes = find_modes(target, 0, hints)
         # Contours of three or four parameters are wanted to 1e-5, since depth costs so much more there.
-        relief = 3.5 if space.dimensions > 2 else 0.0
+        relief = 2.3 if space.dimensions > 2 else 0.0
         depth -= relief
     else:
         truth, relief = space.coordinates(data_sets.truths), 0.0
         modes = find_modes(target, 0, np.concatenate([truth, hints]))
-        depth = min(depth, depth - 8 + max(modes.values.max() - target.log_posterior(truth)[0], 3))
+        depth = min(depth, depth - 7.5 + max(modes.values.max() - target.log_posterior(truth)[0], 3))
     references = None if data_sets.references is None else np.repeat(data_sets.references, LANES, axis=0)
     probes: list[Floats] = []
 
@@ -44,11 +44,12 @@ def fit_alone(target: Target, hints: Floats) -> tuple[Lattice, Fits]:
             outcome.fits.tail[:, 0] = np.nan
         return replace(outcome, leak=outcome.leak[:1] * np.exp(-relief))
 
-    trial = converge(target, first_recipe(modes, depth, modes.points), modes, assess, thrifty=False)
+    refinement = Refinement(target, first_recipe(modes, depth, modes.points), modes, assess)
+    trial = refinement.trial
     fits = trial.outcome.fits.take(np.arange(1))
-    fits.log_evidence_error[:] = np.hypot(fits.log_evidence_error, trial.log_evidence_error)
+    fits.log_evidence_error[:] = np.hypot(fits.log_evidence_error, refinement.log_evidence_error)
     fits.resolution[:] = np.maximum(fits.resolution, 1e-5 if relief else 0)
-    polish(target, trial.lattice, fits, 0)
+    polish(target, trial.lattice, fits, 0, _rival_peaks(trial.lattice.sheets[0]))
     return trial.lattice, fits
 
 
@@ -79,7 +80,17 @@ def prepare_alone(target: Target, lattice: Lattice) -> Prepared:
     return tabulated(tables, np.array([target.functions[0].log_normalisation]), np.array([True]))
 
 
-def polish(target: Target, lattice: Lattice, fits: Fits, row: int) -> None:
+def _rival_peaks(sheet: Sheet) -> Floats:
+    """Cells that top their neighbours and are nearly as high as the highest, so might hide the true peak."""
+    level = sheet.layout.levels[0]
+    heights = sheet.log_likelihood + sheet.layout.log_prior - level.stretch
+    high = np.flatnonzero(heights > heights.max() - 1.5)
+    beside = level.neighbours[high].reshape(len(high), -1)
+    tops = high[((heights[beside.clip(0)] <= heights[high, None]) | (beside < 0)).all(axis=1)]
+    return sheet.points[tops[np.argsort(-heights[tops])[1:5]]]
+
+
+def polish(target: Target, lattice: Lattice, fits: Fits, row: int, rivals: Floats | None = None) -> None:
     """Replace one row's interpolated peak by that of the target's exact posterior."""
     space, sheet = target.space, lattice.sheets[0]
 
@@ -91,11 +102,14 @@ def polish(target: Target, lattice: Lattice, fits: Fits, row: int) -> None:
         distances = ((sheet.layout.levels[0].cells - sheet.grid.positions(start)) ** 2).sum(axis=1)
         near = sheet.points[np.argsort(distances)[:32]]
         start = near[height(near).argmax()][None]
-    points, _, _, blocked = newton(space, height, start, tolerance=1e-7, fineness=0.002)
-    best = points[0]
-    if blocked[0]:
+    starts = start if rivals is None else np.concatenate([start, rivals])
+    points, values, _, blocked = newton(space, height, starts, tolerance=1e-7, fineness=0.002)
+    best = points[values.argmax()]
+    if blocked[values.argmax()]:
         to_cells = sheet.grid.positions(sheet.grid.points(np.zeros(len(best))) + np.diag(space.widths))
         to_cells /= space.widths[:, None]
-        best, _ = evolve(space, height, best, to_cells @ to_cells.T, tolerance=1e-5)
+        best, _ = evolve(
+            space, height, best, to_cells @ to_cells.T, tolerance=1e-5 if target.data_sets.truths is None else 2e-3
+        )
     fits.best[row] = space.parameters(best)
     fits.chi2[row] = -2 * target.functions[0](fits.best[row : row + 1])[0]

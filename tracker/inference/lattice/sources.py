@@ -75,21 +75,23 @@ class Tables:
     sheets: list[Sheet]
     most_rows = LANES
 
-    def prepare(self, data_sets: DataSets) -> Prepared:
-        target = Target(self.space, self.likelihood, data_sets)
-        tables = [target.log_likelihoods(sheet.points) for sheet in self.sheets]
+    def prepare(self, data_sets: DataSets, n_wanted: int) -> Prepared:
+        """The rows after the first ``n_wanted`` are padding."""
+        target = Target(self.space, self.likelihood, data_sets.take(slice(n_wanted)))
+        lanes = np.minimum(np.arange(LANES), len(target) - 1)
+        tables = [target.log_likelihoods(sheet.points)[lanes] for sheet in self.sheets]
         # The sheets end where the pilots' likelihoods do, which may depend on the data.
         inside, outside = self.sheets[0].walls.transpose(1, 0, 2)
         outside = outside[target.supports(outside, ask_model=False)]
         trusted = (target.log_likelihoods(inside) > -np.inf).all(axis=1)
         trusted &= (target.log_likelihoods(outside) == -np.inf).all(axis=1)
-        return tabulated(tables, np.zeros(LANES), trusted)
+        return tabulated(tables, np.zeros(LANES), trusted[lanes])
 
 
 class Features:
     """The whitened predictions at every cell, in the few directions that they span."""
 
-    most_rows = 64 * LANES
+    most_rows = 128 * LANES
 
     def __init__(self, space: Space, likelihood: GaussianLikelihood, sheets: list[Sheet], pilot: DataSets):
         self.likelihood = likelihood
@@ -138,7 +140,7 @@ class Features:
             worst.append(points[ranked[spread_rows(len(ranked), 200 // len(theta))]])
         return np.concatenate(worst)
 
-    def prepare(self, data_sets: DataSets) -> Prepared:
+    def prepare(self, data_sets: DataSets, n_wanted: int) -> Prepared:
         mixing, targets, rest, gains, log_dets = self._reduce(data_sets)
         order = _by_likeness(targets)
         mocks = self.likelihood.t_mocks

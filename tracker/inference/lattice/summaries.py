@@ -30,7 +30,7 @@ class Outcome:
     roughness : (n, n_sheets, k)
         The square of each spacing over what this fit should have.
     leak : (n,)
-        The mass in the outermost cells, over what this fit's smallest tail allows.
+        The mass beyond the lattice, over what this fit's smallest tail allows.
     trusted : (n,)
         Whether ln L itself was accurate.
     """
@@ -81,13 +81,13 @@ class Lattice:
         evidences = np.log([out[kernel.TOTAL] for out in outputs]) + peaks + volumes
         leak = np.max([out[kernel.LEAK] for out in outputs], axis=0)
         fits.log_evidence[:] = evidences.mean(axis=0) + prepared.offsets
-        fits.log_evidence_error[:] = np.ptp(evidences, axis=0) / 2 + 10 * leak
+        fits.log_evidence_error[:] = np.ptp(evidences, axis=0) / 2 + leak
         fits.log_normalisation[:] = prepared.log_normalisation
         fits.resolution[:] = RESOLUTION
         if references is not None:
             fits.tarp[:] = np.clip(np.mean([out[kernel.TARP] for out in outputs], axis=0), 0, 1)
         roughness = np.array([out[kernel.ROUGHNESS :][: self.space.dimensions] for out in outputs])
-        allowed_leak = 3e-3 * np.clip(fits.tail.min(axis=1), 10 * RESOLUTION, 0.01)
+        allowed_leak = 0.02 * np.clip(fits.tail.min(axis=1), 10 * RESOLUTION, 0.01)
         trusted = prepared.trusted & prepared.rounds_well(outputs[0][kernel.PEAK])
         return Outcome(fits, roughness.transpose(2, 0, 1), leak / allowed_leak, trusted)
 
