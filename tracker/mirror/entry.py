@@ -29,6 +29,8 @@ class MirrorEntry:
         ``running``, ``finished``, ``interrupted`` or ``failed``.
     curves
         Pairs of step and value. MLflow groups charts by the part of the name before ``/``.
+    colour
+        That of its curves, as ``#rrggbb``. MLflow's own choices can coincide.
     """
 
     key: str
@@ -42,3 +44,4 @@ class MirrorEntry:
     curves: Mapping[str, Sequence[tuple[int, float]]] = field(default_factory=dict)
     files: Sequence[Path] = ()
     description: str = ""
+    colour: str = ""

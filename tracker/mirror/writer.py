@@ -143,7 +143,8 @@ class RunWriter:
 
 def _tags(entry: MirrorEntry) -> dict[str, str]:
     tags = {valid_key(name): valid_value(value) for name, value in entry.tags.items()}
-    return tags | ({_DESCRIPTION_TAG: markdown_text(entry.description)} if entry.description else {})
+    special = {_DESCRIPTION_TAG: markdown_text(entry.description), "mlflow.runColor": entry.colour}
+    return tags | {name: value for name, value in special.items() if value}
 
 
 def _our_tags(run: Run) -> set[str]:
