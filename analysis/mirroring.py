@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.arrays import has_posterior
 from covertrack.tracker.store.connection import Store, StoreLike, open_store, store_path
 from covertrack.tracker.store.findings import StoredFinding, load_findings
-from covertrack.tracker.store.runs import find_runs, list_runs
+from covertrack.tracker.store.runs import list_runs
 
 _log = logging.getLogger(__name__)
 
@@ -29,6 +29,7 @@ _STEPS_PER_UNIT = 10_000
 # Those of four parameters. More pairs would bury the charts that matter.
 _MOST_CURVES = 11
 _READING_CURVES = "\nThe calibration charts show coverage against level: step 6800 is the 68% contour."
+_MOST_PASSES = 3
 _FINDINGS_EXPERIMENT = "findings"
 
 
@@ -38,20 +39,19 @@ def mirror_of(store: StoreLike) -> Mirror | None:
     return None if address == "off" else Mirror(store_path(store), address)
 
 
-def update_mirror(store: Store, runs: Iterable[Run]) -> None:
+def update_mirror(store: Store, runs: Sequence[Run]) -> None:
     """Mirror these runs, those that they superseded, and new findings. A failure here is only a warning."""
     try:
         if (mirror := mirror_of(store)) is None:
             return
-        found, versions = find_runs(store, runs), mirror.versions()
-        names = {run.name for run in found}
-        superseded = [
-            run
-            for experiment in experiments_of(found)
-            for run in list_runs(store, experiment, superseded=True)
-            if run.name in names and run.identity in versions and run not in found
-        ]
-        _publish(mirror, store, versions, [*found, *superseded], load_findings(store))
+        names = {run.name for run in runs}
+        # Another process may finish a run while this one publishes its earlier state.
+        for _ in range(_MOST_PASSES):
+            versions = mirror.versions()
+            stored = [run for name in experiments_of(runs) for run in list_runs(store, name, superseded=True)]
+            shown = [run for run in stored if run.name in names and (run.current or run.identity in versions)]
+            if _publish(mirror, store, versions, shown, load_findings(store)) == (0, 0):
+                return
     except MirrorError as error:
         _log.warning("%s", error)
 
@@ -94,7 +94,7 @@ def _run_version(store: Store, run: Run) -> str:
 
 def _run_entry(store: Store, run: Run, folder: Path) -> MirrorEntry:
     from covertrack.analysis.description import show
-    from covertrack.analysis.figures.style import save_figures
+    from covertrack.analysis.figures.style import line_style, save_figures
     from covertrack.analysis.plotting import run_figures
 
     description = show(run, store=store)
@@ -104,6 +104,7 @@ def _run_entry(store: Store, run: Run, folder: Path) -> MirrorEntry:
         name=run.scenario if run.current else f"{run.scenario} (superseded run {run.id})",
         version=_run_version(store, run),
         state={"complete": "finished", "partial": "interrupted"}.get(run.state, run.state),
+        colour=line_style(run.id - 1)["color"],
         params=settings_of(run),
         tags=run.tags | {"run": str(run.id), "verdict": run.verdict or "none"},
         metrics=_metrics(run, description.posterior),

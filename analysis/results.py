@@ -89,7 +89,7 @@ class Result:
         return plain(self.rows())
 
     def to_csv(self) -> str:
-        table = Table(plain(self.rows()))
+        table = Table(self.rows())
         columns = table.columns
         text = io.StringIO()
         lines: list[list[Any]] = (
@@ -172,6 +172,11 @@ def printable(text: str) -> str:
 
 
 def spreadsheet_cell(value: Any) -> Any:
+    """Text that would be taken for a formula gets an apostrophe before it."""
+    if type(value) is float:
+        return value if math.isfinite(value) else None
+    if type(value) is not str:
+        value = plain(value)
     if isinstance(value, list):
         value = ",".join(map(str, value))
     elif isinstance(value, dict):

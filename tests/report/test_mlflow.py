@@ -101,6 +101,7 @@ def test_a_reader_sorts_the_runs_opens_a_figure_and_sees_three_curves_overlaid(l
         lines = chart.locator(".scatterlayer path.js-line")
         expect(lines.nth(2)).to_be_attached()
         assert len({each.get_attribute("d") for each in lines.all()}) == 3
+        assert len({each.evaluate("line => line.style.stroke") for each in lines.all()}) == 3
         expect(chart).to_be_in_viewport()
         for name in by_coverage:
             expect(chart).to_contain_text(f"{name} (calibration/joint)")
