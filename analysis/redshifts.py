@@ -45,7 +45,7 @@ def redshift_errors(
     return Answer(
         kind="redshift-errors",
         words=_in_words(headline),
-        method="Simulation i takes realisation i of n(z), in turn; all scenarios share their noise.",
+        method="Simulation i takes realisation i of n(z), in turn.",
         inputs={"experiment": setup.experiment.name, "scenarios": [reference, *changing]},
         content=rows,
         drawing={

@@ -8,6 +8,7 @@ import numpy as np
 
 from covertrack.analysis import measuring
 from covertrack.analysis.bayes.answers import Answer, check_between, table_of
+from covertrack.analysis.calibration import optional_percent
 from covertrack.analysis.covariance.marginalise import Marginaliser
 from covertrack.analysis.covariance.study import DRAWN_LEVELS, Study, outlines
 from covertrack.analysis.levels import HEADLINE_LEVELS, percent
@@ -154,7 +155,8 @@ def _in_words(row: Row, study: Study) -> str:
 
 def _tables(rows: list[Row]) -> list[Table]:
     keys: tuple[str, ...] = ("sigma", "r", "draws", "level", "coverage", "coverage_scatter", "corrected_level")
-    tables = [table_of(rows, {key: key.replace("_", " ") for key in keys}, "Coverage")]
+    in_percent = [row | {key: optional_percent(row[key]) for key in keys[3:]} for row in rows]
+    tables = [table_of(in_percent, {key: key.replace("_", " ") for key in keys}, "Coverage")]
     if "best_fit_scatter" in rows[0]:
         keys = ("sigma", "corrected_size", "marginalised_size", "fewest_effective_samples", "best_fit_scatter")
         title = f"The observed data: sizes of the {percent(HEADLINE_LEVELS[0])} region, over its size without B"

@@ -69,7 +69,7 @@ def _nearest(surface: Chi2Surface, start: Floats, own: Floats, slopes: Floats, r
         jac=True,
         method="SLSQP",
         constraints=conditions,
-        options={"maxiter": 500, "ftol": _TOLERANCE / 100},
+        options={"maxiter": 200, "ftol": _TOLERANCE / 100},
     )
     if not found.success or abs(found.x).min() < _TOLERANCE:
         raise FitError("No diagonal B was found that makes the target a best fit. Choose a target nearer to the data.")

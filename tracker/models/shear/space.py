@@ -1,5 +1,6 @@
 """The cosmologies that an experiment reaches, as a cube in which predictions are smooth."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,20 +14,32 @@ from covertrack.tracker.models.base import Ranges
 from covertrack.tracker.models.shear.settings import Cosmology
 
 LIMITS = {
-    "omega_m": (0.05, 1.0),
+    "omega_m": (0.08, 1.0),
     "sigma8": (0.2, 2.0),
-    "S8": (0.2, 1.5),
+    "S8": (0.2, 1.3),
     "h": (0.4, 1.0),
     "n_s": (0.6, 1.4),
-    "omega_b": (0.02, 0.1),
+    "omega_b": (0.02, 0.075),
     "w0": (-3.0, -0.3),
     "wa": (-5.0, 3.0),
     "a_ia": (-20.0, 20.0),
 }
-_LOGARITHMIC = ("omega_m", "sigma8", "S8", "h")
-_LEAST_DARK_MATTER = 0.01
+# These axes are logarithmic in the distance from a pole. The spectrum changes abruptly as w0 + wa nears 0.
+_POLES = {"omega_m": 0.0, "sigma8": 0.0, "S8": 0.0, "h": 0.0, "wa": 0.15}
 # Derivatives are taken across the edge of a prior.
 _SLACK = 1.01
+
+
+def _coordinate(name: str, value: Any) -> Any:
+    return np.log(_side(name) * (value - _POLES[name])) if name in _POLES else value
+
+
+def _value(name: str, coordinate: float) -> float:
+    return _POLES[name] + _side(name) * math.exp(coordinate) if name in _POLES else coordinate
+
+
+def _side(name: str) -> int:
+    return -1 if _POLES[name] > 0 else 1
 
 
 @dataclass(frozen=True)
@@ -54,11 +67,10 @@ class Space:
             raise InputError("S8 and sigma8 both set the amplitude. Keep one; the other is derived.")
         fixed = cosmology.model_dump(exclude={*ranges, *(["sigma8"] if "S8" in ranges else [])})
         reach = {name: (value, value) for name, value in fixed.items()} | dict(ranges)
-        limits = LIMITS | {"omega_m": (min(reach["omega_b"][1], LIMITS["omega_b"][1]) + _LEAST_DARK_MATTER, 1.0)}
         for name, (low, high) in reach.items():
-            if high < limits[name][0] or low > limits[name][1]:
-                raise InputError(f"the shear model needs {name} between {limits[name][0]:g} and {limits[name][1]:g}.")
-        domain = {name: (max(low, limits[name][0]), min(high, limits[name][1])) for name, (low, high) in ranges.items()}
+            if high < LIMITS[name][0] or low > LIMITS[name][1]:
+                raise InputError(f"the shear model needs {name} between {LIMITS[name][0]:g} and {LIMITS[name][1]:g}.")
+        domain = {name: (max(low, LIMITS[name][0]), min(high, LIMITS[name][1])) for name, (low, high) in ranges.items()}
         space = cls(domain, fixed)
         if space.range_of("w0")[0] + space.range_of("wa")[0] >= 0:
             raise InputError("the shear model needs w0 + wa < 0, or else matter never dominates.")
@@ -83,9 +95,11 @@ class Space:
             axes["wa"] = (w0_low + wa_low, min(w0_high + wa_high, 0))
         elif "w0" in axes:
             axes["w0"] = (w0_low, min(w0_high, -wa_low))
-        for name in axes.keys() & _LOGARITHMIC:
-            axes[name] = tuple(np.log(axes[name]).tolist())
-        return {name: (low, high) for name, (low, high) in axes.items() if high > low}
+        return {
+            name: (float(_coordinate(name, low)), float(_coordinate(name, high)))
+            for name, (low, high) in axes.items()
+            if high > low
+        }
 
     def columns(self, theta: Floats) -> dict[str, Any]:
         """Every parameter by name, at points of shape (n, n_parameters)."""
@@ -98,16 +112,14 @@ class Space:
         cube = np.empty((len(theta), len(self.axes)))
         with np.errstate(all="ignore"):
             for axis, (name, (low, high)) in enumerate(self.axes.items()):
-                coordinate = np.log(values[name]) if name in _LOGARITHMIC else values[name]
-                cube[:, axis] = (2 * coordinate - low - high) / (high - low)
+                cube[:, axis] = (2 * _coordinate(name, values[name]) - low - high) / (high - low)
         cube[(abs(cube) > _SLACK).any(axis=1) | (values["wa"] > 0)] = np.nan
         return cube
 
     def cosmology_at(self, point: Floats) -> Cosmology:
         values = {**self.fixed, **{name: low for name, (low, _) in self.domain.items()}}
         for (name, (low, high)), x in zip(self.axes.items(), point.tolist(), strict=True):
-            coordinate = (low + high + x * (high - low)) / 2
-            values[name] = float(np.exp(coordinate)) if name in _LOGARITHMIC else coordinate
+            values[name] = _value(name, (low + high + x * (high - low)) / 2)
         if "wa" in self.axes:
             values["wa"] -= values["w0"]
         values["wa"] = min(values["wa"], -values["w0"])

@@ -1,5 +1,6 @@
 """Distances, growth and the matter power spectrum of one cosmology, from pyccl and CAMB."""
 
+import atexit
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import metadata
@@ -105,6 +106,10 @@ def _linear_spectrum(shape: Cosmology, transfer: Transfer) -> tuple[Any, Arrays]
         return {"a": a, "log_k": log_k[::step], "log_power": np.log(power[:, ::step])}
 
     return background, cached("spectra", (METHOD_VERSION, shape, transfer, library_versions()), compute)
+
+
+# pyccl's objects complain if they outlive its module.
+atexit.register(_linear_spectrum.cache_clear)
 
 
 def _nonlinear_spectrum(background: Any, linear: Arrays, cosmology: Cosmology, earliest: float) -> Any:

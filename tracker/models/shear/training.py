@@ -22,7 +22,7 @@ MOST_NODES = 2500
 # The points checked are few, so the aim leaves a wide margin.
 _AIM, _AIM_WHILE_CHEAP, _CHEAP_NODES = 0.005, 1e-4, 80
 _CHECKS_PER_AXIS = 5
-_THRESHOLDS = 0.01 / 3.0 ** np.arange(12)
+_THRESHOLDS = 0.1 / 3.0 ** np.arange(14)
 
 _log = logging.getLogger(__name__)
 
@@ -87,21 +87,31 @@ def train(direct: Direct, observed: Floats | None) -> Arrays:
     fit.add((0,) * dimensions)
     observed_signal = 0.0 if observed is None else float(_chi2((direct.whitener @ observed)[None])) - len(observed)
     discount = np.maximum(1, _chi2(exact) / (2 * max(observed_signal, *fit.sizes.values(), 1)))
-    for threshold in _THRESHOLDS:
-        fit.grow(threshold)
-        errors = _chi2(fit.predict(checks) - exact)
-        error, n_nodes = float((errors / discount).max()), len(fit.sizes)
-        if errors.max() < _AIM_WHILE_CHEAP or (n_nodes > _CHEAP_NODES and error < _AIM) or n_nodes >= MOST_NODES:
-            break
-        if n_nodes > _CHEAP_NODES:
-            _log.info("With %d spectra its error is chi2 = %.2g. Refining.", n_nodes, error)
-    if not error < LARGEST_ERROR:
+    error, n_nodes = _refine(fit, checks, exact, discount)
+    if not error < LARGEST_ERROR / 2:
         raise InputError(
-            f"with {n_nodes:,} power spectra the shear emulator still errs by chi2 = {error:.2g}, above "
-            f"{LARGEST_ERROR}. Narrow the priors, vary S8 in place of sigma8, or vary fewer parameters."
+            f"the shear emulator errs by chi2 = {error:.2g} at best, with up to {len(fit.sizes):,} power spectra, and "
+            f"must stay well below {LARGEST_ERROR}. Narrow the priors: halofit is erratic at low omega_m with "
+            "high sigma8, and so is growth as w0 + wa nears 0."
         )
     _log.info("The emulator rests on %d spectra, and errs by chi2 = %.1g at most where checked.", n_nodes, error)
-    terms = np.array(list(fit.sizes), dtype=np.int64)
+    terms = np.array(list(fit.sizes)[:n_nodes], dtype=np.int64)
     from_nodes = np.linalg.inv(basis(terms, nodes_of(terms))) / direct.space.trend(nodes_of(terms))
     found = {"terms": terms, "from_nodes": from_nodes, "mixing": direct.layout.mixing, "error": np.array(error)}
-    return found | vars(Kernels.join(fit.kernels))
+    return found | vars(Kernels.join(fit.kernels[:n_nodes]))
+
+
+def _refine(fit: _Fit, checks: Floats, exact: Floats, discount: Floats) -> tuple[float, int]:
+    """The least error reached, and with how many nodes. Where spectra are not smooth, more nodes do harm."""
+    history = []
+    for threshold in _THRESHOLDS:
+        fit.grow(threshold)
+        errors, n_nodes = _chi2(fit.predict(checks) - exact), len(fit.sizes)
+        history.append((float(np.nan_to_num(errors / discount, nan=np.inf).max()), n_nodes))
+        if errors.max() < _AIM_WHILE_CHEAP or n_nodes >= MOST_NODES:
+            break
+        if n_nodes > _CHEAP_NODES:
+            if min(history)[0] < _AIM or n_nodes > 1.8 * min(history)[1]:
+                break
+            _log.info("With %d spectra its error is chi2 = %.2g. Refining.", n_nodes, history[-1][0])
+    return min(history)

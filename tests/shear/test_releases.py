@@ -1,0 +1,153 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.models.shear.build import survey_of
+from covertrack.tracker.models.shear.settings import ShearSettings
+from support.shear import DENSITIES, QUICK, Z, nz_table, small_survey, two_point, write_kids450
+
+VALUES = 1e-6 * np.arange(30.0)
+
+
+def read(path, **keys):
+    return survey_of(ShearSettings(**QUICK, release=path, **keys))
+
+
+def read_fits(extensions, name="survey.fits", **keys):
+    extensions.writeto(name, overwrite=True)
+    return read(name, **keys)
+
+
+def assert_is_the_small_survey(found, order):
+    expected = small_survey()
+    assert found.labels == tuple(np.array(expected.labels)[order])
+    np.testing.assert_array_equal(found.observed, VALUES[order])
+    np.testing.assert_allclose(found.covariance, expected.covariance[np.ix_(order, order)])
+    means = np.trapezoid(Z * DENSITIES[:2], Z) / np.trapezoid(DENSITIES[:2], Z)
+    np.testing.assert_allclose([each.mean for each in found.bins], means, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "dialect",
+    [
+        {},
+        {"names": ("xi_plus", "xi_minus"), "order": np.random.default_rng(1).permutation(30)},
+        {"names": ("first", "second"), "unit": "deg", "per_arcmin": 1 / 60},
+        {"unit": "rad", "per_arcmin": np.pi / 10800, "clustering": True},
+    ],
+)
+def test_two_point_files_of_every_dialect_read_alike(dialect, caplog):
+    extensions, order = two_point(VALUES, **dialect)
+    assert_is_the_small_survey(read_fits(extensions, "survey.fits.gz"), order)
+    assert ("GAMMAT" in caplog.text) == ("clustering" in dialect)
+
+
+def test_several_nz_tables_need_a_choice():
+    extensions, _ = two_point(VALUES)
+    extensions.append(nz_table("nz_other", DENSITIES[2:]))
+    with pytest.raises(InputError, match='several.*nz = "nz_source"'):
+        read_fits(extensions)
+    assert read("survey.fits", nz="NZ_other").bins[0].mean == pytest.approx(0.8, abs=1e-3)
+    with pytest.raises(InputError, match="Did you mean 'nz_other'"):
+        read("survey.fits", nz="nz_othr")
+
+
+def test_realisations_of_nz_are_its_bootstraps():
+    extensions, _ = two_point(VALUES)
+    extensions += [nz_table(f"nz_source_realisation_{n}", DENSITIES[n : n + 2]) for n in range(3)]
+    np.testing.assert_array_equal(read_fits(extensions).bins[1].bootstraps[:, 1:-1], DENSITIES[1:])
+
+
+def _fill(extension, column, value):
+    extension.data[column][:] = value
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda file: file.pop("nz_source"), r"no n\(z\) of the source"),
+        (lambda file: [file.pop("xip"), file.pop("xim")], r"holds GAMMAT, but the shear model predicts xi\+"),
+        (lambda file: file.pop("COVMAT"), "named COVMAT"),
+        (lambda file: file["COVMAT"].header.set("STRT_1", 17), "rows, but its block"),
+        (lambda file: file["xip"].header.set("KERNEL_2", "nz_red"), "one sample"),
+        (lambda file: file["xip"].columns.change_unit("ANG", "furlong"), "Set TUNIT4"),
+        (lambda file: file["xip"].columns.change_unit("ANG", "deg"), "Check their unit"),
+        (lambda file: _fill(file["xim"], "BIN1", 0), "count the bins from 1"),
+        (lambda file: _fill(file["xim"], "BIN1", 3), "needs a column BIN3"),
+        (lambda file: _fill(file["xim"], "VALUE", np.nan), "xi- 1x1 .* not finite"),
+        (lambda file: _fill(file["nz_source"], "BIN2", 0), "BIN2: n.z. is empty"),
+        (lambda file: file["COVMAT"].data.__setitem__((4, 5), 0), "not symmetric"),
+    ],
+)
+def test_a_faulty_fits_file_is_told_its_fault(damage, message):
+    extensions, _ = two_point(VALUES, clustering=True)
+    extensions["COVMAT"].data[5, 4] = extensions["COVMAT"].data[4, 5] = extensions["COVMAT"].data[5, 5] / 2
+    damage(extensions)
+    with pytest.raises(InputError, match=message):
+        read_fits(extensions)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("length", [0, 100, 8000, 14500])
+def test_a_file_cut_short_is_bad_input(length):
+    two_point(VALUES)[0].writeto("whole.fits")
+    Path("part.fits").write_bytes(Path("whole.fits").read_bytes()[:length])
+    with pytest.raises(InputError, match=r"part\.fits"):
+        read("part.fits")
+
+
+def test_a_missing_extra_says_how_to_install_it(monkeypatch):
+    two_point(VALUES)[0].writeto("survey.fits")
+    monkeypatch.setitem(sys.modules, "astropy.io.fits", None)
+    with pytest.raises(InputError, match=r"pip install '\.\[shear\]'"):
+        read("survey.fits")
+
+
+@pytest.mark.parametrize("save", ["save_fits", "save_hdf5"])
+def test_sacc_files_keep_their_order_and_number_bins_by_redshift(save):
+    content, survey = pytest.importorskip("sacc").Sacc(), small_survey()
+    names, order = ("near", "far"), np.random.default_rng(2).permutation(30)
+    content.add_tracer("NZ", "far", Z, DENSITIES[1])
+    content.add_tracer("NZ", "near", Z, DENSITIES[0])
+    content.add_data_point("galaxy_density_xi", ("far", "far"), 1.0, theta=5.0)
+    for point in order:
+        kind = "galaxy_shear_xi_minus" if survey.is_minus[point] else "galaxy_shear_xi_plus"
+        tracers = tuple(names[each] for each in survey.pairs[point, ::-1])
+        content.add_data_point(kind, tracers, VALUES[point], theta=survey.angles[point])
+    getattr(content, save)("bare.sacc")
+    with pytest.raises(InputError, match="no covariance"):
+        read("bare.sacc")
+    covariance = np.eye(31)
+    covariance[1:, 1:] = survey.covariance[np.ix_(order, order)]
+    content.add_covariance(covariance)
+    getattr(content, save)("survey.sacc")
+    assert_is_the_small_survey(read("survey.sacc"), order)
+
+
+def test_a_kids450_folder_is_read_however_its_files_were_saved(tmp_path):
+    points, bootstraps = write_kids450(tmp_path / "kidsdata")
+    resaved = tmp_path / "kidsdata/hendriknz/nz_z2_kids_boot3.dat"
+    resaved.write_text("z,n\n\n" + resaved.read_text().replace(" ", ","), newline="\r\n")
+    survey = read(tmp_path)
+    pairs, is_minus, angles = zip(*points, strict=True)
+    np.testing.assert_array_equal(np.c_[survey.pairs, survey.is_minus], np.c_[pairs, is_minus])
+    np.testing.assert_allclose(survey.angles, angles, atol=1e-5)
+    np.testing.assert_allclose([each.density[1:-1] for each in survey.bins], bootstraps.mean(axis=1))
+    resaved.unlink()
+    with pytest.raises(InputError, match=r"no nz_z2_kids_boot3\.dat"):
+        read(tmp_path)
+
+
+def test_a_point_is_kept_if_every_cut_that_applies_keeps_it():
+    extensions, _ = two_point(VALUES)
+    cuts = [{"statistic": "xi_minus", "keep": [10, 300]}, {"bins": [2, 1], "keep": [0, 30]}]
+    whole, cut = read_fits(extensions), read("survey.fits", cuts=cuts)
+    kept = ~(whole.is_minus & (whole.angles < 10)) & ~((whole.pairs.sum(axis=1) == 1) & (whole.angles > 30))
+    assert cut.labels == tuple(np.array(whole.labels)[kept])
+    np.testing.assert_array_equal(cut.covariance, whole.covariance[kept][:, kept])
+    for bad, message in (({"bins": [1, 3], "keep": [1, 2]}, "matches no data"), ({"keep": [0, 1]}, "leave no data")):
+        with pytest.raises(InputError, match=message):
+            read("survey.fits", cuts=[bad])
