@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from covertrack.tracker.errors import FitError, InputError
+from covertrack.tracker.inference.samples import summary
 from covertrack.tracker.inference.samples.health import effective_samples, split_r_hat
 from covertrack.tracker.inference.samples.summary import posterior_of, summarise
 from covertrack.tracker.records.posterior import Samples
@@ -70,6 +71,14 @@ def test_the_observed_contour_is_the_one_that_mocks_are_judged_by(name, rng):
     index = np.rint(density.index(shape.draw(20_000, rng))).astype(int)
     on_grid = ((index >= 0) & (index < len(density.values))).all(axis=1)
     assert (density.tails[tuple(index[on_grid].T)] >= 0.32).sum() / 20_000 == pytest.approx(0.68, abs=0.035)
+
+
+def test_a_very_long_chain_is_thinned_by_its_weights(rng, monkeypatch):
+    monkeypatch.setattr(summary, "_MOST_FOR_CONTOURS", 5000)
+    values = rng.uniform(-6, 6, 100_000)
+    fits = summarise(line(values, np.exp(-(values**2) / 2)), ["x"], np.ones(1), rng)
+    assert fits.tail.item() == pytest.approx(0.317, abs=0.025)
+    assert fits.resolution.item() == 1 / 5000
 
 
 def test_short_chains_do_not_look_too_narrow(rng):

@@ -122,7 +122,7 @@ def fit_observed(planned: PlannedRun) -> Posterior:
     assumptions, experiment = planned.assumptions, planned.setup.experiment
     assert planned.setup.observed is not None
     data, fit = assumptions.observed_data_set(planned.setup.observed), _observed_fitter(planned)
-    timeout = experiment.simulations and experiment.simulations.timeout
+    timeout = experiment.simulations.timeout if experiment.simulations else None
     if not (experiment.pipeline or (experiment.likelihood and timeout)):
         return _with_derived(fit(data), planned)
     # The user's code may crash or hang on these data as on any others.

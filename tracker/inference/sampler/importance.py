@@ -35,7 +35,12 @@ def importance_samples(target: Target, wanted: int, rng: np.random.Generator) ->
             return None
         arrived = power == 1
         power = 1.0 if arrived else next_power(tempered, log_likelihood, power, kept=0.4)
-        proposal = Proposal.fitted(target.prior, theta, weights_of(log_prior - log_density + power * log_likelihood))
+        weights = weights_of(log_prior - log_density + power * log_likelihood)
+        try:
+            proposal = Proposal.fitted(target.prior, theta, weights)
+        except np.linalg.LinAlgError:
+            # The posterior is thinner than a covariance can express.
+            return None
         if arrived:
             return _sample(target, proposal, math.ceil(wanted / efficiency), wanted, rng)
     return None

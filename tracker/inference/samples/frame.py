@@ -41,7 +41,7 @@ class Frame:
 
     @classmethod
     def around(cls, points: Floats, weights: Floats) -> Self:
-        guide = points[:, _evenly_weighted_rows(weights)]
+        guide = points[:, evenly_weighted_rows(weights, min(len(weights), _GUIDE_POINTS))]
         logarithmic = np.array([_is_log_like(*each) for each in zip(guide, points.min(axis=1), strict=True)])
         guide[logarithmic] = np.log(guide[logarithmic])
         centre, whitening = _robust_whitening(guide)
@@ -97,11 +97,11 @@ def _cubic(coefficients: Floats, x: Floats) -> Floats:
     return values
 
 
-def _evenly_weighted_rows(weights: Floats) -> Integers:
+def evenly_weighted_rows(weights: Floats, count: int) -> Integers:
+    """Rows that, with equal weights, stand for them all."""
     total = np.cumsum(weights)
-    count = min(len(weights), _GUIDE_POINTS)
     # The golden ratio, unlike a fixed stride, cannot fall in step with a sampler's walkers.
-    rows: Integers = np.searchsorted(total, even_points(count, 1)[:, 0] * total[-1])
+    rows: Integers = np.searchsorted(total, np.sort(even_points(count, 1)[:, 0]) * total[-1])
     return rows
 
 

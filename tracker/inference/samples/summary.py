@@ -9,6 +9,7 @@ import numpy as np
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError, InputError, suggestion
 from covertrack.tracker.inference.problem import DataSets
+from covertrack.tracker.inference.samples.frame import evenly_weighted_rows
 from covertrack.tracker.inference.samples.health import effective_samples, split_r_hat
 from covertrack.tracker.inference.samples.marginal import Marginal, share_below
 from covertrack.tracker.records.fits import Fits, Region, standard_regions
@@ -17,6 +18,8 @@ from covertrack.tracker.records.posterior import Posterior, Samples
 FEWEST_EFFECTIVE_SAMPLES = 10
 LARGEST_R_HAT = 1.5
 _SCATTER = 2.0
+# More samples than this would take memory and gain no accuracy that matters.
+_MOST_FOR_CONTOURS = 2**19
 
 
 @dataclass(frozen=True)
@@ -108,16 +111,15 @@ class _CheckedSamples:
         self._r_hat = split_r_hat(self.values, self.weights, samples.chain_lengths)
         self._refuse_if_unhealthy()
 
-        # Nested samplers keep points of no weight from all over the prior, which would blur every grid.
-        heavy = self.weights > 0.01 / (self._effective * len(self.weights))
-        values, weights = (self.values, self.weights) if heavy.all() else (self.values[:, heavy], self.weights[heavy])
+        values, weights = _thinned(self.values, self.weights, self._effective)
+        self._resolved = min(self._effective, _MOST_FOR_CONTOURS)
         bounds = np.array([samples.bounds.get(name, (-math.inf, math.inf)) for name in parameters], float)
         self.marginals: dict[Region, Marginal] = {}
         for region in (region for region in regions if len(region) <= 2):
             rows = self.rows(region)
             try:
                 with np.errstate(over="raise", invalid="raise", divide="raise"):
-                    self.marginals[region] = Marginal(values[rows], weights, self._effective, bounds[rows])
+                    self.marginals[region] = Marginal(values[rows], weights, self._resolved, bounds[rows])
             except (FloatingPointError, np.linalg.LinAlgError) as error:
                 raise FitError(f"The samples of {', '.join(region)} crowd too closely to have a density.") from error
 
@@ -143,7 +145,7 @@ class _CheckedSamples:
             fits.log_evidence[0] = evidence.log_evidence
             fits.log_evidence_error[0] = math.nan if evidence.error is None else evidence.error
         fits.effective_samples[0], fits.r_hat[0] = self._effective, self._r_hat
-        fits.resolution[0] = 1 / self._effective
+        fits.resolution[0] = 1 / self._resolved
         return fits
 
     def _refuse_if_unhealthy(self) -> None:
@@ -160,6 +162,15 @@ class _CheckedSamples:
                 f"The chain has not converged: its split R-hat is {self._r_hat:.3g}. "
                 "Run it for longer, or remove more burn-in."
             )
+
+
+def _thinned(values: Floats, weights: Floats, effective: float) -> tuple[Floats, Floats]:
+    if len(weights) > _MOST_FOR_CONTOURS:
+        rows, counts = np.unique(evenly_weighted_rows(weights, _MOST_FOR_CONTOURS), return_counts=True)
+        return values[:, rows], counts.astype(float)
+    # Nested samplers keep points of no weight from all over the prior, which would blur every grid.
+    heavy = weights > 0.01 / (effective * len(weights))
+    return (values, weights) if heavy.all() else (values[:, heavy], weights[heavy])
 
 
 def _normalised(weights: Floats) -> Floats:
