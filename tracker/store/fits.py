@@ -58,7 +58,7 @@ def _insert_readable_rows(
     numbers = {"simulation": first + np.arange(len(fits), dtype=float)}
     whole = numbers | {name: getattr(fits, name) for name in PER_FIT if name in given}
     for region, tail in zip(fits.regions, fits.tail.T, strict=True):
-        if region == fits.parameters or len(region) > 2:
+        if region == fits.regions[0] and set(region) >= set(fits.parameters):
             whole["tail"] = tail
             if len(region) > 1:
                 continue
