@@ -76,10 +76,10 @@ class VariedTruths:
         judged = self.in_prior | (run.truths == "list") | ~self.in_prior.any()
         rows = np.flatnonzero(judged)
         whole = Zone(rows, "on average over the truths")
-        if listed := self.listed():
-            return [whole, *listed]
-        deepest = min(_DEEPEST_ZONES, int(np.log2(max(len(rows) / _SMALLEST_ZONE, 1))))
-        return [whole, *self.split(rows, range(deepest, 0, -2))]
+        listed = self.listed()
+        most = len(listed) / 4 if listed else len(rows) / _SMALLEST_ZONE
+        deepest = min(_DEEPEST_ZONES, int(np.log2(max(most, 1))))
+        return [whole, *listed, *self.split(rows, range(deepest, 0, -2))]
 
     def split(self, rows: Integers, depths: range) -> list[Zone]:
         """Some simulations in 2**depth zones, for each of these falling depths."""

@@ -9,9 +9,9 @@ from covertrack.analysis.stats.surfaces import squared_distances
 from covertrack.tracker.arrays import Booleans, Floats
 
 _LANDMARKS = 1024
-_NEIGHBOURS = 12
+_NEIGHBOURS = 16
 _RANDOM_DIRECTIONS = 48
-_BLOCK = 4096
+_BLOCK = 256
 
 
 @dataclass(frozen=True)
@@ -64,17 +64,28 @@ class Domain:
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)
         extents = np.array([_extent(points @ direction) for direction in directions])
         # The first few truths of a random spread are a fair sample of it; those of a sorted list are not.
-        landmarks = np.unique(points[np.random.default_rng(0).permutation(len(points))[:_LANDMARKS]], axis=0)
-        neighbour = min(_NEIGHBOURS, 1 + len(landmarks) // 8)
-        radii = np.sqrt(np.partition(squared_distances(landmarks, landmarks), neighbour, axis=1)[:, neighbour])
-        return cls(directions, extents, landmarks, radii)
+        sample = points[np.random.default_rng(0).permutation(len(points))[: 8 * _LANDMARKS]]
+        landmarks = np.unique(sample[:_LANDMARKS], axis=0)
+        # Where truths are sparse a fair sample leaves holes, which the truths inside them fill.
+        missed = sample[~_in_balls(sample, landmarks, _radii(landmarks))]
+        landmarks = np.unique(np.vstack([landmarks, missed[:_LANDMARKS]]), axis=0)
+        return cls(directions, extents, landmarks, _radii(landmarks))
 
     def holds(self, points: Floats) -> Booleans:
         inside = np.asarray((points @ self.directions.T <= self.extents).all(axis=1))
-        for start in range(0, len(points), _BLOCK):
-            rows = start + np.flatnonzero(inside[start : start + _BLOCK])
-            inside[rows] = (squared_distances(points[rows], self.landmarks) <= self.radii**2).any(axis=1)
+        inside[inside] = _in_balls(points[inside], self.landmarks, self.radii)
         return inside
+
+
+def _radii(landmarks: Floats) -> Floats:
+    neighbour = min(_NEIGHBOURS, 1 + len(landmarks) // 8)
+    return np.sqrt(np.partition(squared_distances(landmarks, landmarks), neighbour, axis=1)[:, neighbour])
+
+
+def _in_balls(points: Floats, centres: Floats, radii: Floats) -> Booleans:
+    blocks = np.split(points, range(_BLOCK, len(points), _BLOCK))
+    spare = (radii**2 - (centres**2).sum(axis=1)) / 2
+    return np.concatenate([(each @ centres.T + spare).max(axis=1) >= (each**2).sum(axis=1) / 2 for each in blocks])
 
 
 def _extent(values: Floats) -> float:

@@ -203,6 +203,17 @@ def test_ingested_mocks_with_their_own_truths_get_a_region():
     np.testing.assert_allclose(ends.ravel(), [-0.5, 0.5], atol=0.1)
 
 
+def test_a_pipeline_that_never_repeats_itself_is_spread_around_and_resumes():
+    def pipeline(data, _):
+        return data.reshape(2, -1).mean(axis=1) + 0.02**0.5 * np.random.default_rng().standard_normal((2000, 2))
+
+    first, second = (
+        plan_run(example_3(5, scenarios=[{"name": "own"}], pipeline={"function": pipeline})) for _ in range(2)
+    )
+    np.testing.assert_allclose(first.source.truths.at(range(1000)).mean(axis=0), OBSERVED_MEANS, atol=0.1)
+    assert first.plan.identity == second.plan.identity
+
+
 class TestOnMadeUpFits:
     """A stored run, whose credibilities the tests replace."""
 

@@ -70,6 +70,12 @@ def test_the_map_holds_neither_outside_nor_between_groups_of_truths():
     assert chart.holds(points).tolist() == [True, True, False, False, False]
 
 
+def test_sparse_outskirts_have_no_holes():
+    rng = np.random.default_rng(0)
+    truths = rng.uniform(-1, 1, (9000, 2)) * np.where(rng.random((9000, 1)) < 0.03, 5, 1)
+    assert atlas_of(truths, rng.random(9000)).chart.holds(rng.uniform(-4, 4, (2000, 2))).all()
+
+
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=80), st.integers(1, 6))
 def test_equal_truths_share_a_cell_and_cells_nest(values, depth):
     points = np.array(values, dtype=float)[:, None]
