@@ -36,7 +36,9 @@ def covariance_shift(experiment: ExperimentLike, *, scenario: str | None = None,
         ("eq. 3.8", "true"): replace(correct, data=equivalent),
         ("converse", "true"): replace(correct, data=converse),
     }
-    fits = [{"data": key[0], "covariance": key[1]} | _fit(study, each, best) for key, each in surfaces.items()]
+    fits: list[Row] = [
+        {"data": key[0], "covariance": key[1]} | _fit(study, each, best) for key, each in surfaces.items()
+    ]
     vectors = {"observed": data, "best_fit": mean, "equivalent_data": equivalent, "converse_data": converse}
     vectors["preferred_mean"] = biasing.preferred_mean(data, mean, bias)
     first, moved, *_, imitated = (cell_text({name: fit["best"][name] for name in study.parameters}) for fit in fits)

@@ -46,8 +46,13 @@ def _draw_regions(panel: Axes, regions: Sequence[Any], label: str, colour: str, 
 
 def _label_axes(panel: Axes, finding: Finding) -> None:
     names = [axis_label(name, finding.values["labels"]) for name in finding.values["region"]]
-    panel.set(xlabel=names[0], **({"ylabel": names[1]} if len(names) > 1 else {"yticks": []}))
     panel.locator_params(nbins=5)
+    panel.set_xlabel(names[0])
+    if len(names) > 1:
+        panel.set_ylabel(names[1])
+    else:
+        panel.set_yticks([])
+        panel.margins(y=0.3)
 
 
 def _mark(panel: Axes, points: Any, height: float = 1, **style: Any) -> None:

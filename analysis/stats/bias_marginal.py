@@ -71,4 +71,4 @@ def _laplace(quadratic: Floats, sigma: float) -> tuple[Floats, Floats, float]:
         # Its logarithm is concave where b > 0, and a step of this length stays there.
         peak += step / max(1, 2 * (-step / peak).max()) if decrement > 0.1 else step
     height = np.log(peak).sum() - peak @ quadratic @ peak / 2 - ((peak - 1) ** 2).sum() / (2 * sigma**2)
-    return peak, root, float(height - np.log(sigma * root.diagonal()).sum())
+    return peak, np.asarray(root, dtype=float), float(height - np.log(sigma * root.diagonal()).sum())

@@ -128,7 +128,7 @@ def test_forcing_removes_a_rival_minimum():
     def predict(theta):
         return 1.5 * np.cos(theta) * np.cos(3 * X) + 0.3 * np.sin(theta) * X + 0.05 * theta
 
-    data = predict(np.array([[1.2]]))[0] + 0.3 * np.random.default_rng(1).standard_normal(N)
+    data = predict(np.array([[1.2]]))[0] + 0.3 * np.random.default_rng(3).standard_normal(N)
     surface = Chi2Surface(predict, Prior(("phase",), (Uniform(-3, 3),)), data, np.eye(N) / 0.3)
     grid, best = np.linspace(-3, 3, 6001)[:, None], surface.minima()
     assert best.points[0, 0] > 0

@@ -164,7 +164,7 @@ def test_the_synthetic_covariance_matches_direct_integration():
     pairs_of_galaxies = 2 * noise**2 / (np.pi * area * (edges[3] ** 2 - edges[2] ** 2))
     other = 2 * spectra[0, 1] * (spectra[1, 1] + noise)
     integrals = np.array([own * window(0, 2), other * window(4, 3)]) @ (ell * window(0, 2)) / (2 * np.pi * area)
-    np.testing.assert_allclose(survey.covariance[12, [12, 28]], integrals + [pairs_of_galaxies, 0], rtol=0.02)
+    np.testing.assert_allclose(survey.covariance[12, [12, 28]], np.add(integrals, [pairs_of_galaxies, 0]), rtol=0.02)
 
 
 @pytest.mark.parametrize("shift", [0.06, -0.05])

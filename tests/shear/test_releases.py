@@ -48,7 +48,7 @@ def test_two_point_files_of_every_dialect_read_alike(dialect, caplog):
 def test_several_nz_tables_need_a_choice():
     extensions, _ = two_point(VALUES)
     extensions.append(nz_table("nz_other", DENSITIES[2:]))
-    with pytest.raises(InputError, match='several.*nz = "nz_source"'):
+    with pytest.raises(InputError, match=r'several.*nz = "nz_source"'):
         read_fits(extensions)
     assert read("survey.fits", nz="NZ_other").bins[0].mean == pytest.approx(0.8, abs=1e-3)
     with pytest.raises(InputError, match="Did you mean 'nz_other'"):
