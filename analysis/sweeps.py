@@ -72,13 +72,13 @@ def sweeps_among(runs: Sequence[Run]) -> list[Sweep]:
 
 
 def _single_values(run: Run) -> Iterator[tuple[str, Any]]:
-    """A pair, such as a prior's mean and sd, gives two."""
+    """A prior gives two, such as its mean and sd."""
     yield "experiment", run.experiment
     for key, value in run.settings.items():
-        if isinstance(value, list) and len(value) == 2 and not isinstance(value[0], list):
+        if key.startswith("priors.") and isinstance(value, list):
             yield from ((f"{key}[{place}]", each) for place, each in enumerate(value))
         elif key not in _NO_PART_OF_A_SCENARIO:
-            yield key, setting_text(value) if isinstance(value, list) else value
+            yield key, setting_text(value) if isinstance(value, list | dict) else value
 
 
 def _is_swept(group: Mapping[float, Run]) -> bool:

@@ -38,7 +38,7 @@ class _InnerTicks(MaxNLocator):
     """None near the ends, where their labels would run into the next panel's."""
 
     def __init__(self) -> None:
-        super().__init__(nbins=5, steps=[1, 2, 4, 5, 10], min_n_ticks=3)
+        super().__init__(nbins=6, steps=[1, 2, 4, 5, 10], min_n_ticks=3)
 
     def tick_values(self, vmin: float, vmax: float) -> Any:
         ticks = np.asarray(super().tick_values(vmin, vmax))

@@ -20,6 +20,8 @@ from covertrack.tracker.store.runs import find_runs
 _BAYES_FACTORS = "bayes-factors"
 # Past so many, a finding's sentences only repeat its table.
 _MOST_SENTENCES = 8
+# So many runs are a sweep, not rival models.
+_MOST_UNASKED = 12
 
 
 def bayes_blocks(store: Store, runs: Sequence[Run], findings: Sequence[StoredFinding]) -> list[Block]:
@@ -29,6 +31,8 @@ def bayes_blocks(store: Store, runs: Sequence[Run], findings: Sequence[StoredFin
         return [block for each in asked for block in _stored(store, each)]
     observed = [run for run in runs if run.observed_identity is not None]
     alike = [run for run in observed if run.observed_identity == observed[0].observed_identity]
+    if len(alike) > _MOST_UNASKED:
+        return []
     fits = [fit for run in alike if (fit := stored_fit(store, run)) is not None and fit.evidence is not None]
     if len(fits) < 2:
         return []

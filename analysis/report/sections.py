@@ -23,7 +23,7 @@ from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.connection import Store
 
-# Past so many runs, only the first and the worst are told and drawn one by one.
+# Past so many runs, only the first and those that cover least are told and drawn one by one.
 _MOST_IN_DETAIL = 8
 _MOST_CONTOUR_PANELS = 12
 _MOST_INTERVALS = 24
@@ -86,7 +86,10 @@ def _verdicts(store: Store, comparison: Comparison) -> list[Block]:
     measured = [run for run in runs if measuring.is_measurable(run)]
     blocks: list[Block] = [Words(_tally(comparison), "answer")]
     blocks += [Words(_unfinished(names[run.id], run), "warning") for run in runs if run.state != "complete"]
-    for run in measured if len(runs) <= _MOST_IN_DETAIL else ():
+    in_words = runs if len(runs) <= _MOST_IN_DETAIL else _first_and_worst(comparison, 2)
+    if len(in_words) < len(runs) and measured:
+        blocks.append(Words("Here are the first run and, of the others, the one that covers least.", "guide"))
+    for run in filter(measuring.is_measurable, in_words):
         measurement = measuring.measurement_of(store, run)
         answer = answer_in_words(run, measurement.curves[0], overview.PUBLISHED_LEVELS[0], measurement.confidence)
         said = [Words(answer), Words(measurement.explanation, "guide")]

@@ -14,6 +14,8 @@ def store(tmp_path_factory):
     covertrack.run(unit_gaussian("ab", count=0, name="observed"), store=path)
     covertrack.run_part(unit_gaussian("a", count=600, name="unfinished"), 2, 2, store=path)
     covertrack.run(unit_gaussian("a", name="spread", simulations={"count": 1000, "truths": "spread"}), store=path)
+    listed = {"count": 100, "truths": [{"a": 0}, {"a": 2}]}
+    covertrack.run(unit_gaussian("a", name="listed", simulations=listed), store=path)
     run_awkward(path)
 
     rng = np.random.default_rng(1)

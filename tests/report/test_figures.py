@@ -1,5 +1,3 @@
-from xml.etree import ElementTree
-
 import matplotlib
 import numpy as np
 import pytest
@@ -8,12 +6,11 @@ from matplotlib.transforms import Bbox
 from PIL import Image
 
 import covertrack
-from covertrack.analysis.figures.style import image_of
 from covertrack.analysis.plotting import Drawing
 from covertrack.analysis.sweeps import sweeps_among
 from covertrack.tracker.store.connection import open_store
 from support.experiments import assert_covers
-from support.showcase import AWKWARD, TWO_SCENARIOS, unit_gaussian
+from support.showcase import AWKWARD, TWO_SCENARIOS, unit_gaussian, words_in
 
 
 def drawn(panel, label):
@@ -28,13 +25,6 @@ def radius_of(patch):
 
 def radius(level):
     return np.sqrt(-2 * np.log(1 - level))
-
-
-def words_in(figure):
-    """As printed. Mathematics would come apart into single letters."""
-    with matplotlib.rc_context({"svg.fonttype": "none"}):
-        svg = ElementTree.fromstring(image_of(figure, "svg"))
-    return [each.text for each in svg.iter("{http://www.w3.org/2000/svg}text") if each.text]
 
 
 def assert_well_laid_out(figure):

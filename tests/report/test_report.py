@@ -32,7 +32,7 @@ def test_an_experiment_is_reported_verdicts_first_and_the_store_is_only_read(sto
 
 
 def test_runs_of_every_kind_stand_in_one_report(store):
-    report = sections(["observed/correct", "unfinished/correct", "ingested", "spread/overconfident"], store)
+    report = sections(["observed/correct", "unfinished/correct", "ingested", "spread/overconfident", "listed"], store)
     assert re.search(r"unfinished/correct is unfinished \(partial\), with \d+ of 600", report["verdicts"])
     assert "not measured in 1" in report["verdicts"]
     assert "on average over the truths" in report["verdicts"]

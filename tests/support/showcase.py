@@ -2,11 +2,14 @@
 
 import shutil
 from contextlib import contextmanager
+from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pytest
 
 import covertrack
+from covertrack.analysis.figures.style import image_of
 
 AWKWARD = ("<b>x</b>", "=1+1", "a_b%", r"$\Omega$", "theta[0]")
 TWO_SCENARIOS = ({"name": "correct"}, {"name": "overconfident", "covariance_scale": 0.5})
@@ -33,6 +36,13 @@ def run_awkward(store=None):
     runs = covertrack.run(unit_gaussian(AWKWARD[1::2], scenarios, name=AWKWARD[0]), mirror=False, store=store).runs
     tags = {name: name for name in AWKWARD}
     return covertrack.annotate(runs, tags=tags, note=" ".join(AWKWARD), store=store).runs
+
+
+def words_in(figure):
+    """As printed. Mathematics would come apart into single letters."""
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        svg = ElementTree.fromstring(image_of(figure, "svg"))
+    return [each.text for each in svg.iter("{http://www.w3.org/2000/svg}text") if each.text]
 
 
 @contextmanager
