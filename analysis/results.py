@@ -111,8 +111,9 @@ class Result:
         summary = "\n".join(map(printable, self.summary().splitlines()))
         return "\n\n".join(filter(None, [summary, *(table.to_text() for table in self.tables() if table.rows)]))
 
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(str(self))
+    def __init_subclass__(cls) -> None:
+        """A prompt shows the answer. A dataclass would otherwise write out every array that it holds."""
+        cls.__repr__ = cls.__str__  # type: ignore[method-assign, assignment]
 
     def _repr_html_(self) -> str:
         paragraphs = [f"<p>{html.escape(line)}</p>" for line in self.summary().splitlines() if line]

@@ -29,11 +29,14 @@ def file_stem(runs: Sequence[Run]) -> str:
 
 
 def findings_about(store: Store, runs: Sequence[Run]) -> list[StoredFinding]:
-    """Those that rest on any of the runs. Of a question asked again after more simulations, the last answer."""
-    numbers = {run.id for run in runs}
+    """Those that rest on any of the runs, or that made fits of their own and list its identity under "about".
+
+    Of a question asked again after more simulations, only the last answer.
+    """
+    numbers, identities = {run.id for run in runs}, {run.identity for run in runs}
     latest = {
         digest(each.finding.kind, each.finding.kind == CHECK or each.finding.inputs, each.finding.run_ids): each
         for each in load_findings(store)
-        if numbers.intersection(each.finding.run_ids)
+        if numbers.intersection(each.finding.run_ids) or identities.intersection(each.finding.values.get("about", ()))
     }
     return list(latest.values())

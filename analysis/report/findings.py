@@ -6,16 +6,16 @@ from covertrack.analysis.bayes.comparison import bayes_factors
 from covertrack.analysis.bayes.observed import stored_fit
 from covertrack.analysis.checking import CHECK
 from covertrack.analysis.figures.registry import finding_figures
+from covertrack.analysis.figures.style import shortened
 from covertrack.analysis.overview import filled
 from covertrack.analysis.report.blocks import Block, Section, Words, gallery, listing
-from covertrack.analysis.results import Rows
-from covertrack.analysis.sweeps import setting_text
+from covertrack.analysis.results import Rows, cell_text
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.findings import StoredFinding
-from covertrack.tracker.store.runs import find_runs
+from covertrack.tracker.store.runs import find_run
 
 _BAYES_FACTORS = "bayes-factors"
 # Past so many, a finding's sentences only repeat its table.
@@ -44,7 +44,7 @@ def bayes_blocks(store: Store, runs: Sequence[Run], findings: Sequence[StoredFin
 
 def other_blocks(store: Store, findings: Sequence[StoredFinding]) -> list[Block]:
     return [
-        Section(f"finding-{each.id}", each.finding.kind.replace("-", " ").capitalize(), _stored(store, each))
+        Section(f"finding-{each.id}", each.finding.kind.replace("-", " ").title(), _stored(store, each))
         for each in findings
         if each.finding.kind not in (_BAYES_FACTORS, CHECK)
     ]
@@ -52,9 +52,13 @@ def other_blocks(store: Store, findings: Sequence[StoredFinding]) -> list[Block]
 
 def _stored(store: Store, stored: StoredFinding) -> list[Block]:
     finding = stored.finding
-    basis = ", ".join(run.title for run in find_runs(store, finding.run_ids))
-    inputs = {key: value for key, value in finding.inputs.items() if value is not None and key != "fits"}
-    given = "".join(f"; {key} = {setting_text(value)}" for key, value in inputs.items())
+    basis = ", ".join(find_run(store, number).title for number in finding.run_ids) or "fits of its own"
+    inputs = {
+        key: value
+        for key, value in finding.inputs.items()
+        if value not in (None, {}, []) and key not in ("fits", "identities")
+    }
+    given = "".join(f"; {key}: {shortened(cell_text(value), 200)}" for key, value in inputs.items())
     return [*_shown(finding), Words(f"Finding {stored.id}, stored {stored.created}, from {basis}{given}.", "guide")]
 
 

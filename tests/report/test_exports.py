@@ -104,6 +104,7 @@ def test_names_stay_text_in_the_terminal_and_in_a_notebook(cli, store):
         assert all(f"{AWKWARD[0]}/{name} " in printed for name in AWKWARD)
     described = covertrack.show(f"{AWKWARD[0]}/{AWKWARD[2]}", store=store)
     assert " ".join(AWKWARD) in str(described)
+    assert repr(described) == str(described)
     assert "<b>" not in described._repr_html_()
     assert "&lt;b&gt;x&lt;/b&gt; =1+1 a_b%" in described._repr_html_()
     assert "\x1b" not in str(Rows([{"\x1b[2J": "\x1b[2J"}], "\x1b[2J"))
