@@ -60,6 +60,7 @@ def calibrate_bayes_factors(
     unpaired = [run.title for run in found if run not in used]
     lines = [_sentence(row, confidence) for row in headline]
     lines += [f"Left out, for want of a partner on the same simulations: {', '.join(unpaired)}."] * bool(unpaired)
+    lines += [f"{run.title} is {run.state}: run it again for the rest." for run in found if run.state != "complete"]
     return Answer(
         kind="calibrated-bayes-factors",
         words="\n".join(lines),

@@ -52,7 +52,7 @@ def bayes_factors(finding: Finding) -> dict[str, Figure]:
     errors = [row["log_bayes_factor_error"] or 0 for row in rows]
     panel.barh(range(len(rows)), [row["log_bayes_factor"] for row in rows], 0.5, xerr=errors, color=COLOURS[0])
     panel.set_yticks(range(len(rows)), [text(row["run"]) for row in rows])
-    panel.set_ylim(len(rows) - 0.4, -0.6 - 0.25 * len(rows))
+    panel.set_ylim(len(rows) - 0.4, -1.8)
     panel.set_xlabel(f"ln B over {text(reference['run'])}")
     panel.use_sticky_edges = False
     panel.autoscale_view(scaley=False)

@@ -66,12 +66,8 @@ class Distances:
         self._basis[self._n_bao :, self._n_bao :] = magnitudes
 
     @property
-    def factors(self) -> Factors | None:
-        """Worth having only for a large sample of supernovae."""
-        n_coefficients, n_data = self._basis.shape
-        if n_data <= 2 * n_coefficients:
-            return None
-        return Factors(partial(self._combine, basis=np.eye(n_coefficients)), self._basis)
+    def factors(self) -> Factors:
+        return Factors(partial(self._combine, basis=np.eye(len(self._basis))), self._basis)
 
     def predict(self, theta: Floats) -> Floats:
         return self._combine(theta, self._basis)

@@ -11,7 +11,7 @@ from covertrack.tracker.models.base import Model
 
 @dataclass(frozen=True)
 class Factors:
-    """``predict(theta)`` is ``coefficients(theta) @ basis``, of shapes (n, m) and (m, n_data), with m << n_data."""
+    """``predict(theta)`` is ``coefficients(theta) @ basis``, of shapes (n, m) and (m, n_data)."""
 
     coefficients: Callable[[Floats], Floats]
     basis: Floats
