@@ -9,7 +9,7 @@ from covertrack.analysis.bayes.nested import scaled
 from covertrack.analysis.results import Row
 from covertrack.analysis.stats.odds import strength
 from covertrack.tracker.errors import FitError, InputError
-from covertrack.tracker.experiment.loading import ExperimentLike, load_experiment
+from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.experiment.planning import PlannedRun, plan_runs
 from covertrack.tracker.store.connection import StoreLike
 
@@ -32,11 +32,12 @@ def prior_width(
     check_between("scale", scales, 1e-6, 1e6)
     if null == alternative:
         raise InputError("Name two different scenarios: the null model, then the one that frees its parameters.")
-    observed_only = load_experiment(experiment).model_copy(update={"simulations": None})
-    simple, extended = plan_runs(observed_only, (null, alternative))
+    simple, extended = plan_runs(experiment, (null, alternative))
     tested = {name: value for name, value in simple.scenario.fixed.items() if name not in extended.scenario.fixed}
     if not tested:
         raise InputError(f"'{alternative}' frees no parameter that '{null}' fixes. Name the simpler scenario first.")
+    if simple.setup.observed is None:
+        raise InputError("The experiment has no observed data to fit. Give [data] observed.")
     if simple.plan.observed_identity != extended.plan.observed_identity:
         raise InputError(f"'{null}' and '{alternative}' keep different data, so their evidences cannot be compared.")
     reference = _evidence(simple)
@@ -62,6 +63,7 @@ def prior_width(
             "identities": [each.plan.identity[:12] for each in (simple, extended)],
         },
         content=rows,
+        drawing={"about": [each.plan.identity for each in (simple, extended)]},
         shown=[table_of(rows, headings | {f"prior_{name}": f"prior of {name}" for name in tested})],
         metrics={"largest_log_bayes_factor": best["log_bayes_factor"]},
     ).saved(store)

@@ -155,7 +155,8 @@ def test_savage_dickey_agrees_with_the_evidences(cli, store):
 
 
 def test_log_bayes_factor_against_prior_width():
-    answer = covertrack.prior_width(line({"flat": FLAT, "sloped": {}}), "flat", "sloped", scales=[10, 0.01, 1])
+    experiment = line({"flat": FLAT, "sloped": {}}, simulations={"count": 10})
+    answer = covertrack.prior_width(experiment, "flat", "sloped", scales=[10, 0.01, 1])
     expected = [log_evidence(scale * PRIOR_SD) - log_evidence(0) for scale in (0.01, 1, 10)]
     assert [row["log_bayes_factor"] for row in answer.rows()] == pytest.approx(expected, abs=0.005)
     assert list(answer.figures()) == ["prior-width"]
