@@ -1,14 +1,16 @@
 """The likelihood of one data set, as a function of the parameters."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.inference.problem import CustomLikelihood, DataSets, GaussianLikelihood, Likelihood
+from covertrack.tracker.models.factors import Factors, factors_of
 
 _LARGEST_BATCH = 2**20  # predicted values held at once
 
@@ -25,10 +27,18 @@ class BoundGaussian:
     def log_normalisation(self) -> float:
         return float(log_normalisation(self.likelihood, np.log(np.abs(self.whitener.diagonal())).sum()))
 
+    @cached_property
+    def _factored_chi2(self) -> Callable[[Floats], Floats] | None:
+        factors = useful_factors(self.likelihood)
+        return factors.chi2_against(self.data, self.whitener) if factors else None
+
     def __call__(self, theta: Floats) -> Floats:
-        values = np.empty(len(theta))
-        for rows in batches(len(theta), len(self.data)):
-            values[rows] = self.of_predictions(self.likelihood.model.predict(theta[rows]))
+        values, chi2 = np.empty(len(theta)), self._factored_chi2
+        for rows in batches(len(theta), 1 if chi2 else len(self.data)):
+            if chi2:
+                values[rows] = log_likelihood_of_chi2(self.likelihood, chi2(theta[rows]))
+            else:
+                values[rows] = self.of_predictions(self.likelihood.model.predict(theta[rows]))
         return values
 
     def of_predictions(self, predictions: Floats) -> Floats:
@@ -74,6 +84,12 @@ def bind(likelihood: Likelihood, data_sets: DataSets, row: int = 0) -> BoundLike
     if data_sets.scales is not None:
         whitener = whitener * data_sets.scales[row]
     return BoundGaussian(likelihood, data_sets.data[row], whitener)
+
+
+def useful_factors(likelihood: GaussianLikelihood) -> Factors | None:
+    """The model's factors, if it has some and they are much fewer than the data."""
+    factors = factors_of(likelihood.model)
+    return factors if factors and 2 * len(factors.basis) < len(likelihood.covariance) else None
 
 
 def rewhiten(likelihood: GaussianLikelihood, seed: int, whitened: Floats) -> tuple[Floats, float]:

@@ -37,6 +37,11 @@ class TooManyCellsError(FitError):
         )
 
 
+class NoCellsError(FitError):
+    def __init__(self) -> None:
+        super().__init__("The likelihood is zero except in a region too small to integrate. Narrow the priors.")
+
+
 @dataclass(frozen=True)
 class Sheet:
     """The cells of one grid that carry mass.
@@ -84,7 +89,7 @@ def flood(grid: Grid, target: Target, seeds: Floats, depth: float, most_cells: i
     alive = visited.depth < np.inf
     inner = visited.depth < (depth if depth < np.inf else _PRIOR_DEPTH)
     if not inner.any():
-        raise FitError("The likelihood is not zero only in a region too small to integrate. Narrow the priors.")
+        raise NoCellsError
     beside = neighbours_of(visited.cells).reshape(len(alive), -1)
     kept = alive & (inner | (inner[beside] & (beside >= 0)).any(axis=1))
     cells, log_prior = visited.cells[kept], visited.log_prior[kept]

@@ -5,13 +5,14 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.inference.lattice.modes import Modes
 from covertrack.tracker.inference.lattice.target import Space
 
 # Every pair of parameters leads one order, and every parameter leads at least one.
-ORDERS = {
+ORDERS: dict[int, list[tuple[int, ...]]] = {
     1: [(0,)],
     2: [(0, 1), (1, 0)],
     3: [(0, 1, 2), (1, 2, 0), (2, 0, 1)],
@@ -91,7 +92,7 @@ class Grid:
         """Column j is the move, in ``order``, to the next cell along direction j."""
         return np.asarray(self.spacing[:, None] * self.basis)
 
-    def points(self, positions: Floats | Integers) -> Floats:
+    def points(self, positions: NDArray[np.number]) -> Floats:
         """Coordinates u of positions measured in cells."""
         return np.asarray((self.origin + positions @ self.steps.T)[..., np.argsort(self.order)])
 

@@ -248,7 +248,9 @@ def height_at(level: Level, values: Singles, position: Floats, patch: Patch) -> 
 @kernel
 def heights_at(level: Level, values: Singles, positions: Floats, patch: Patch, heights: Floats) -> None:
     """ln density of the first lane at many positions. Runs of them in one cell share its polynomial."""
-    fitted, ceiling, lane = -1, 0.0, np.int64(0)
+    fitted, ceiling = -1, 0.0
+    # Typed as the other caller's lane is, so that Numba compiles fit_patch once.
+    lane = min(len(positions), 0)
     for row in range(len(positions)):
         cell = locate(level, positions[row], patch.offset)
         if cell >= 0 and cell != fitted:

@@ -22,7 +22,7 @@ from covertrack.tracker.inference.lattice.lanes import (
 )
 from covertrack.tracker.inference.lattice.levels import MOST_DIMENSIONS, Indices, Level, Singles
 from covertrack.tracker.inference.lattice.peaks import Box, climb
-from covertrack.tracker.inference.lattice.tails import line_summary, plane_tail, roughness, volume_tail
+from covertrack.tracker.inference.lattice.tails import line_summary, plane_tail, roughness, summit_mass, volume_tail
 
 # Rows of the output. From TAIL on there is one for each level, or each direction.
 PEAK, TOTAL, LEAK, BEST_HEIGHT, TARP = range(5)
@@ -240,9 +240,9 @@ def _summarise_level(level: Level, index: int, truths: Floats, work: Workspace, 
         else:
             for cell in range(len(level.cells)):
                 store(work.field, cell, load(values, cell) - level.stretch[cell])
-            # Smoothing biases a small contour, and a deep one crosses so many cells that it needs less.
-            width = min(0.5 + 0.4 * depth, 0.85) / (1 + 0.05 * depth)
-            tail = volume_tail(level, values, masses, work.field, threshold, width)
+            # A deep contour crosses so many cells that it needs less smoothing.
+            tail = volume_tail(level, values, masses, work.field, threshold, 0.85 / (1 + 0.05 * depth))
+            tail = where(depth < 1.0, 1 - summit_mass(level, values, threshold, depth < 1.0, rows) / total, tail)
     store(out, TAIL + index, tail)
 
 

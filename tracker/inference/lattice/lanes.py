@@ -6,7 +6,9 @@ processor has. No lane's result depends on another's.
 
 import math
 import operator
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -15,6 +17,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
+_COMPILED_MODULES = ("lanes", "levels", "interpolation", "peaks", "tails")
 
 # Both exist only inside compiled code.
 Lanes = Any
@@ -23,22 +26,27 @@ Mask = Any
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+_BITS = ir.VectorType(ir.IntType(1), LANES)
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_njit, _declare, _type_callable = cast(tuple[Any, ...], (numba.njit, cgutils.get_or_insert_function, type_callable))
 
 
 def kernel(function: _Function) -> _Function:
     """Compile an entry point. Kernels allocate nothing, so they skip Numba's reference counting."""
-    return cast(_Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    # Numba's cache notices changes to the function's own file only, but is filed under this name.
+    sources = b"".join((Path(__file__).parent / f"{name}.py").read_bytes() for name in _COMPILED_MODULES)
+    function.__qualname__ += f"_{zlib.crc32(sources):x}"
+    return cast(_Function, _njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 
 def step(function: _Function) -> _Function:
     """Compile a function that only kernels call."""
-    return cast(_Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(_Function, _njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def inline(function: _Function) -> _Function:
     """Compile a function for a kernel's inner loop."""
-    return cast(_Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    return cast(_Function, _njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
 class _Vector(types.Type):
@@ -51,7 +59,7 @@ _lanes, _mask = _Vector("lanes"), _Vector("mask")
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _Vector) -> None:
-        super().__init__(manager, kind, _FLOATS if kind == _lanes else ir.VectorType(ir.IntType(1), LANES))
+        super().__init__(manager, kind, _FLOATS if kind == _lanes else _BITS)  # type: ignore[no-untyped-call]
 
 
 def _widen(context: Any, builder: Any, value: Any, kind: Any) -> Any:
@@ -64,7 +72,7 @@ def _widen(context: Any, builder: Any, value: Any, kind: Any) -> Any:
 
 def _call(builder: Any, name: str, x: Any) -> Any:
     signature = ir.FunctionType(_FLOATS, [_FLOATS])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"{name}.v{LANES}f32"), [x])
+    return builder.call(_declare(builder.module, signature, f"{name}.v{LANES}f32"), [x])
 
 
 def _define(function: Any, result: _Vector, emit: Callable[..., Any], arity: int = 2) -> None:
@@ -80,7 +88,7 @@ def _define(function: Any, result: _Vector, emit: Callable[..., Any], arity: int
         pairs = zip(values, signature.args, strict=True)
         return emit(builder, *(_widen(context, builder, value, kind) for value, kind in pairs))
 
-    type_callable(function)(lambda context: one if arity == 1 else two)
+    _type_callable(function)(lambda context: one if arity == 1 else two)
     mixed = [(_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector)]
     for kinds in [(_Vector,)] if arity == 1 else mixed:
         lower_builtin(function, *kinds)(lower)

@@ -59,23 +59,53 @@ class Modes:
 
 
 def find_modes(target: Target, row: int, hints: Floats) -> Modes:
-    """Climb from the hints and from every point of an even scan of the prior that tops its neighbours."""
+    """Climb from the hints and from an even scan of the prior. Several separate modes call for a finer scan."""
     space = target.space
 
     def objective(u: Floats) -> Floats:
         return target.log_posterior(u, row)
 
-    starts = _starts(space, objective, np.clip(hints, *space.bounds))
+    modes, known = _climb(space, objective, _starts(space, objective, np.clip(hints, *space.bounds))), 2
+    for effort in (6, 36, 216, 0):
+        count = _count_separate(objective, modes)
+        if count <= known:
+            break
+        if not effort:
+            raise FitError(
+                f"The posterior has more than {count} separate modes, and some may have been missed. "
+                "Narrow the priors to one period or symmetry of the model."
+            )
+        scan = space.from_unit_cube(even_points(256 * effort, space.dimensions))
+        values = objective(scan)
+        highest = np.argsort(-values)[: min(_MOST_STARTS * effort, np.count_nonzero(values > -np.inf))]
+        modes, known = _climb(space, objective, np.concatenate([modes.points, scan[highest]])), count
+    return modes
+
+
+def _count_separate(objective: Objective, modes: Modes) -> int:
+    """How many modes of some mass have a valley between them and the nearest other; points on a ridge have none."""
+    main = modes.deficits < _WORTH_RESOLVING
+    points, values = modes.points[main], modes.values[main]
+    if len(points) < 3:
+        return len(points)
+    pairs = zip(points, modes.precisions[main], strict=True)
+    nearest = [np.argsort((((points - point) @ shape) * (points - point)).sum(axis=1))[1] for point, shape in pairs]
+    between = objective(0.6 * points + 0.4 * points[nearest])
+    return int(np.count_nonzero(between < np.minimum(values, values[nearest]) - 8))
+
+
+def _climb(space: Space, objective: Objective, starts: Floats) -> Modes:
     points, values, precisions, blocked = newton(space, objective, starts, tolerance=0.02)
     for index in np.argsort(-values)[:2]:
         if blocked[index]:
             points[index], values[index] = evolve(space, objective, points[index], precisions[index], 0.02)
     masses = values - 0.5 * np.linalg.slogdet(precisions)[1]
+    greatest = masses.max()
     kept: list[int] = []
     for index in np.argsort(-values).tolist():
         gaps = points[kept] - points[index]
         is_new = (np.einsum("mi,mij,mj->m", gaps, precisions[kept], gaps) > 1).all()
-        if is_new and masses[index] > masses.max() - _WORTH_SEEDING:
+        if is_new and masses[index] > greatest - _WORTH_SEEDING:
             kept.append(index)
     kept = kept or [int(masses.argmax())]
     return Modes(points[kept], values[kept], precisions[kept], masses[kept].max() - masses[kept])
@@ -91,14 +121,14 @@ def _scan(dimensions: int) -> tuple[Floats, Integers]:
 
 def _starts(space: Space, objective: Objective, hints: Floats) -> Floats:
     cube, nearest = _scan(space.dimensions)
-    points = np.concatenate([space.coordinates(space.prior.from_unit_cube(cube)), hints])
+    points = np.concatenate([space.from_unit_cube(cube), hints])
     values = objective(points)
     scanned = values[: len(cube)]
     tops = np.flatnonzero(scanned >= scanned[nearest].max(axis=1))
     highest = tops[np.argsort(-scanned[tops], kind="stable")[:_MOST_STARTS]]
     chosen = np.unique(np.concatenate([highest, np.argsort(-scanned)[:3], np.arange(len(cube), len(points))]))
     if (values[chosen] == -np.inf).all():
-        points = space.coordinates(space.prior.from_unit_cube(even_points(2**15, space.dimensions)))
+        points = space.from_unit_cube(even_points(2**15, space.dimensions))
         values = objective(points)
         chosen = np.argsort(-values)[:_MOST_STARTS]
     if (values[chosen] == -np.inf).all():
@@ -154,7 +184,7 @@ def _derivatives(space: Space, objective: Objective, points: Floats, steps: Floa
     forward = np.concatenate([np.eye(size), np.eye(size)[first] + np.eye(size)[second]])
     centres = np.clip(points, space.bounds[0] + 1.01 * steps, space.bounds[1] - 1.01 * steps)
     values = objective(centres[:, None] + np.concatenate([forward, -forward, [np.zeros(size)]]) * steps[:, None])
-    valid = (values > -1e150).all(axis=1)
+    valid = np.asarray((values > -1e150).all(axis=1))
     values[~valid] = 0
     ahead, behind = np.split(values[:, :-1] - values[:, -1:], 2, axis=1)
     bends = -(ahead + behind)

@@ -1,13 +1,14 @@
 """Refine a lattice until a coarser one gives the same answers."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
-from covertrack.tracker.inference.lattice.flood import Sheet, flood
+from covertrack.tracker.inference.lattice.flood import NoCellsError, Sheet, flood
 from covertrack.tracker.inference.lattice.grid import Grid, Plan, plan_sheets
 from covertrack.tracker.inference.lattice.modes import Modes
 from covertrack.tracker.inference.lattice.summaries import Lattice, Outcome
@@ -17,13 +18,15 @@ from covertrack.tracker.records.fits import Fits
 MOST_CELLS = 3_000_000
 # A lattice is checked against one this much coarser along every axis.
 REFINEMENT = 1.3
-_SMOOTH = 1.15
+_SMOOTH, _NEARLY_SMOOTH = 1.15, 2.0
 _KEPT_SEEDS = 1000
 
 # Differences allowed between the two lattices, root mean square over the fits. The finer is the better.
 _TAIL, _RELATIVE_TAIL, _LOG_EVIDENCE, _RELATIVE_SD = 0.006, 0.12, 0.008, 0.015
-# Within this fraction of them the coarser lattice is itself good enough; by dimension, as cells grow dearer.
+# Within this fraction of them the coarser lattice is itself good enough, and is used unless the finer
+# has so few cells to a sheet as to be cheap anyway. Both are by dimension.
 _CLOSE = {1: 0.0, 2: 0.35, 3: 0.45, 4: 0.6}
+_CHEAP = {1: 0, 2: 900, 3: 15_000, 4: 50_000}
 # After this many cells in all, a fit that has no truth settles for tails to a few percent down to SETTLED.
 _PATIENCE, _SLACK, SETTLED = 700_000, 3.0, 1e-3
 
@@ -104,48 +107,65 @@ class Refinement:
     """
 
     def __init__(self, target: Target, recipe: Recipe, modes: Modes, assess: Callable[[Lattice], Outcome]) -> None:
-        self._target, self._assess, self._spent = target, assess, 0
+        self._target, self._assess = target, assess
         self.log_evidence_error = 0.0
         self.sufficient: dict[int, Plan] = {}
-        lattice = recipe.build(target)
+        recipe, lattice = _first_lattice(target, recipe)
         if recipe.plans[0].upright and len(lattice.sheets[0].walls):
-            recipe = replace(recipe, plans=plan_sheets(modes, False)).finer(1 / REFINEMENT)
-            lattice = recipe.build(target)
+            sheared = replace(recipe, plans=plan_sheets(modes, False))
+            recipe, lattice = _first_lattice(target, sheared.finer(1 / REFINEMENT))
         self.trial = Trial(recipe.following(lattice), lattice, assess(lattice))
-        self._attempts = 0
-        while self.trial.roughness.max() > 1.4 * REFINEMENT**2:
-            self._refine(self._to_smooth(self.trial.roughness / REFINEMENT**2, _SMOOTH))
+        self._attempts, self._spent = 0, sum(map(len, lattice.sheets))
+        # One fit is tested at its own truth, so roughness need only guard against agreement by chance.
+        self._alone = len(target) == 1 and target.data_sets.truths is not None and target.space.dimensions > 2
+        self._alone &= recipe.depth < np.inf
+        smooth = (_NEARLY_SMOOTH if self._alone else _SMOOTH) * REFINEMENT**2
+        while self.trial.roughness.max() > 1.2 * smooth:
+            self._refine(self._to_smooth(self.trial.roughness / smooth, 1))
         self._converge()
 
     def _converge(self) -> None:
-        coarser = self.trial
-        self._refine(np.maximum(np.sqrt(coarser.roughness), REFINEMENT))
+        coarser, earlier = self.trial, np.array(np.inf)
+        self._refine(np.maximum(np.sqrt(coarser.roughness / (_NEARLY_SMOOTH if self._alone else 1)), REFINEMENT))
         while True:
             trial = self.trial
-            settling = self._spent > _PATIENCE and self._target.data_sets.truths is None
-            regions, whole = _changes(coarser.outcome.fits, trial.outcome.fits, settling)
-            # Beside a wall the error falls slowly, so a small change is no proof that the coarser plan is good.
-            walled = len(trial.lattice.sheets) == 2 and len(trial.lattice.sheets[0].walls)
-            for index, columns in enumerate(trial.lattice.columns):
-                is_finer = not _alike(coarser.lattice.sheets[index].grid, trial.lattice.sheets[index].grid)
-                if (
-                    is_finer
-                    and not walled
-                    and max(whole, *regions[list(columns.values())]) < _CLOSE[len(trial.recipe.anchor)]
-                ):
-                    self.sufficient.setdefault(index, coarser.recipe.plans[index])
+            settling = self._settling
+            tails, others, whole = _changes(coarser.outcome.fits, trial.outcome.fits, settling)
+            # On a plateau the least noise decides a tail, though the density, which is what is wanted, is right.
+            on_plateau = (tails > 0.7 * earlier) & (tails > 5) & (self._target.data_sets.truths is None)
+            regions, earlier = np.maximum(np.where(on_plateau, 0, tails), others), tails
+            # The worst of one fit's many regions may be twice their root mean square.
+            regions /= 1.6 if self._alone else 1
+            self._note_sufficient(coarser, np.maximum(regions, whole))
             self.log_evidence_error = float(_rms(coarser.outcome.fits.log_evidence - trial.outcome.fits.log_evidence))
             blamed = _blame(trial.lattice, regions, whole)
-            factors = np.maximum(blamed, self._to_smooth(trial.roughness, 2.0 if settling else _SMOOTH))
+            factors = np.maximum(
+                blamed, self._to_smooth(trial.roughness, _NEARLY_SMOOTH if settling or self._alone else _SMOOTH)
+            )
             if factors.max() == 1 and not self._leak > 1:
                 trial.outcome.fits.resolution[:] = SETTLED if settling else trial.outcome.fits.resolution
                 return
             coarser = trial if blamed.max() > 1 else coarser
             self._refine(factors)
 
+    def _note_sufficient(self, coarser: Trial, changes: Floats) -> None:
+        lattice, size = self.trial.lattice, self._target.space.dimensions
+        # Beside a wall the error falls slowly, so a small change is no proof that the coarser plan is good.
+        if size == 2 and len(lattice.sheets[0].walls):
+            return
+        for index, (sheet, columns) in enumerate(zip(lattice.sheets, lattice.columns, strict=True)):
+            is_saving = len(sheet) > _CHEAP[size] and not _alike(coarser.lattice.sheets[index].grid, sheet.grid)
+            if is_saving and changes[list(columns.values())].max() < _CLOSE[size]:
+                self.sufficient.setdefault(index, coarser.recipe.plans[index])
+
+    @property
+    def _settling(self) -> bool:
+        return self._spent > _PATIENCE and self._target.data_sets.truths is None
+
     @property
     def _leak(self) -> float:
-        return float(self.trial.outcome.leak.max()) if self.trial.recipe.depth < np.inf else 0.0
+        leak = float(self.trial.outcome.leak.max()) if self.trial.recipe.depth < np.inf else 0.0
+        return leak / 30 if self._settling else leak
 
     def _refine(self, factors: Floats) -> None:
         self._attempts += 1
@@ -163,17 +183,28 @@ class Refinement:
 
     def _to_smooth(self, roughness: Floats, smooth: float) -> Floats:
         """How much finer to make the rough directions. What stays rough is a cliff, which yields more slowly."""
-        return np.where(roughness > smooth, np.minimum(1.05 * roughness ** (0.8 if self._attempts else 0.5), 4), 1)
+        return np.where(
+            roughness > smooth, np.minimum(1.15 * (roughness / smooth) ** (0.8 if self._attempts else 0.5), 4), 1
+        )
 
 
-def _changes(coarse: Fits, fine: Fits, settling: bool) -> tuple[Floats, float]:
-    """The change in each region's results, and in ln Z, over what is allowed. A NaN tail is not compared."""
+def _first_lattice(target: Target, recipe: Recipe) -> tuple[Recipe, Lattice]:
+    """A flat likelihood gives no sign of how small its support is, so the first cells may all miss it."""
+    for _ in range(5):
+        with suppress(NoCellsError):
+            return recipe, recipe.build(target)
+        recipe = recipe.finer(3)
+    raise NoCellsError
+
+
+def _changes(coarse: Fits, fine: Fits, settling: bool) -> tuple[Floats, Floats, float]:
+    """The change in each region's tail, in its other results, and in ln Z, over what is allowed."""
     allowed = np.minimum(_TAIL, _RELATIVE_TAIL * np.maximum(fine.tail, 10 * SETTLED if settling else 1e-4))
     allowed *= _SLACK if settling else 1
-    regions = _rms(np.nan_to_num((coarse.tail - fine.tail) / allowed))
+    tails = _rms((coarse.tail - fine.tail) / allowed)
     lines = np.maximum(_rms(coarse.cdf - fine.cdf) / _TAIL, _rms(coarse.sd / fine.sd - 1) / _RELATIVE_SD)
-    regions[-len(lines) :] = np.maximum(regions[-len(lines) :], lines)
-    return regions, float(_rms(coarse.log_evidence - fine.log_evidence)) / _LOG_EVIDENCE
+    others = np.concatenate([np.zeros(len(tails) - len(lines)), lines])
+    return tails, others, float(_rms(coarse.log_evidence - fine.log_evidence)) / _LOG_EVIDENCE
 
 
 def _blame(lattice: Lattice, regions: Floats, whole: float) -> Floats:
@@ -189,4 +220,6 @@ def _blame(lattice: Lattice, regions: Floats, whole: float) -> Floats:
 
 
 def _rms(values: Floats) -> Floats:
-    return np.asarray(np.sqrt(np.mean(values**2, axis=0)))
+    """NaN marks what is not to be compared."""
+    compared = ~np.isnan(values)
+    return np.asarray(np.sqrt((values**2).sum(axis=0, where=compared) / np.maximum(compared.sum(axis=0), 1)))

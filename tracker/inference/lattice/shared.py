@@ -21,9 +21,12 @@ from covertrack.tracker.records.fits import Fits
 
 # Beyond this many cells over the whole prior, a lattice for each simulation is the quicker.
 _MOST_PRIOR_CELLS = 600_000
-# A fit may be three times as rough as the pilots that passed the check, within these limits.
-_ROUGHEST = (2.0, 4.5)
+# A fit may be three times as rough as the pilots that passed the check, within these limits. They are
+# wider where a fallback costs more, and where more sheets check each other.
+_ROUGHEST = {1: (2.0, 3.0), 2: (2.0, 3.3), 3: (2.0, 4.0), 4: (2.0, 5.0)}
+_SHARPER = 8
 _SHALLOW = 11.0
+_MOST_TO_WIDEN = 40_000
 _FEWEST_PILOTS = 8
 # The pilots must leak this many times less than a fit may, to leave room for simulations unlike them.
 _LEAK_MARGIN = 10
@@ -32,8 +35,9 @@ _LEAK_MARGIN = 10
 class SharedLattice:
     def __init__(self, lattice: Lattice, likelihood: Likelihood, pilot: DataSets) -> None:
         self.lattice, self.likelihood = lattice, likelihood
+        self._first = Target(lattice.space, likelihood, pilot.take(slice(1)))
         self.log_evidence_error = 0.0
-        self.roughest: Floats | float = _ROUGHEST[0]
+        self.roughest: Floats | float = _ROUGHEST[1][0]
         self.source: Features | Tables = (
             Features(lattice.space, likelihood, lattice.sheets, pilot)
             if isinstance(likelihood, GaussianLikelihood)
@@ -57,18 +61,14 @@ class SharedLattice:
         outcome = self.assess(data_sets)
         fits, space = outcome.fits, self.lattice.space
         good = outcome.trusted & (outcome.leak < 1) & (outcome.roughness < self.roughest).all(axis=(1, 2))
-        good &= fits.log_evidence_error < 0.01
+        good &= (fits.log_evidence_error < 0.01) & np.isfinite(fits.tail.sum(axis=1) + fits.sd.sum(axis=1))
         fits.log_evidence_error[:] = np.hypot(fits.log_evidence_error, self.log_evidence_error)
-        for row in np.flatnonzero(good & self._peak_beyond_wall(data_sets, fits)).tolist():
+        beyond_wall = ~np.isfinite(fits.chi2)
+        if len(self.lattice.sheets[0].walls):
+            beyond_wall |= ~self._first.supports(space.coordinates(fits.best), ask_model=True)
+        for row in np.flatnonzero(good & beyond_wall).tolist():
             polish(Target(space, self.likelihood, data_sets.take(slice(row, row + 1))), self.lattice, fits, row)
         return fits, good
-
-    def _peak_beyond_wall(self, data_sets: DataSets, fits: Fits) -> Booleans:
-        beyond = ~np.isfinite(fits.chi2)
-        if len(self.lattice.sheets[0].walls):
-            first = Target(self.lattice.space, self.likelihood, data_sets.take(slice(1)))
-            beyond |= ~first.supports(self.lattice.space.coordinates(fits.best), ask_model=True)
-        return beyond
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Survey:
         depth = full_depth(space.dimensions) + (-1 if len(pilot) > 100 else 2)
         recipe = first_recipe(modes, depth, np.clip(truths, *space.bounds))
         if _worth_covering_prior(space, recipe, truths):
-            scan = space.coordinates(space.prior.from_unit_cube(even_points(4000, space.dimensions)))
+            scan = space.from_unit_cube(even_points(4000, space.dimensions))
             recipe = replace(recipe, seeds=np.concatenate([modes.points, scan]), depth=np.inf)
             target = Target(space, likelihood, pilot.take(slice(1)))
         elif not _overlap(found, truths):
@@ -119,6 +119,8 @@ class Survey:
 
     def wider(self) -> SharedLattice | None:
         """A deeper and finer lattice, for the simulations that are unlike the pilots."""
+        if sum(map(len, self.shared.lattice.sheets)) > _MOST_TO_WIDEN:
+            return None
         recipe = replace(self.recipe, depth=self.recipe.depth + 24).finer(1.7)
         pilot = self.pilot.take(slice(32))
         try:
@@ -138,11 +140,14 @@ def _refine(target: Target, pilot: DataSets, recipe: Recipe, modes: Modes) -> Re
 
     def assess(lattice: Lattice) -> Outcome:
         outcome = SharedLattice(lattice, target.likelihood, pilot).assess(pilot)
-        leaking = outcome.leak > 1
-        if leaking.mean() > 0.2:
-            return outcome
-        outcome.fits.tail[leaking] = np.nan
-        return replace(outcome, leak=np.zeros(len(pilot)))
+        fits, usual = outcome.fits, np.median(outcome.roughness, axis=0)
+        # Fits far sharper than most, such as those pressed against an edge, are left to lattices of their own.
+        sharp = outcome.roughness.max(axis=(1, 2)) > _SHARPER * usual.max()
+        fits.tail[sharp] = fits.cdf[sharp] = fits.sd[sharp] = fits.log_evidence[sharp] = np.nan
+        outcome.roughness[sharp] = usual
+        if (outcome.leak > 1).mean() < 0.2:
+            fits.tail[outcome.leak > 1], outcome.leak[:] = np.nan, 0
+        return outcome
 
     return Refinement(target, recipe, modes, assess)
 
@@ -152,8 +157,11 @@ def _make_room(target: Target, pilot: DataSets, recipe: Recipe) -> tuple[Recipe,
     shared = SharedLattice(recipe.build(target), target.likelihood, pilot)
     for attempt in range(4):
         trial = Trial(recipe.following(shared.lattice), shared.lattice, shared.assess(pilot))
-        shared.roughest = np.clip(3 * trial.roughness, *_ROUGHEST)
-        excess = np.sort(trial.outcome.roughness, axis=0)[-2] / (0.7 * shared.roughest)
+        shared.roughest = np.clip(3 * trial.roughness, *_ROUGHEST[target.space.dimensions])
+        excess = (
+            np.sort(trial.outcome.roughness, axis=0)[-2] / shared.roughest / (1 if len(recipe.anchor) <= 2 else 0.65)
+        )
+        excess[excess > 2.5] = 0
         leak = float(trial.outcome.leak.max()) * _LEAK_MARGIN if recipe.depth < np.inf else 0.0
         if attempt == 3 or not (leak > 1 or excess.max() > 1):
             break

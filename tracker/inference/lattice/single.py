@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
+from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.lattice.flood import Sheet
 from covertrack.tracker.inference.lattice.lanes import LANES
 from covertrack.tracker.inference.lattice.modes import evolve, find_modes, newton
@@ -47,6 +48,8 @@ def fit_alone(target: Target, hints: Floats) -> tuple[Lattice, Fits]:
     refinement = Refinement(target, first_recipe(modes, depth, modes.points), modes, assess)
     trial = refinement.trial
     fits = trial.outcome.fits.take(np.arange(1))
+    if not np.isfinite([*fits.mean[0], *fits.sd[0], fits.log_evidence[0]]).all():
+        raise FitError("The posterior spans too many orders of magnitude to sum. Narrow the priors.")
     fits.log_evidence_error[:] = np.hypot(fits.log_evidence_error, refinement.log_evidence_error)
     fits.resolution[:] = np.maximum(fits.resolution, 1e-5 if relief else 0)
     polish(target, trial.lattice, fits, 0, _rival_peaks(trial.lattice.sheets[0]))
@@ -56,7 +59,8 @@ def fit_alone(target: Target, hints: Floats) -> tuple[Lattice, Fits]:
 def _probes(target: Target, sheet: Sheet) -> Floats:
     """Truths for all the lanes: the real one first, then others at which to test the lattice.
 
-    With no real one, they reach far into the tails, and the first is the lowest cell of all.
+    Three or four parameters have regions enough to test it at the real one alone. With no real one, they reach
+    far into the tails, and the first is the lowest cell of all.
     """
     space, truths, rng = target.space, target.data_sets.truths, np.random.default_rng(0)
     log_mass = sheet.log_likelihood + sheet.layout.log_prior
@@ -71,7 +75,7 @@ def _probes(target: Target, sheet: Sheet) -> Floats:
     if truths is None:
         probes[0] = space.parameters(sheet.points[log_mass.argmin()])
     else:
-        probes[:4] = truths
+        probes[: 4 if space.dimensions <= 2 else None] = truths
     return probes
 
 
@@ -87,29 +91,33 @@ def _rival_peaks(sheet: Sheet) -> Floats:
     high = np.flatnonzero(heights > heights.max() - 1.5)
     beside = level.neighbours[high].reshape(len(high), -1)
     tops = high[((heights[beside.clip(0)] <= heights[high, None]) | (beside < 0)).all(axis=1)]
-    return sheet.points[tops[np.argsort(-heights[tops])[1:5]]]
+    return np.asarray(sheet.points[tops[np.argsort(-heights[tops])[1:5]]])
 
 
 def polish(target: Target, lattice: Lattice, fits: Fits, row: int, rivals: Floats | None = None) -> None:
-    """Replace one row's interpolated peak by that of the target's exact posterior."""
+    """Replace one row's interpolated peak by that of the target's exact posterior.
+
+    Without ``rivals``, other points to climb from, only a peak beyond a wall is moved.
+    """
     space, sheet = target.space, lattice.sheets[0]
 
     def height(u: Floats) -> Floats:
         return target.log_posterior(u) - space.log_jacobian(u)
 
     start = space.coordinates(fits.best[row : row + 1])
-    if not height(start)[0] > -np.inf:
-        distances = ((sheet.layout.levels[0].cells - sheet.grid.positions(start)) ** 2).sum(axis=1)
-        near = sheet.points[np.argsort(distances)[:32]]
-        start = near[height(near).argmax()][None]
-    starts = start if rivals is None else np.concatenate([start, rivals])
-    points, values, _, blocked = newton(space, height, starts, tolerance=1e-7, fineness=0.002)
-    best = points[values.argmax()]
-    if blocked[values.argmax()]:
+    best, blocked = start[0], not height(start)[0] > -np.inf
+    if blocked:
+        gaps = sheet.layout.levels[0].cells - sheet.grid.positions(start).astype(np.float32)
+        near = sheet.points[np.argpartition(np.einsum("ij,ij->i", gaps, gaps), min(32, len(gaps) - 1))[:32]]
+        best = near[height(near).argmax()]
+    if rivals is not None:
+        points, values, _, stopped = newton(space, height, np.vstack([best, rivals]), tolerance=1e-7, fineness=0.002)
+        best, blocked = points[values.argmax()], stopped[values.argmax()]
+    if blocked:
         to_cells = sheet.grid.positions(sheet.grid.points(np.zeros(len(best))) + np.diag(space.widths))
         to_cells /= space.widths[:, None]
         best, _ = evolve(
-            space, height, best, to_cells @ to_cells.T, tolerance=1e-5 if target.data_sets.truths is None else 2e-3
+            space, height, best, to_cells @ to_cells.T, tolerance=1e-5 if target.data_sets.truths is None else 5e-3
         )
     fits.best[row] = space.parameters(best)
     fits.chi2[row] = -2 * target.functions[0](fits.best[row : row + 1])[0]

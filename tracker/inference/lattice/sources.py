@@ -1,5 +1,6 @@
 """ln L of many data sets at every cell, in the forms that the kernel reads."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from covertrack.tracker.inference.likelihoods import (
     log_likelihood_of_chi2,
     log_normalisation,
     rewhiten,
+    useful_factors,
 )
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood, Likelihood
 
@@ -127,11 +129,15 @@ class Features:
         sketch = np.random.default_rng(0).standard_normal((size, _SKETCH)) / np.sqrt(_SKETCH)
         sketch -= self._basis @ (self._basis.T @ sketch)
         projector = self.likelihood.whitener.T @ np.hstack([self._basis, sketch])
+        predict: Callable[[Floats], Floats] = self.likelihood.model.predict
+        centre = self._centre @ projector
+        if factors := useful_factors(self.likelihood):
+            predict, projector = factors.coefficients, factors.basis @ projector
         self._features, self._left_out, worst = [], 0.0, []
         for points in theta:
             features, missed = np.zeros((-(-len(points) // 4) * 4, rank), np.float32), np.empty(len(points))
-            for rows in batches(len(points), size):
-                projected = (self.likelihood.model.predict(points[rows]) - self._centre) @ projector
+            for rows in batches(len(points), len(projector)):
+                projected = predict(points[rows]) @ projector - centre
                 features[: len(points)][rows] = projected[:, :rank]
                 missed[rows] = np.einsum("ij,ij->i", projected[:, rank:], projected[:, rank:])
             self._features.append(features)

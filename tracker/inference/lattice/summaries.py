@@ -116,7 +116,9 @@ class Lattice:
         values, masses = (tuple(_rows(len(level.cells) + 3) for level in sheet.layout.levels) for _ in range(2))
         low, high = np.ascontiguousarray(grid.limits(self.space))
         box = Box(grid.basis.astype(float), grid.inverse, low, high, np.zeros((size, size + 1)), np.zeros((3, size)))
-        return kernel.Workspace(values, masses, _rows(len(sheet)), _rows(3), np.zeros(size), new_patch(), box)
+        return kernel.Workspace(
+            values, masses, _rows(len(sheet)), _rows(size * size + size + 1), np.zeros(size), new_patch(), box
+        )
 
     def _average_marginals(self, outputs: list[Floats], fits: Fits) -> None:
         tails: dict[int, list[Floats]] = {}
@@ -163,7 +165,7 @@ def reachable(prior: Prior, landmarks: Floats, axes: list[int], values: Floats) 
     """Whether the prior allows each row of values for some parameters, with the others as at any landmark."""
     found = np.zeros(len(values), dtype=bool)
     for landmark in landmarks[: 1 if prior.constraint is None or len(axes) == len(prior.parameters) else None]:
-        points = np.tile(landmark, (np.count_nonzero(~found), 1))
+        points = np.tile(landmark, (int(np.count_nonzero(~found)), 1))
         points[:, axes] = values[~found]
         found[~found] = prior.allows(points)
     return found

@@ -24,6 +24,7 @@ from covertrack.tracker.inference.lattice.lanes import (
     load,
     splat,
     step,
+    store,
     where,
 )
 from covertrack.tracker.inference.lattice.levels import END, Level, Singles
@@ -131,7 +132,7 @@ def plane_tail(level: Level, values: Singles, masses: Singles, threshold: Lanes,
             continue
         gx, cxx = differences(values, neighbours, cell, 0)
         gy, cyy = differences(values, neighbours, cell, 1)
-        quadratic = (here, gx, gy, cxx, cyy, _twist(level, values, cell, gy))
+        quadratic = (here, gx, gy, cxx, cyy, _twist(level, values, cell, 0, 1, gy))
         left, right, down, up = reach[cell, 0, 0], reach[cell, 0, 1], reach[cell, 1, 0], reach[cell, 1, 1]
         sides = (float(left), float(right), float(down), float(up))
         if plain and left == right == down == up == 0.5:
@@ -148,13 +149,13 @@ def plane_tail(level: Level, values: Singles, masses: Singles, threshold: Lanes,
 
 
 @inline
-def _twist(level: Level, values: Singles, cell: int, slope: Lanes) -> Lanes:
-    """The mixed derivative, given the slope along the second direction."""
+def _twist(level: Level, values: Singles, cell: int, first: int, second: int, slope: Lanes) -> Lanes:
+    """A mixed derivative, given the slope along the second direction."""
     total, count = splat(0), 0
     for side in range(2):
-        beside = level.neighbours[cell, 0, side]
+        beside = level.neighbours[cell, first, side]
         if beside >= 0:
-            total += (differences(values, level.neighbours, beside, 1)[0] - slope) * (2 * side - 1)
+            total += (differences(values, level.neighbours, beside, second)[0] - slope) * (2 * side - 1)
             count += 1
     return total * (0.5 if count == 2 else 1.0)
 
@@ -208,6 +209,56 @@ def volume_tail(
         total += mass
         below += mass * _share(threshold - load(field, cell) - shift, square * square_slope)
     return below / total
+
+
+@step
+def summit_mass(level: Level, values: Singles, threshold: Lanes, wanted: Mask, rows: Singles) -> Lanes:
+    """The mass above a threshold, from quadratic subcells in any dimension.
+
+    It is for contours only a cell or two across, and too slow for larger ones. ``rows`` is scratch.
+    """
+    size, total = level.cells.shape[1], splat(0)
+    for cell in range(len(level.cells)):
+        here = load(values, cell)
+        gap = threshold + level.stretch[cell] - here
+        active = wanted & (gap < 2.5)
+        if not any_lane(active):
+            continue
+        # Row i holds the slope along direction i, and row size (i + 1) + j a second derivative.
+        ceiling = splat(0)
+        for i in range(size):
+            slope, bend = differences(values, level.neighbours, cell, i)
+            ceiling = max(ceiling, abs(slope) + bend * 0.5)
+            store(rows, i, slope)
+            store(rows, size * (i + 1) + i, bend)
+            for j in range(i):
+                twist = _twist(level, values, cell, j, i, slope)
+                store(rows, size * (i + 1) + j, twist)
+                store(rows, size * (j + 1) + i, twist)
+        for corner in range(1 << size):
+            rise = square_slope = bend = splat(0)
+            volume, shift = 1.0, 0.0
+            for i in range(size):
+                x, width = _half(level, cell, i, corner)
+                slope = load(rows, i)
+                for j in range(size):
+                    slope += load(rows, size * (i + 1) + j) * _half(level, cell, j, corner)[0]
+                rise += (slope + load(rows, i)) * (0.5 * x)
+                slope = (slope - level.tilt[i]) * width
+                square_slope, bend = square_slope + slope * slope, bend + load(rows, size * (i + 1) + i) * width * width
+                volume, shift = volume * width, shift + x * level.tilt[i]
+            rise = min(rise, ceiling + OVERSHOOT)
+            above = 1 - _subcell_share(gap + shift - rise, square_slope, bend)
+            total += where(active, exp(here + rise) * above * volume, 0)
+    return total
+
+
+@inline
+def _half(level: Level, cell: int, direction: int, corner: int) -> tuple[float, float]:
+    """The centre and width of the half of a cell that one bit of ``corner`` chooses."""
+    before = level.reach[cell, direction, 0]
+    width = 0.5 * (before + level.reach[cell, direction, 1])
+    return ((corner >> direction & 1) + 0.5) * width - before, width
 
 
 @step

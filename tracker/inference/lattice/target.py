@@ -1,14 +1,25 @@
 """The posteriors of a few data sets, evaluated exactly."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from covertrack.tracker.arrays import Booleans, Floats, Integers
-from covertrack.tracker.inference.likelihoods import BoundGaussian, batches, bind, log_likelihood_of_chi2
+from covertrack.tracker.inference.likelihoods import (
+    BoundGaussian,
+    batches,
+    bind,
+    log_likelihood_of_chi2,
+    useful_factors,
+)
 from covertrack.tracker.inference.priors import LogUniform, Prior
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood, Likelihood
+from covertrack.tracker.models.factors import Factors
+
+# About how many directions the predictions of a few parameters span.
+_DIRECTIONS = 24
 
 
 @dataclass(frozen=True)
@@ -31,13 +42,13 @@ class Space:
         return self.coordinates(self.prior.bounds.T)
 
     @cached_property
-    def bulk(self) -> Floats:
-        """Like ``bounds``, but finite: all but a millionth of the prior on each side."""
-        return self.coordinates(self.prior.from_unit_cube(np.outer([1e-6, 1 - 1e-6], np.ones(self.dimensions))))
-
-    @cached_property
     def widths(self) -> Floats:
-        return np.asarray(self.bulk[1] - self.bulk[0])
+        """The length of all but a millionth of the prior on each side."""
+        low, high = self.from_unit_cube(np.outer([1e-6, 1 - 1e-6], np.ones(self.dimensions)))
+        return np.asarray(high - low)
+
+    def from_unit_cube(self, points: Floats) -> Floats:
+        return self.coordinates(self.prior.from_unit_cube(points))
 
     def coordinates(self, theta: Floats) -> Floats:
         u = np.array(theta, dtype=float)
@@ -73,31 +84,55 @@ class Target:
         return len(self.functions)
 
     def log_likelihoods(self, u: Floats) -> Floats:
-        """ln L of every data set at points inside the prior, of shape (n_sets, n_points)."""
-        theta = self.space.parameters(u)
-        if not isinstance(self.likelihood, GaussianLikelihood) or len(self) == 1:
+        """ln L of every data set at points inside the prior, of shape (n_sets, n_points).
+
+        For several Gaussian data sets it is only good enough to say where their mass is.
+        """
+        theta, likelihood = self.space.parameters(u), self.likelihood
+        if not isinstance(likelihood, GaussianLikelihood) or len(self) == 1:
             return np.array([function(theta) for function in self.functions])
+        chi2 = self._each_whitened if differ_in_whitening(likelihood, self.data_sets) else self._whitened_alike
         table = np.empty((len(self), len(u)))
         for rows in batches(len(u), max(len(self), self.data_sets.data.shape[1])):
-            table[:, rows] = self._of_predictions(self.likelihood, self.likelihood.model.predict(theta[rows]))
+            with np.errstate(invalid="ignore", over="ignore"):
+                table[:, rows] = log_likelihood_of_chi2(likelihood, chi2(likelihood, theta[rows]))
         return table
 
-    def _of_predictions(self, likelihood: GaussianLikelihood, predictions: Floats) -> Floats:
-        if differ_in_whitening(likelihood, self.data_sets):
-            gaussians = [function for function in self.functions if isinstance(function, BoundGaussian)]
-            return np.array([function.of_predictions(predictions) for function in gaussians])
-        with np.errstate(invalid="ignore", over="ignore"):
-            whitened = (predictions - self.data_sets.data[0]) @ likelihood.whitener.T
-            chi2 = self._whitened_data @ whitened.T
-            chi2 *= -2
-            chi2 += np.einsum("ij,ij->i", whitened, whitened)
-            chi2 += np.einsum("ij,ij->i", self._whitened_data, self._whitened_data)[:, None]
-            return log_likelihood_of_chi2(likelihood, chi2)
+    def _each_whitened(self, likelihood: GaussianLikelihood, theta: Floats) -> Floats:
+        """Whiten only the few directions that a large batch of predictions spans."""
+        predictions = likelihood.model.predict(theta)
+        gaussians = [function for function in self.functions if isinstance(function, BoundGaussian)]
+        finite = predictions[np.isfinite(predictions).all(axis=1)]
+        if len(finite) < 3 * _DIRECTIONS or finite.shape[1] < 2 * _DIRECTIONS:
+            return np.array([(((predictions - each.data) @ each.whitener.T) ** 2).sum(axis=1) for each in gaussians])
+        centre = finite.mean(axis=0)
+        sample = finite[spread_rows(len(finite), 2 * _DIRECTIONS)] - centre
+        mixtures, sizes, directions = np.linalg.svd(sample @ likelihood.whitener.T, full_matrices=False)
+        rank = max(np.count_nonzero(sizes > 0.03), 1)
+        basis = mixtures[:, :rank].T @ sample / np.maximum(sizes[:rank, None], 1e-300)
+        coefficients = (predictions - centre) @ (directions[:rank] @ likelihood.whitener).T
+        factors = Factors(np.asarray, basis)
+        return np.array([factors.chi2_against(each.data - centre, each.whitener)(coefficients) for each in gaussians])
+
+    def _whitened_alike(self, likelihood: GaussianLikelihood, theta: Floats) -> Floats:
+        coefficients, whitener, data, constants = self._reduced
+        whitened = coefficients(theta) @ whitener.T - data[0]
+        chi2: Floats = (-2 * (data - data[0])) @ whitened.T
+        chi2 += np.einsum("ij,ij->i", whitened, whitened)
+        chi2 += constants[:, None]
+        return chi2
 
     @cached_property
-    def _whitened_data(self) -> Floats:
-        assert isinstance(self.likelihood, GaussianLikelihood)
-        return (self.data_sets.data - self.data_sets.data[0]) @ self.likelihood.whitener.T
+    def _reduced(self) -> tuple[Callable[[Floats], Floats], Floats, Floats, Floats]:
+        """The model or its factors, their whitener, the whitened data, and each chi2 at the first data set."""
+        likelihood = self.likelihood
+        assert isinstance(likelihood, GaussianLikelihood)
+        whitened, factors = self.data_sets.data @ likelihood.whitener.T, useful_factors(likelihood)
+        if factors is None:
+            return likelihood.model.predict, likelihood.whitener, whitened, ((whitened - whitened[0]) ** 2).sum(axis=1)
+        directions, triangle = np.linalg.qr(likelihood.whitener @ factors.basis.T)
+        data = whitened @ directions
+        return factors.coefficients, triangle, data, ((whitened - directions @ data[0]) ** 2).sum(axis=1)
 
     def log_posterior(self, u: Floats, row: int = 0) -> Floats:
         """ln(L x prior) of one data set per unit of u, at points of shape (..., k)."""
