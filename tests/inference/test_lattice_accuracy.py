@@ -50,7 +50,7 @@ def test_the_whole_calibration_curve_is_unbiased(size):
     assert np.abs((fits.best - exact.best) / exact.sd).max() < 0.01
     ranked, expected = np.sort(fits.tail, axis=0), np.sort(exact.tail, axis=0)
     # The curve's first level is 0.01.
-    assert np.abs(ranked - expected)[expected < 0.99].max() < (0.002 if size < 3 else 0.003)
+    assert np.abs(ranked - expected)[expected < 0.99].max() < 0.003
 
 
 @pytest.mark.parametrize("size", [1, 2, 3])

@@ -195,9 +195,14 @@ def _weigh(layout: Layout, work: Workspace, out: Singles) -> None:
 def _marginalise(level: Level, above: Singles, values: Singles, masses: Singles) -> None:
     for cell in range(len(level.cells)):
         store(masses, cell, splat(0))
+    run, parent = splat(0), 0
     for cell in range(len(level.parents)):
-        parent = level.parents[cell]
-        store(masses, parent, load(masses, parent) + load(above, cell) * level.shares[cell])
+        if level.parents[cell] != parent:
+            store(masses, parent, run)
+            parent = level.parents[cell]
+            run = load(masses, parent)
+        run += load(above, cell) * level.shares[cell]
+    store(masses, parent, run)
     for cell in range(len(level.cells)):
         store(values, cell, log(max(load(masses, cell), 1e-26)))
 

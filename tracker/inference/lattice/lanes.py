@@ -28,7 +28,11 @@ _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 _BITS = ir.VectorType(ir.IntType(1), LANES)
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_njit, _declare, _type_callable = cast(tuple[Any, ...], (numba.njit, cgutils.get_or_insert_function, type_callable))
+# Numba's extension interface is untyped.
+_njit: Any = numba.njit
+_declare: Any = cgutils.get_or_insert_function
+_type_callable: Any = type_callable
+_lower_builtin: Any = lower_builtin
 
 
 def kernel(function: _Function) -> _Function:
@@ -91,7 +95,7 @@ def _define(function: Any, result: _Vector, emit: Callable[..., Any], arity: int
     _type_callable(function)(lambda context: one if arity == 1 else two)
     mixed = [(_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector)]
     for kinds in [(_Vector,)] if arity == 1 else mixed:
-        lower_builtin(function, *kinds)(lower)
+        _lower_builtin(function, *kinds)(lower)
 
 
 def _arithmetic(instruction: str) -> Callable[..., Any]:

@@ -50,7 +50,7 @@ def climb(level: Level, values: Singles, lane: int, box: Box, patch: Patch, posi
             position[k] += move[k]
             offset[k] += move[k]
             refit |= abs(offset[k]) > 1.2
-        if gain < 3e-4:
+        if gain < 1.5e-3:
             break
     return min(height, ceiling)
 

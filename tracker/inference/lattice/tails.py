@@ -104,11 +104,18 @@ def _segments(
         slope = (c1 - tilt + x * (2 * c2 + x * (3 * c3 + x * 4 * c4))) * width
         mass = exp(here + rise) * width
         total += mass
-        below += mass * _subcell_share(gap + x * tilt - rise, slope * slope, c2 * (2 * width * width))
-        left += mass * min(max((truth - x) * (1 / width) + 0.5, 0.0), 1.0)
+        # On a line a straight ramp one subcell wide is exact to first order.
+        shifted = gap + x * tilt - rise - (slope * slope + c2 * (2 * width * width)) * (1 / 24)
+        below += mass * _ramp(shifted * inverse_root(slope * slope + 1e-11))
+        left += mass * _ramp((truth - x) * (1 / width))
         distance = centre + x if tilt == 0 else _expm1((centre + x) * tilt) * (1 / tilt)
         first, second = first + mass * distance, second + mass * distance * distance
     return total, below, left, first, second
+
+
+@inline
+def _ramp(x: Lanes) -> Lanes:
+    return min(max(x + 0.5, 0.0), 1.0)
 
 
 @inline
