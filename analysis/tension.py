@@ -157,7 +157,7 @@ def tension(
     assert run.truth is not None
     n_extreme = int((tails <= max(tail, _ORDERED_BEYOND * limit)).sum())
     result = Tension(find_run(store, run), region, run.truth, nominal_p, bool(tail < limit), n_extreme, confidence)
-    save_finding(store, _finding(result, tails.clip(_ORDERED_BEYOND * limit)))
+    save_finding(store, _finding(result, tails.clip(_ORDERED_BEYOND * limit), given.plan.identity))
     return result
 
 
@@ -230,8 +230,8 @@ def _observed_fit(planned: PlannedRun) -> Fits:
     return fits
 
 
-def _finding(result: Tension, tails: Floats) -> Finding:
-    """Its values hold the share of simulations beyond each nominal significance, for the figure."""
+def _finding(result: Tension, tails: Floats, about: str) -> Finding:
+    """``about`` identifies the scenario's own run. The figure shows the share beyond each nominal significance."""
     (row,) = result.rows()
     ordered = np.sort(tails)
     ranks = np.unique(np.geomspace(1, len(ordered), 120).round().astype(int))
@@ -241,4 +241,5 @@ def _finding(result: Tension, tails: Floats) -> Finding:
     }
     inputs = {"parameters": list(result.parameters), "truth": result.truth, "confidence": result.confidence}
     metrics = {key: row[key] for key in ("nominal_sigma", "p", "sigma", "sigma_lower") if row[key] is not None}
-    return Finding(TENSION, result.summary(), inputs, {"rows": [row], "curve": curve}, metrics, (result.run.id,))
+    values = {"rows": [row], "curve": curve, "about": [about]}
+    return Finding(TENSION, result.summary(), inputs, values, metrics, (result.run.id,))
