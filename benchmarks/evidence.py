@@ -11,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import evidence_quadrature
 from benchmarks.evidence_quadrature import FOLDER, example
-from benchmarks.harness import Case, time_python
+from benchmarks.harness import Case, Cost, time_python
 
 # By quadrature, with w0 + wa < 0.
 LOG_EVIDENCE = -30.0166
@@ -51,12 +52,15 @@ def with_nautilus() -> tuple[float, float]:
 
 
 def cases(quick: bool) -> Iterator[Case]:
-    """Whole processes, from reading the files to ln Z. nautilus takes minutes, so a quick run leaves it out."""
+    """Whole processes, from reading the files to ln Z. A quick run leaves out nautilus and the example."""
     if FOLDER.is_dir():
         with chdir(Path(__file__).parents[1]):
             ours = time_python("-m", "benchmarks.evidence", "covertrack", repeats=3)
             peer = None if quick else time_python("-m", "benchmarks.evidence", "nautilus")
         yield Case("w0wa evidence of DESI DR2 + Union3, to 0.02", ours, "nautilus", peer, target=20)
+        if not quick:
+            seconds = evidence_quadrature.main()
+            yield Case("False discoveries of w0wa: 10,000 simulations, two covariances", Cost(seconds))
 
 
 def main(name: str = "covertrack") -> None:

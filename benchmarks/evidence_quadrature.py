@@ -85,23 +85,28 @@ class Quadrature:
         return logsumexp(slabs, axis=0)
 
 
-def main(count: int = 10_000) -> None:
+def main(count: int = 10_000) -> float:
+    """Returns the seconds from starting the run to its answer. Exits if an evidence is off by 0.02."""
     experiment, quadrature = example("false_discoveries.toml"), Quadrature()
     experiment["simulations"]["count"] = count
     with scratch():
         started = time.perf_counter()
         covertrack.run(experiment, mirror=False)
         answer = covertrack.calibrate_bayes_factors("null-test")
-        print(f"{answer}\n\nRun and answer: {time.perf_counter() - started:.0f} s\n")
+        seconds = time.perf_counter() - started
+        print(f"{answer}\n\nRun and answer: {seconds:.0f} s\n", file=sys.stderr)
         data = covertrack.simulations("null-test/lcdm").data
         stored = {each["name"]: covertrack.fits(f"null-test/{each['name']}").fits for each in experiment["scenarios"]}
     log_b = stored["w0wa"].log_evidence - stored["lcdm"].log_evidence
-    rows = np.union1d(np.arange(min(count, 100)), np.argsort(log_b)[-20:])
+    rows = np.union1d(np.arange(min(count, 100)), np.argsort(np.nan_to_num(log_b, nan=-np.inf))[-20:])
     for name, fits in stored.items():
         exact = quadrature.log_evidences(data[rows], name.removesuffix("-small"), 0.8 if "small" in name else 1)
         misses = np.abs(fits.log_evidence[rows] - exact)
-        rms = np.mean(misses**2) ** 0.5
-        print(f"{name}: over {len(rows)} simulations, ln Z is off by {rms:.4f} rms and {misses.max():.4f} at most")
+        rms, worst, failed = np.nanmean(misses**2) ** 0.5, np.nanmax(misses), len(fits.failures)
+        print(f"{name}: ln Z is off by {rms:.4f} rms and {worst:.4f} at most; {failed} fits failed", file=sys.stderr)
+        if worst > 0.02:
+            sys.exit(f"The evidences of {name} disagree with the quadrature.")
+    return seconds
 
 
 if __name__ == "__main__":
