@@ -102,3 +102,14 @@ def test_a_reader_browses_the_report(store):
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
     assert complaints == []
     assert [each for each in requested if not each.startswith("data:")] == [address]
+
+
+def test_findings_that_made_their_own_fits_are_reported_with_their_scenario():
+    experiment = unit_gaussian("a", [{"name": "null", "fixed": {"a": 0}}, {"name": "free"}, {"name": "other"}])
+    covertrack.run(experiment)
+    covertrack.tension(experiment, {"a": -1}, scenario="free")
+    covertrack.prior_width(experiment, "null", "free", scales=[0.5, 1])
+    findings = sections("unit/free")["findings"]
+    assert "Tension" in findings
+    assert "Prior Width" in findings
+    assert "findings" not in sections("unit/other")
