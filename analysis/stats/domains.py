@@ -79,7 +79,8 @@ class Domain:
 
 def _radii(landmarks: Floats) -> Floats:
     neighbour = min(_NEIGHBOURS, 1 + len(landmarks) // 8)
-    return np.sqrt(np.partition(squared_distances(landmarks, landmarks), neighbour, axis=1)[:, neighbour])
+    squares: Floats = np.partition(squared_distances(landmarks, landmarks), neighbour, axis=1)[:, neighbour]
+    return np.sqrt(squares)
 
 
 def _in_balls(points: Floats, centres: Floats, radii: Floats) -> Booleans:

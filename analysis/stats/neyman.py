@@ -113,11 +113,11 @@ def _with_others(nodes: Floats, axes: list[int], allowed: Floats) -> Floats:
     slopes = np.linalg.lstsq(own / scale, centred)[0] / scale[:, None]
     truths = allowed[nearest] + (at[:, None] - own[nearest]) @ slopes
     truths[..., axes] = nodes[:, None]
-    return np.asarray(truths)
+    return np.asarray(truths, dtype=float)
 
 
 def _worst(critical: Floats, simulated: Booleans) -> Floats:
     """The largest radius at each node. Past the simulated truths the map's guess is capped by what was measured."""
     measured = np.where(simulated, critical, 0).max(axis=1)
     cap = measured[np.isfinite(measured)].max(initial=0) or LARGEST_RADIUS
-    return np.where(simulated.any(axis=1), measured, np.minimum(critical.max(axis=1), cap))
+    return np.asarray(np.where(simulated.any(axis=1), measured, np.minimum(critical.max(axis=1), cap)))

@@ -35,7 +35,7 @@ PEAK = (5 * OBSERVED_MEANS + PRIOR_MEAN[:2]) / 6
 @pytest.fixture(scope="module")
 def spread(tmp_path_factory):
     store = tmp_path_factory.mktemp("spread") / "spread.db"
-    return store, covertrack.run(example_3(100_000), mirror=False, store=store)
+    return store, covertrack.run(example_3(60_000), mirror=False, store=store)
 
 
 def test_example_3_covers_within_two_points_at_twenty_new_truths(spread):

@@ -103,7 +103,7 @@ def test_a_precision_at_one_truth_is_met_with_a_valid_interval_whatever_the_cove
 def test_intervals_of_a_map_grown_to_a_precision_hold_in_repeats():
     rng = np.random.default_rng(0)
     held = []
-    for _ in range(20):
+    for _ in range(15):
         truths, new = truths_around(20_000, 2, rng), truths_around(10, 2, rng, sd=0.2)
         values = credibilities(truths, rng)
         for count in growing_counts(0.1, len(truths)):

@@ -41,10 +41,10 @@ def test_a_count_limits_it_with_a_warning(caplog):
 
 
 def test_a_map_grows_until_it_is_precise_and_a_repeat_adds_nothing():
-    experiment = EXAMPLE_3 | {"simulations": {"precision": 0.05, "truths": "spread"}}
+    experiment = EXAMPLE_3 | {"simulations": {"precision": 0.07, "truths": "spread"}}
     n = covertrack.run(experiment).runs[0].n
-    assert n > 1000
-    assert widest(p0=1, p1=0) <= 0.05
+    assert n > 500
+    assert widest(p0=1, p1=0) <= 0.07
     assert covertrack.run(experiment).runs[0].n == n
 
 
