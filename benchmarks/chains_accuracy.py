@@ -1,7 +1,8 @@
-"""The accuracy of fits from samples: python -m benchmarks.chains_accuracy [credibility|samplers|twelve]."""
+"""The accuracy of fits from samples: python -m benchmarks.chains_accuracy [credibility|emcee|cobaya|twelve]."""
 
 import logging
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -52,18 +53,23 @@ def report(run: str, expected: object, exact_tails: np.ndarray) -> None:
         )
 
 
-def samplers(n: int = 100) -> None:
+def real_sampler(name: str, run: Callable[[int, np.ndarray], None], n: int = 100) -> None:
     data = mock_chains.draw_data(n, seed=1)
-    for sampler in ("emcee", "cobaya"):
-        with scratch():
-            for number, each in enumerate(data):
-                if sampler == "cobaya":
-                    mock_chains.run_cobaya(f"mocks/mock{number}", each, number, rows=2000)
-                else:
-                    mock_chains.run_emcee(f"mocks/mock{number}.h5", each, number, steps=1000)
-            options = {"truth": mock_chains.TRUTH, "names": ["a", "b"], "burn_in": 0.2, "mirror": False}
-            covertrack.ingest(f"{sampler}/prior", "mocks", **options)
-            report(f"{sampler}/prior", paper_coverage("prior", LEVELS), mock_chains.exact_tail(data))
+    with scratch():
+        for number, each in enumerate(data):
+            run(number, each)
+        covertrack.ingest(
+            f"{name}/prior", "mocks", truth=mock_chains.TRUTH, names=["a", "b"], burn_in=0.2, mirror=False
+        )
+        report(f"{name}/prior", paper_coverage("prior", LEVELS), mock_chains.exact_tail(data))
+
+
+def emcee() -> None:
+    real_sampler("emcee", lambda seed, data: mock_chains.run_emcee(f"mocks/mock{seed}.h5", data, seed, steps=1000))
+
+
+def cobaya() -> None:
+    real_sampler("cobaya", lambda seed, data: mock_chains.run_cobaya(f"mocks/mock{seed}", data, seed, rows=2000))
 
 
 def twelve(n: int = 500) -> None:
@@ -76,6 +82,6 @@ def twelve(n: int = 500) -> None:
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (credibility, samplers, twelve)}
+    studies = {study.__name__: study for study in (credibility, emcee, cobaya, twelve)}
     for name in sys.argv[1:] or studies:
         studies[name]()
