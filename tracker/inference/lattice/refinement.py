@@ -127,6 +127,7 @@ class Refinement:
     def _converge(self) -> None:
         coarser, earlier = self.trial, np.array(np.inf)
         self._refine(np.maximum(np.sqrt(coarser.roughness / (_NEARLY_SMOOTH if self._alone else 1)), REFINEMENT))
+        lenient = self._alone or (len(self._target) > 1 and self._target.space.dimensions == 4)
         while True:
             trial = self.trial
             settling = self._settling
@@ -134,13 +135,13 @@ class Refinement:
             # On a plateau the least noise decides a tail, though the density, which is what is wanted, is right.
             on_plateau = (tails > 0.7 * earlier) & (tails > 5) & (self._target.data_sets.truths is None)
             regions, earlier = np.maximum(np.where(on_plateau, 0, tails), others), tails
-            # The worst of one fit's many regions may be twice their root mean square.
-            regions /= 1.6 if self._alone else 1
             self._note_sufficient(coarser, np.maximum(regions, whole))
+            # The worst of many regions overstates the rest, and the finer lattice is several times the better.
+            regions /= 1.6 if lenient else 1
             self.log_evidence_error = float(_rms(coarser.outcome.fits.log_evidence - trial.outcome.fits.log_evidence))
             blamed = _blame(trial.lattice, regions, whole)
             factors = np.maximum(
-                blamed, self._to_smooth(trial.roughness, _NEARLY_SMOOTH if settling or self._alone else _SMOOTH)
+                blamed, self._to_smooth(trial.roughness, _NEARLY_SMOOTH if settling or lenient else _SMOOTH)
             )
             if factors.max() == 1 and not self._leak > 1:
                 trial.outcome.fits.resolution[:] = SETTLED if settling else trial.outcome.fits.resolution
@@ -150,12 +151,11 @@ class Refinement:
 
     def _note_sufficient(self, coarser: Trial, changes: Floats) -> None:
         lattice, size = self.trial.lattice, self._target.space.dimensions
-        # Beside a wall the error falls slowly, so a small change is no proof that the coarser plan is good.
-        if size == 2 and len(lattice.sheets[0].walls):
-            return
         for index, (sheet, columns) in enumerate(zip(lattice.sheets, lattice.columns, strict=True)):
             is_saving = len(sheet) > _CHEAP[size] and not _alike(coarser.lattice.sheets[index].grid, sheet.grid)
-            if is_saving and changes[list(columns.values())].max() < _CLOSE[size]:
+            # Where a wall cuts a pair the error falls slowly, so a small change does not vouch for the coarser.
+            is_cut = any(len(level.tilt) == 2 and (level.reach != 0.5).any() for level in sheet.layout.levels)
+            if is_saving and not is_cut and changes[list(columns.values())].max() < _CLOSE[size]:
                 self.sufficient.setdefault(index, coarser.recipe.plans[index])
 
     @property

@@ -111,9 +111,11 @@ class Survey:
         refinement = _refine(target, pilot, recipe, modes)
         refined = refinement.trial.recipe
         plans = [refinement.sufficient.get(index, plan) for index, plan in enumerate(refined.plans)]
-        recipe, shared = _make_room(
-            target, pilot, replace(refined, plans=plans, depth=max(refined.depth, recipe.depth))
-        )
+        refined = replace(refined, plans=plans)
+        try:
+            recipe, shared = _make_room(target, pilot, replace(refined, depth=max(refined.depth, recipe.depth)))
+        except TooManyCellsError:
+            recipe, shared = _make_room(target, pilot, refined)
         shared.log_evidence_error = refinement.log_evidence_error
         return cls(space, likelihood, pilot, recipe, shared)
 
@@ -145,6 +147,8 @@ def _refine(target: Target, pilot: DataSets, recipe: Recipe, modes: Modes) -> Re
         sharp = outcome.roughness.max(axis=(1, 2)) > _SHARPER * usual.max()
         fits.tail[sharp] = fits.cdf[sharp] = fits.sd[sharp] = fits.log_evidence[sharp] = np.nan
         outcome.roughness[sharp] = usual
+        if outcome.trusted.mean() > 0.9:
+            fits.tail[~outcome.trusted] = np.nan
         if (outcome.leak > 1).mean() < 0.2:
             fits.tail[outcome.leak > 1], outcome.leak[:] = np.nan, 0
         return outcome

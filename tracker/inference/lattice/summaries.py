@@ -32,7 +32,7 @@ class Outcome:
     leak : (n,)
         The mass beyond the lattice, over what this fit's smallest tail allows.
     trusted : (n,)
-        Whether ln L itself was accurate.
+        Whether ln L itself was accurate, and the sheets agree on the joint tail.
     """
 
     fits: Fits
@@ -89,6 +89,9 @@ class Lattice:
         roughness = np.array([out[kernel.ROUGHNESS :][: self.space.dimensions] for out in outputs])
         allowed_leak = 0.02 * np.clip(fits.tail.min(axis=1), 10 * RESOLUTION, 0.01)
         trusted = prepared.trusted & prepared.rounds_well(outputs[0][kernel.PEAK])
+        if self.space.dimensions > 2:
+            scatter = np.std([out[kernel.TAIL] for out in outputs], axis=0) / np.sqrt(len(outputs) - 1)
+            trusted &= (scatter < np.clip(0.1 * fits.tail[:, 0], 1e-5, 0.012)) | (fits.tail[:, 0] == 0)
         return Outcome(fits, roughness.transpose(2, 0, 1), leak / allowed_leak, trusted)
 
     def run(
