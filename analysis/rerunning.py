@@ -1,7 +1,7 @@
 """Repeating a stored run from its record."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +83,7 @@ def _plan_from_record(run: Run, trust_code: bool) -> PlannedRun:
         raise InputError(f"{run.title} was given arrays or functions in memory. Repeat the call that made it.")
     if code and not trust_code:
         raise InputError(f"Repeating {run.title} runs {', '.join(code)}. If you trust that, add --trust-code.")
-    planned = plan_run(run.specification, run.scenario)
+    planned = replace(plan_run(run.specification, run.scenario), position=run.position)
     if planned.plan.identity != run.identity:
         edited = [path for path, content in run.inputs.items() if planned.plan.inputs.get(path) != content]
         what = ", ".join(edited) or "The model's predictions or covertrack's method"

@@ -38,6 +38,7 @@ CREATE TABLE runs (
     note TEXT NOT NULL,
     current BOOLEAN NOT NULL,
     truths_from_fitted_prior BOOLEAN NOT NULL,
+    position INTEGER NOT NULL,
     n INTEGER NOT NULL,
     n_failed INTEGER NOT NULL,
     n_requested INTEGER NOT NULL,

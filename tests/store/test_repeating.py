@@ -44,6 +44,7 @@ def test_a_new_scenario_shares_the_simulations_and_leaves_the_others_alone():
     wider = {"name": "wider", "priors": {"p0": {"uniform": [-50, 50]}}}
     runs = covertrack.run(two_means(30, [wider, {"name": "correct"}])).runs
     assert [(run.id, run.simulation_set_id) for run in runs] == [(2, 1), (1, 1)]
+    assert [run.scenario for run in covertrack.compare("means").runs] == ["wider", "correct"]
 
 
 @pytest.fixture

@@ -34,6 +34,7 @@ class PlannedRun:
 
     setup: Setup
     scenario: Scenario
+    position: int = 0
 
     @cached_property
     def source(self) -> Source | None:
@@ -91,6 +92,7 @@ class PlannedRun:
             parameters=free,
             regions=standard_regions(self.measured, joint=self.measured == free and not experiment.pipeline),
             truths=self.source.truths.mode if self.source else "none",
+            position=self.position,
             truth=self._fixed_truth(),
             truths_from_fitted_prior=self._truths_from_fitted_prior,
             settings=self._settings(specification),
@@ -185,16 +187,21 @@ def plan_runs(source: ExperimentLike, scenarios: tuple[str, ...] = ()) -> Iterat
     A sweep's matrices could fill the memory, so only the first is kept from the check.
     """
     setup = setup_of(source)
-    by_name = {scenario.name: scenario for scenario in setup.experiment.scenarios}
+    positions = {scenario.name: position for position, scenario in enumerate(setup.experiment.scenarios)}
     for name in scenarios:
-        if name not in by_name:
-            raise InputError(f"{origin(source)} has no scenario '{name}'. {suggestion(name, by_name)}")
-    chosen = [by_name[name] for name in dict.fromkeys(scenarios or by_name)]
-    first = PlannedRun(setup, chosen[0])
-    for scenario in chosen:
-        with _at(f"{origin(source)}, scenario '{scenario.name}'"):
-            (first if scenario is first.scenario else PlannedRun(setup, scenario)).check()
-    return (first if scenario is first.scenario else PlannedRun(setup, scenario) for scenario in chosen)
+        if name not in positions:
+            raise InputError(f"{origin(source)} has no scenario '{name}'. {suggestion(name, positions)}")
+    chosen = [positions[name] for name in dict.fromkeys(scenarios or positions)]
+    first = PlannedRun(setup, setup.experiment.scenarios[chosen[0]], chosen[0])
+
+    def each_planned() -> Iterator[PlannedRun]:
+        yield first
+        yield from (PlannedRun(setup, setup.experiment.scenarios[position], position) for position in chosen[1:])
+
+    for planned in each_planned():
+        with _at(f"{origin(source)}, scenario '{planned.scenario.name}'"):
+            planned.check()
+    return each_planned()
 
 
 def plan_run(source: ExperimentLike, scenario: str | None = None) -> PlannedRun:

@@ -18,6 +18,8 @@ class RunPlan:
     ----------
     identity
         A digest of everything that its numbers depend on. An edited input changes it.
+    position
+        The scenario's place in its file. Runs are compared with the first.
     parameters, regions
         What is measured: free parameters that are no nuisance, and their marginals, the widest first.
     truths, truth
@@ -45,6 +47,7 @@ class RunPlan:
     parameters: tuple[str, ...]
     regions: tuple[Region, ...]
     truths: Truths
+    position: int = 0
     truth: dict[str, float] | None = None
     truths_from_fitted_prior: bool = False
     settings: dict[str, Any] = field(default_factory=dict)

@@ -114,6 +114,7 @@ def _meant_by(store: Store, reference: RunLike) -> list[Run]:
         # Names may hold slashes of their own.
         splits = [_named(text[:place], text[place + 1 :]) for place, each in enumerate(text) if each == "/"]
         found = _select(store, sa.or_(_runs.c.experiment == text, *splits) & _runs.c.current)
+        found.sort(key=lambda run: run.position)
     if not found:
         with store.reading() as connection:
             names = connection.execute(sa.select(_runs.c.experiment, _runs.c.scenario)).all()

@@ -64,7 +64,7 @@ runs = Table(
     Column("id", Integer, primary_key=True),
     *_required(Text, "experiment", "scenario", "identity", "state", "source", "truths", "created", "note"),
     *_required(Boolean, "current", "truths_from_fitted_prior"),
-    *_required(Integer, "n", "n_failed", "n_requested"),
+    *_required(Integer, "position", "n", "n_failed", "n_requested"),
     Column("simulation_set_id", ForeignKey("simulation_sets.id")),
     *_optional(Text, "observed_identity", "error"),
     *_optional(JSON(none_as_null=True), "truth"),
