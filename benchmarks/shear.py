@@ -17,7 +17,7 @@ from covertrack.tracker.models.shear.spectra import pyccl_cosmology
 KIDS450 = PUBLISHED_DATA / "kids450" / "kidsdata"
 EXAMPLES = Path(__file__).parents[1] / "examples" / "shear"
 RANGES = {"omega_m": (0.09, 0.65), "sigma8": (0.37, 1.1)}
-# The least sampling that keeps pyccl within chi2 = 0.05 of its converged answer.
+# A lean sampling, which still keeps pyccl within chi2 = 0.05 of its converged answer.
 _LEAN = {"n_multipoles": 60, "n_redshifts": 141}
 _TEN_MINUTES = Cost(600)
 
