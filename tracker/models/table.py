@@ -3,39 +3,23 @@
 from dataclasses import dataclass
 from itertools import permutations
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
+from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.models.base import BuiltModel, ModelSettings, Ranges
+from covertrack.tracker.models.spline import Spline
 from covertrack.tracker.readers.arrays import check_finite
 from covertrack.tracker.readers.tables import read_arrays
 from covertrack.tracker.settings import InputPath
 
-if TYPE_CHECKING:
-    from scipy.interpolate import NdBSpline
-
 
 @dataclass(frozen=True)
 class TableModel:
-    """A cubic spline through the table, or one of lower degree along an axis of under four values."""
-
-    spline: "NdBSpline"
-
-    @classmethod
-    def through(cls, axes: list[Floats], theory: Floats) -> "TableModel":
-        from scipy.interpolate import NdBSpline, make_interp_spline
-
-        knots, degrees = [], []
-        for place, axis in enumerate(axes):
-            order = np.argsort(axis)
-            degrees.append(min(3, len(axis) - 1))
-            along = make_interp_spline(axis[order], theory.take(order, place), k=degrees[-1], axis=place)
-            knots.append(along.t)
-            theory = np.moveaxis(along.c, 0, place)
-        return cls(NdBSpline(tuple(knots), theory, tuple(degrees)))
+    spline: Spline
 
     def predict(self, theta: Floats) -> Floats:
         return self.spline(theta)
@@ -57,10 +41,11 @@ class TableSettings(ModelSettings):
         for name, axis in axes.items():
             if axis.ndim != 1 or len(axis) < 2 or len(np.unique(axis)) < len(axis):
                 raise InputError(f"{self.file}: the axis '{name}' must list two or more values, each once.")
+            limits.TABLE_AXIS.check(len(axis), f"{self.file}, axis '{name}'")
         order = _axis_order(self.file, axes, tuple(ranges), arrays["theory"].shape)
         theory = arrays["theory"].transpose(*map(order.index, ranges), -1)
         domain = {name: (float(axis.min()), float(axis.max())) for name, axis in axes.items()}
-        return BuiltModel(TableModel.through([axes[name] for name in ranges], theory), domain=domain)
+        return BuiltModel(TableModel(Spline.through([axes[name] for name in ranges], theory)), domain=domain)
 
 
 def _axis_order(
