@@ -14,9 +14,9 @@ from covertrack.analysis.levels import (
     checked_levels,
     percent,
 )
-from covertrack.analysis.one_truth import read_at
 from covertrack.analysis.results import Result, Row, Table, cell_text
 from covertrack.analysis.stats import coverage as stats
+from covertrack.analysis.truths.one_truth import read_at
 from covertrack.tracker.records.measurements import Curve, Measurement
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.connection import StoreLike, open_store

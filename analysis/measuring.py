@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from covertrack.analysis.levels import CURVE_LEVELS, HEADLINE_LEVELS, percent
-from covertrack.analysis.mapping import TruthMap, fit_map, load_map, record_map
 from covertrack.analysis.stats import coverage as stats
-from covertrack.analysis.varied import VariedTruths
+from covertrack.analysis.truths.mapping import TruthMap, fit_map, load_map, record_map
+from covertrack.analysis.truths.varied import VariedTruths
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.records.fits import Fits, Region

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
+from covertrack.analysis.outputs.selection import experiments_of
+from covertrack.analysis.outputs.sweeps import setting_text, settings_of
 from covertrack.analysis.results import Rows
-from covertrack.analysis.selection import experiments_of
-from covertrack.analysis.sweeps import setting_text, settings_of
 from covertrack.tracker.digests import digest, plain
 from covertrack.tracker.mirror.client import Mirror
 from covertrack.tracker.mirror.entry import MirrorEntry, MirrorError
@@ -95,7 +95,7 @@ def _run_version(store: Store, run: Run) -> str:
 def _run_entry(store: Store, run: Run, folder: Path) -> MirrorEntry:
     from covertrack.analysis.description import show
     from covertrack.analysis.figures.style import line_style, save_figures
-    from covertrack.analysis.plotting import run_figures
+    from covertrack.analysis.outputs.plotting import run_figures
 
     description = show(run, store=store)
     return MirrorEntry(

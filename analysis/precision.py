@@ -5,8 +5,8 @@ import logging
 import numpy as np
 
 from covertrack.analysis import measuring
-from covertrack.analysis.neyman import allowed_truths
 from covertrack.analysis.stats.stopping import growing_counts, map_error, simulations_for, widest_error
+from covertrack.analysis.truths.neyman import allowed_truths
 from covertrack.tracker import limits
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.simulating import FromFile

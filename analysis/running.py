@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from covertrack.analysis import measuring
 from covertrack.analysis.comparison import Comparison, compare
 from covertrack.analysis.mirroring import mirror_of, update_mirror
-from covertrack.analysis.neyman import NeymanRegions, neyman_regions
 from covertrack.analysis.precision import checked_precision, run_to_precision
 from covertrack.analysis.results import Table
+from covertrack.analysis.truths.neyman import NeymanRegions, neyman_regions
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.experiment.planning import plan_runs
 from covertrack.tracker.records.runs import Run

@@ -81,7 +81,7 @@ def init(template: str = "linear", path: str | Path = _EXPERIMENT) -> Path:
 
 def demo(folder: str | Path = "covertrack-demo", *, progress: bool = False, store: StoreLike = None) -> Comparison:
     """Run the three examples of Sellentin & Starck (2019), and write their inputs and figures to a folder."""
-    from covertrack.analysis.plotting import plot
+    from covertrack.analysis.outputs.plotting import plot
     from covertrack.analysis.running import run
 
     comparison = run(init("paper", Path(folder) / _EXPERIMENT), progress=progress, store=store)

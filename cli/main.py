@@ -5,33 +5,35 @@ import logging
 import os
 import signal
 import sys
-from importlib import import_module
 from types import FrameType
 from typing import Annotated
 
 import typer
 
+from covertrack.cli import (
+    bayes,
+    calibrate,
+    chain,
+    covariance,
+    coverage,
+    db,
+    diagnose,
+    experiments,
+    fetch,
+    forecast,
+    ingest,
+    outputs,
+    queries,
+    starting,
+    ui,
+)
 from covertrack.tracker.errors import CovertrackError, InputError
 
-_COMMAND_MODULES = (
-    *(
-        "starting",
-        "experiments",
-        "queries",
-        "coverage",
-        "calibrate",
-        "outputs",
-        "chain",
-        "ingest",
-        "diagnose",
-    ),
-    *("bayes", "forecast", "covariance", "fetch", "ui", "db"),
-)
-
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _name in _COMMAND_MODULES:
-    if os.path.exists(os.path.join(os.path.dirname(__file__), f"{_name}.py")):
-        app.add_typer(import_module(f"covertrack.cli.{_name}").app)
+for _module in (starting, experiments, coverage, queries, calibrate, outputs, chain, ingest, diagnose):
+    app.add_typer(_module.app)
+for _module in (bayes, forecast, covariance, fetch, ui, db):
+    app.add_typer(_module.app)
 
 
 def _print_version(asked: bool) -> None:

@@ -40,6 +40,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise InputError(
-            f"This needs {module}, which did not load ({error}). "
-            f"In covertrack's folder, run: pip install '.[{extra}]'"
+            f"This needs {module}, which did not load ({error}). In covertrack's folder, run: pip install '.[{extra}]'"
         ) from error

@@ -67,9 +67,7 @@ class Expression:
 
         if (name := _name_of(node)) is not None:
             if name not in values:
-                raise InputError(
-                    f"'{self.text}' uses '{name}', which is no parameter. {suggestion(name, values)}"
-                )
+                raise InputError(f"'{self.text}' uses '{name}', which is no parameter. {suggestion(name, values)}")
             return values[name]
         match node:
             case ast.Constant(value=int() | float() as number):
@@ -79,9 +77,7 @@ class Expression:
             case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
                 return apply(sign, operand)
             case ast.BoolOp(connective, operands):
-                return reduce(
-                    _OPERATORS[type(connective)], (self._evaluate(each, values) for each in operands)
-                )
+                return reduce(_OPERATORS[type(connective)], (self._evaluate(each, values) for each in operands))
             case ast.Compare(left, tests, others) if all(type(test) in _OPERATORS for test in tests):
                 return reduce(np.logical_and, map(apply, tests, [left, *others], others))
             case ast.Call(ast.Name(function), [argument], []) if function in _FUNCTIONS:

@@ -9,13 +9,13 @@ from matplotlib.figure import Figure
 from scipy.special import ndtr
 
 from covertrack.analysis import measuring
-from covertrack.analysis.checking import CHECK
 from covertrack.analysis.contours import Contour
 from covertrack.analysis.figures.contours import draw_outline
 from covertrack.analysis.figures.maps import map_figure
 from covertrack.analysis.figures.style import CORRECTED, GUIDE, NOMINAL, axis_label, new_figure, text
 from covertrack.analysis.levels import percent
-from covertrack.analysis.neyman import KIND_NAMES, NeymanRegions, neyman_regions
+from covertrack.analysis.truths.checking import CHECK
+from covertrack.analysis.truths.neyman import KIND_NAMES, NeymanRegions, neyman_regions
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.records.posterior import Posterior

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from covertrack.analysis.export import replacing
+from covertrack.analysis.outputs.export import replacing
+from covertrack.analysis.outputs.selection import experiments_of, file_stem
 from covertrack.analysis.report.sections import sections_of
-from covertrack.analysis.selection import experiments_of, file_stem
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.store.connection import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_runs

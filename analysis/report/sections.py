@@ -4,21 +4,22 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import chain
 
-from covertrack.analysis import measuring, overview
+from covertrack.analysis import measuring
 from covertrack.analysis.calibration import answer_in_words
-from covertrack.analysis.checking import CHECK
 from covertrack.analysis.comparison import Comparison, compare
 from covertrack.analysis.description import show
 from covertrack.analysis.diagnostics import diagnose
-from covertrack.analysis.every_truth import every_truth_results
 from covertrack.analysis.figures.registry import finding_figures
 from covertrack.analysis.health import health
-from covertrack.analysis.plotting import Drawing
+from covertrack.analysis.outputs import overview
+from covertrack.analysis.outputs.plotting import Drawing
+from covertrack.analysis.outputs.selection import findings_about, short_names
+from covertrack.analysis.outputs.sweeps import settings_of
 from covertrack.analysis.report.blocks import Block, Section, Words, gallery, listing, told
 from covertrack.analysis.report.findings import bayes_blocks, other_blocks
 from covertrack.analysis.results import Row, Table
-from covertrack.analysis.selection import findings_about, short_names
-from covertrack.analysis.sweeps import settings_of
+from covertrack.analysis.truths.checking import CHECK
+from covertrack.analysis.truths.every_truth import every_truth_results
 from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.connection import Store

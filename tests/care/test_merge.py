@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import covertrack
-from covertrack.analysis.mapping import load_map
+from covertrack.analysis.truths.mapping import load_map
 from covertrack.tracker.records.fits import Fits, standard_regions
 from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.records.runs import RunPlan

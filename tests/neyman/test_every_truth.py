@@ -6,11 +6,11 @@ from matplotlib.path import Path
 from scipy import stats
 
 import covertrack
-from covertrack.analysis.checking import CHECK, held_out
 from covertrack.analysis.figures.every_truth import FINDING_FIGURES, every_truth_figures
-from covertrack.analysis.mapping import record_map
 from covertrack.analysis.measuring import measure
-from covertrack.analysis.varied import VariedTruths
+from covertrack.analysis.truths.checking import CHECK, held_out
+from covertrack.analysis.truths.mapping import record_map
+from covertrack.analysis.truths.varied import VariedTruths
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.planning import plan_run
 from covertrack.tracker.records.fits import Fits

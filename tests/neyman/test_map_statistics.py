@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from covertrack.analysis.checking import held_out
-from covertrack.analysis.one_truth import credibility_of
 from covertrack.analysis.stats.coverage import clopper_pearson
 from covertrack.analysis.stats.maps import Atlas
 from covertrack.analysis.stats.stopping import growing_counts, map_error, simulations_for, widest_error
 from covertrack.analysis.stats.surfaces import split_evenly
+from covertrack.analysis.truths.checking import held_out
+from covertrack.analysis.truths.one_truth import credibility_of
 from support.biased_prior import atlas_of, credibilities, exact_coverage, truths_around
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from matplotlib.path import Path as Polygon
 
 import covertrack
-from covertrack.analysis import export_arrays
+from covertrack.analysis.outputs import export_arrays
 from covertrack.analysis.results import Rows, interval_text
 from support.experiments import two_means
 from support.showcase import AWKWARD, TWO_SCENARIOS, unit_gaussian

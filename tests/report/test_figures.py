@@ -6,8 +6,8 @@ from matplotlib.transforms import Bbox
 from PIL import Image
 
 import covertrack
-from covertrack.analysis.plotting import Drawing
-from covertrack.analysis.sweeps import sweeps_among
+from covertrack.analysis.outputs.plotting import Drawing
+from covertrack.analysis.outputs.sweeps import sweeps_among
 from covertrack.tracker.store.connection import open_store
 from support.experiments import assert_covers
 from support.showcase import AWKWARD, TWO_SCENARIOS, unit_gaussian, words_in

@@ -126,9 +126,7 @@ class Prior:
             return 1.0
         fraction = float(self.allows(self.from_unit_cube(even_points(2**18, len(self.parameters)))).mean())
         if fraction < _SMALLEST_ALLOWED_FRACTION:
-            raise InputError(
-                "The constraints leave almost none of the prior. Narrow the priors to what they allow."
-            )
+            raise InputError("The constraints leave almost none of the prior. Narrow the priors to what they allow.")
         return fraction
 
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from covertrack.analysis import export_arrays, overview
 from covertrack.analysis.comparison import compare
-from covertrack.analysis.export_arrays import Columns, LongTable
 from covertrack.analysis.levels import HEADLINE_LEVELS
+from covertrack.analysis.outputs import export_arrays, overview
+from covertrack.analysis.outputs.export_arrays import Columns, LongTable
+from covertrack.analysis.outputs.selection import file_stem
 from covertrack.analysis.results import Result
-from covertrack.analysis.selection import file_stem
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.connection import Store, StoreLike, open_store

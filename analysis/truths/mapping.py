@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from covertrack.analysis.checking import check_finding, held_out
 from covertrack.analysis.stats.domains import Domain, Frame
 from covertrack.analysis.stats.maps import Atlas, Chart, Local, Sheet
 from covertrack.analysis.stats.surfaces import Surfaces
-from covertrack.analysis.varied import VariedTruths, prior_bounds
+from covertrack.analysis.truths.checking import check_finding, held_out
+from covertrack.analysis.truths.varied import VariedTruths, prior_bounds
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.runs import Run

@@ -15,9 +15,9 @@ from covertrack.analysis.figures.registry import finding_figures
 from covertrack.analysis.figures.scenarios import ranking_figure, sweep_figure
 from covertrack.analysis.figures.style import checked_formats, save_figures
 from covertrack.analysis.levels import checked_levels
-from covertrack.analysis.overview import PUBLISHED_LEVELS, observed_contours
-from covertrack.analysis.selection import file_stem, findings_about, short_names
-from covertrack.analysis.sweeps import sweeps_among
+from covertrack.analysis.outputs.overview import PUBLISHED_LEVELS, observed_contours
+from covertrack.analysis.outputs.selection import file_stem, findings_about, short_names
+from covertrack.analysis.outputs.sweeps import sweeps_among
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import Measurement

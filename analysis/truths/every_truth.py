@@ -9,11 +9,11 @@ import numpy as np
 from covertrack.analysis import measuring
 from covertrack.analysis.calibration import curve_rows, optional_percent
 from covertrack.analysis.levels import checked_confidence, checked_levels, percent
-from covertrack.analysis.mapping import MAPPED_LEVELS, TruthMap
-from covertrack.analysis.neyman import ALLOWED_LEVEL, allowed_truths, neyman_regions
-from covertrack.analysis.one_truth import mapped_curve, required_map
 from covertrack.analysis.results import Result, Row, Table
-from covertrack.analysis.varied import VariedTruths, rounded_text
+from covertrack.analysis.truths.mapping import MAPPED_LEVELS, TruthMap
+from covertrack.analysis.truths.neyman import ALLOWED_LEVEL, allowed_truths, neyman_regions
+from covertrack.analysis.truths.one_truth import mapped_curve, required_map
+from covertrack.analysis.truths.varied import VariedTruths, rounded_text
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.digests import plain
 from covertrack.tracker.records.fits import Region

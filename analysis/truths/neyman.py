@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from covertrack.analysis import measuring
-from covertrack.analysis.checking import CHECK
 from covertrack.analysis.contours import Contour, Contours, observed_posterior, region_text
 from covertrack.analysis.levels import checked_levels, percent
-from covertrack.analysis.mapping import MAPPED_LEVELS, TruthMap
-from covertrack.analysis.one_truth import credibility_of, required_map
 from covertrack.analysis.results import Row, Table
 from covertrack.analysis.stats.maps import LARGEST_RADIUS
 from covertrack.analysis.stats.neyman import neyman_outlines, observed_radii
 from covertrack.analysis.stats.outlines import credible_outline
-from covertrack.analysis.varied import fixed_values
+from covertrack.analysis.truths.checking import CHECK
+from covertrack.analysis.truths.mapping import MAPPED_LEVELS, TruthMap
+from covertrack.analysis.truths.one_truth import credibility_of, required_map
+from covertrack.analysis.truths.varied import fixed_values
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.digests import plain
 from covertrack.tracker.errors import InputError

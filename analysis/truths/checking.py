@@ -9,7 +9,7 @@ from covertrack.analysis.results import Row
 from covertrack.analysis.stats.coverage import FALSE_ALARM_RATE, clopper_pearson
 from covertrack.analysis.stats.maps import Local
 from covertrack.analysis.stats.outlines import radius
-from covertrack.analysis.varied import VariedTruths, Zone
+from covertrack.analysis.truths.varied import VariedTruths, Zone
 from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.records.runs import Run

@@ -9,10 +9,10 @@ from covertrack.analysis.calibration import curve_rows, optional_percent, where_
 from covertrack.analysis.comparison import Comparison
 from covertrack.analysis.contours import Contour, contours_of, region_text
 from covertrack.analysis.levels import checked_levels, percent
-from covertrack.analysis.neyman import neyman_regions
+from covertrack.analysis.outputs.selection import short_names
+from covertrack.analysis.outputs.sweeps import differing_keys, settings_of
 from covertrack.analysis.results import Result, Row, Table
-from covertrack.analysis.selection import short_names
-from covertrack.analysis.sweeps import differing_keys, settings_of
+from covertrack.analysis.truths.neyman import neyman_regions
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run

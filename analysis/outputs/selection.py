@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from covertrack.analysis.checking import CHECK
+from covertrack.analysis.truths.checking import CHECK
 from covertrack.tracker.digests import digest
 from covertrack.tracker.filenames import file_name
 from covertrack.tracker.records.runs import Run

@@ -11,7 +11,7 @@ from covertrack.analysis import measuring
 from covertrack.analysis.levels import checked_confidence
 from covertrack.analysis.results import Result, Row, Table, cell_text
 from covertrack.analysis.stats.coverage import clopper_pearson
-from covertrack.analysis.varied import rounded_text
+from covertrack.analysis.truths.varied import rounded_text
 from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError, InputError, suggestion

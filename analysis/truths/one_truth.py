@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from covertrack.analysis import measuring
-from covertrack.analysis.mapping import FEWEST_SIMULATIONS, TruthMap
 from covertrack.analysis.results import cell_text
 from covertrack.analysis.stats.maps import Local
-from covertrack.analysis.varied import VariedTruths, prior_allows, rounded_text
+from covertrack.analysis.truths.mapping import FEWEST_SIMULATIONS, TruthMap
+from covertrack.analysis.truths.varied import VariedTruths, prior_allows, rounded_text
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.records.fits import Region

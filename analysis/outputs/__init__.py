@@ -1,0 +1,1 @@
+"""Choosing figures and tables, and writing them as files."""

@@ -1,0 +1,1 @@
+"""Calibration where the truth varies: maps, Neyman regions and tension."""
