@@ -25,10 +25,10 @@ _KEPT_SEEDS = 1000
 _TAIL, _RELATIVE_TAIL, _LOG_EVIDENCE, _RELATIVE_SD = 0.006, 0.12, 0.008, 0.015
 # Within this fraction of them the coarser lattice is itself good enough, and is used unless the finer
 # has so few cells to a sheet as to be cheap anyway. Both are by dimension.
-_CLOSE = {1: 0.0, 2: 0.35, 3: 0.45, 4: 0.6}
+_CLOSE = {1: 0.0, 2: 0.35, 3: 0.4, 4: 0.4}
 _CHEAP = {1: 0, 2: 900, 3: 15_000, 4: 50_000}
 # After this many cells in all, a fit that has no truth settles for tails to a few percent down to SETTLED.
-_PATIENCE, _SLACK, SETTLED = 700_000, 3.0, 1e-3
+_PATIENCE, _SLACK, SETTLED = 350_000, 3.0, 1e-3
 
 
 @dataclass(frozen=True)
@@ -127,10 +127,11 @@ class Refinement:
     def _converge(self) -> None:
         coarser, earlier = self.trial, np.array(np.inf)
         self._refine(np.maximum(np.sqrt(coarser.roughness / (_NEARLY_SMOOTH if self._alone else 1)), REFINEMENT))
-        lenient = self._alone or (len(self._target) > 1 and self._target.space.dimensions == 4)
         while True:
             trial = self.trial
             settling = self._settling
+            is_full = len(self._target) > 1 and sum(map(len, trial.lattice.sheets)) > MOST_CELLS / 2
+            lenient = self._alone or is_full
             tails, others, whole = _changes(coarser.outcome.fits, trial.outcome.fits, settling)
             # On a plateau the least noise decides a tail, though the density, which is what is wanted, is right.
             on_plateau = (tails > 0.7 * earlier) & (tails > 5) & (self._target.data_sets.truths is None)
@@ -151,6 +152,8 @@ class Refinement:
 
     def _note_sufficient(self, coarser: Trial, changes: Floats) -> None:
         lattice, size = self.trial.lattice, self._target.space.dimensions
+        # The joint tail's error falls so fast that its change is nearly all of the coarser's error.
+        changes[0] /= 1.5 if size == 4 else 1
         for index, (sheet, columns) in enumerate(zip(lattice.sheets, lattice.columns, strict=True)):
             is_saving = len(sheet) > _CHEAP[size] and not _alike(coarser.lattice.sheets[index].grid, sheet.grid)
             # Where a wall cuts a pair the error falls slowly, so a small change does not vouch for the coarser.

@@ -23,7 +23,7 @@ from covertrack.tracker.records.fits import Fits
 _MOST_PRIOR_CELLS = 600_000
 # A fit may be three times as rough as the pilots that passed the check, within these limits. They are
 # wider where a fallback costs more, and where more sheets check each other.
-_ROUGHEST = {1: (2.0, 3.0), 2: (2.0, 3.3), 3: (2.0, 4.0), 4: (2.0, 5.0)}
+_ROUGHEST = {1: (2.0, 3.0), 2: (2.0, 3.3), 3: (2.0, 4.0), 4: (3.8, 5.0)}
 _SHARPER = 8
 _SHALLOW = 11.0
 _MOST_TO_WIDEN = 40_000
@@ -189,6 +189,10 @@ def _pilots_needed(likelihood: Likelihood, pilot: DataSets) -> int:
 
 def _worth_covering_prior(space: Space, recipe: Recipe, truths: Floats) -> bool:
     cells = sum(np.prod(space.widths) / np.prod(plan.spacing / 1.3) for plan in recipe.plans)
+    # A normal prior has no end, and truths far out in it would pull posteriors off the lattice.
+    low, high = space.from_unit_cube(np.outer([1e-5, 1 - 1e-5], np.ones(space.dimensions)))
+    if ((truths < low) & np.isinf(space.bounds[0]) | (truths > high) & np.isinf(space.bounds[1])).any():
+        return False
     return bool(cells < _MOST_PRIOR_CELLS and (np.ptp(truths, axis=0) > 0.4 * space.widths).all())
 
 
