@@ -129,7 +129,7 @@ class Survey:
             shared = SharedLattice(recipe.build(Target(self.space, self.likelihood, pilot)), self.likelihood, pilot)
         except FitError:
             return None
-        shared.log_evidence_error = self.shared.log_evidence_error
+        shared.log_evidence_error, shared.roughest = self.shared.log_evidence_error, self.shared.roughest
         return shared
 
 

@@ -102,6 +102,7 @@ class Features:
         theta = [space.parameters(sheet.grid.points(sheet.layout.levels[0].cells)) for sheet in sheets]
         sample = np.concatenate([each[spread_rows(len(each), 300 // len(theta))] for each in theta])
         self._centre = likelihood.model.predict(sample).mean(axis=0)
+        self._whitened_centre = likelihood.whitener @ self._centre
         self._bound = _TRUNCATION * np.sqrt(len(self._centre))
         tolerance = self._bound / (1.3 * np.sqrt(len(self._centre)) + 4)
         for _ in range(8):
@@ -168,10 +169,11 @@ class Features:
         Also returns how much each fit's own whitener magnifies what the features leave out, and its ln det.
         """
         whitener, (size, rank), n = self._whitener, self._basis.shape, len(data_sets)
-        residuals, log_dets = data_sets.data - self._centre, np.full(n, self._log_det)
+        log_dets = np.full(n, self._log_det)
         if not differ_in_whitening(self.likelihood, data_sets):
             # Products of a fixed shape, so that no row's rounding depends on how many rows there are.
-            whitened = residuals.reshape(-1, LANES, size) @ whitener
+            whitened = data_sets.data.reshape(-1, LANES, size) @ whitener
+            whitened -= self._whitened_centre
             targets = whitened @ self._basis
             rest = np.vecdot(whitened, whitened) - np.vecdot(targets, targets)
             return None, targets.reshape(n, rank), np.maximum(rest.ravel(), 0), np.ones(n), log_dets
@@ -179,7 +181,7 @@ class Features:
         for start in range(0, n, LANES):
             rows = slice(start, start + LANES)
             columns = np.empty((LANES, rank + 1, size))
-            columns[:, :rank], columns[:, rank] = self._in_data_space.T, residuals[rows]
+            columns[:, :rank], columns[:, rank] = self._in_data_space.T, data_sets.data[rows] - self._centre
             if data_sets.scales is not None:
                 columns *= data_sets.scales[rows, None]
             columns = (columns.reshape(-1, size) @ whitener).reshape(columns.shape).transpose(0, 2, 1)
