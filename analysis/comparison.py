@@ -61,7 +61,10 @@ class Comparison(Result):
         if places:
             lines.append(f"This holds {places.pop() if len(places) == 1 else 'at the truth of each run'}.")
         unfinished = [f"{run.title} is {run.state}." for run in self.runs if run.state != "complete"]
-        return "\n".join([*lines, *unfinished] or ["No simulations were fitted, so there is no coverage to compare."])
+        return "\n".join(
+            [*lines, *unfinished]
+            or ["No simulations were fitted, so there is no coverage to compare. `bayes compare` gives evidences."]
+        )
 
     def tables(self) -> list[Table]:
         rows = [_for_people(row) for row in self.content if row["coverage"] is not None]

@@ -46,7 +46,7 @@ class Contours(Result):
 
     def summary(self) -> str:
         if self.run.n and not measuring.has_one_calibration(self.run):
-            return f"These are the regions as labelled. `calibrate` gives those that cover at {self.run.title}'s many truths."
+            return "These are the regions as labelled. The run has many truths: `calibrate` gives regions for them all."
         if all(contour.kind == "nominal" for contour in self.contours):
             return f"{self.run.title} has no corrected level, so these are the regions as labelled."
         return f"The corrected regions of {self.run.title} cover as labelled {where_it_holds(self.run)}."

@@ -240,10 +240,10 @@ def _best_fit_shifts(store: Store, run: Run, stored: StoredFits) -> dict[str, fl
     for axis, name in enumerate(run.parameters):
         shifts = stored.fits.best[:, axis] - truths.get(name, np.nan)
         known = ~np.isnan(shifts)
-        if known.any():
-            shift, scatter = shifts[known].mean(), shifts[known].std()
-            metrics[f"best_fit_shift/{name}"] = shift
-            metrics[f"best_fit_shift_error/{name}"] = scatter / np.sqrt(known.sum())
+        if len(shifts := shifts[known]):
+            scatter = shifts.std()
+            metrics[f"best_fit_shift/{name}"] = shifts.mean()
+            metrics[f"best_fit_shift_error/{name}"] = scatter / np.sqrt(len(shifts))
             metrics[f"best_fit_scatter/{name}"] = scatter
-            metrics[f"mean_sd/{name}"] = stored.fits.sd[known, axis].mean()
+            metrics[f"mean_sd/{name}"] = stored.fits.sd[:, axis].mean(where=known)
     return metrics

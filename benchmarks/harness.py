@@ -51,7 +51,7 @@ def _watched(work: Callable[[], object], processes: Callable[[], list[psutil.Pro
         while True:
             with suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_info().rss for each in processes()))
-            if done.wait(0.1):
+            if done.wait(0.25):
                 return
 
     watcher = threading.Thread(target=watch)
@@ -76,6 +76,8 @@ def time_python(*arguments: object, repeats: int = 1, before: Callable[[], objec
     costs = []
     for _ in range(repeats):
         before()
+        # Otherwise the first commit would wait for whatever was written before it.
+        os.sync()
         others = set(psutil.Process().children(recursive=True))
         command = [sys.executable, *map(str, arguments)]
         costs.append(

@@ -110,14 +110,14 @@ CREATE TABLE fits (
 
 CREATE TABLE marginals (
     run_id INTEGER NOT NULL,
-    parameters TEXT NOT NULL,
     simulation INTEGER NOT NULL,
+    parameters TEXT NOT NULL,
     tail FLOAT,
     mean FLOAT,
     sd FLOAT,
     best FLOAT,
     cdf FLOAT,
-    PRIMARY KEY (run_id, parameters, simulation),
+    PRIMARY KEY (run_id, simulation, parameters),
     FOREIGN KEY(run_id) REFERENCES runs (id) ON DELETE CASCADE
 ) WITHOUT ROWID;
 

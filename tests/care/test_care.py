@@ -20,7 +20,7 @@ from support.faults import assert_sound, results
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
     path = tmp_path_factory.mktemp("original") / "covertrack.db"
-    covertrack.run(two_means(3000, PAPER_SCENARIOS[:2]), store=path)
+    covertrack.run(two_means(5000, PAPER_SCENARIOS[:2]), store=path)
     save_finding(open_store(path), Finding("odds", "Of both", {}, {}, {"x": 1.0}, (1, 2)))
     return path
 
@@ -37,11 +37,11 @@ def test_a_sound_store_passes(cli):
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
-        ("UPDATE simulation_chunks SET data = zeroblob(length(data)) WHERE first > 0", "2048 to 2999"),
+        ("UPDATE simulation_chunks SET data = zeroblob(length(data)) WHERE first > 0", "4096 to 4999"),
         ("UPDATE fit_chunks SET summaries = substr(summaries, 9)", "checksum"),
         ("UPDATE run_arrays SET arrays = substr(arrays, 1, 99)", "checksum"),
-        ("DELETE FROM simulation_chunks WHERE first = 0", "0 to 2047 are missing"),
-        ("DELETE FROM fit_chunks WHERE first = 0", "but holds 952"),
+        ("DELETE FROM simulation_chunks WHERE first = 0", "0 to 4095 are missing"),
+        ("DELETE FROM fit_chunks WHERE first = 0", "but holds 904"),
         ("UPDATE simulation_chunks SET first = 2000 WHERE first > 0", "stored twice"),
         ("UPDATE fits SET tail = tail + 0.01 WHERE simulation = 7", "table fits"),
         ("DELETE FROM marginals WHERE simulation = 0", "table marginals"),
@@ -81,7 +81,7 @@ def test_a_backup_is_whole_as_private_as_the_store_and_overwrites_nothing(cli):
 def test_delete_asks_first(cli, monkeypatch, answer, n_left):
     monkeypatch.setattr("sys.stdin", io.StringIO(answer))
     outcome = cli("delete", "means/correct")
-    assert "1 run, 0 simulations and 1 finding. Kept for other runs: 3,000" in outcome.err
+    assert "1 run, 0 simulations and 1 finding. Kept for other runs: 5,000" in outcome.err
     assert (outcome.status, len(covertrack.runs())) == (n_left - 1, n_left)
 
 
@@ -91,9 +91,9 @@ def test_simulations_go_only_with_their_last_run_and_the_file_shrinks(cli):
     assert results() == {"means/approximate": before["means/approximate"]}
     assert covertrack.findings().rows() == []
     assert_sound()
-    assert "3,000 simulations" in cli("delete", "means", "--yes").out
+    assert "5,000 simulations" in cli("delete", "means", "--yes").out
     assert Path("covertrack.db").stat().st_size < size / 5
-    covertrack.run(two_means(3000, PAPER_SCENARIOS[:2]))
+    covertrack.run(two_means(5000, PAPER_SCENARIOS[:2]))
     assert results() == before
 
 

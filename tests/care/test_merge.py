@@ -102,13 +102,16 @@ def test_an_interrupted_merge_is_finished_by_repeating_it(monkeypatch):
 def test_other_numbers_are_a_conflict_but_other_rounding_is_not(cli, monkeypatch, what, factor, is_conflict):
     covertrack.run(two_means(20))
     before = results()
-    add_simulations, last = simulations.add_simulations, runner._last
-    with monkeypatch.context() as patch:
+    made_and_fitted = runner._made_and_fitted
+
+    def on_another_processor(*task):
+        made, fits = made_and_fitted(*task)
         if what == "fits":
-            patch.setattr(runner, "_last", lambda fits, n: last(replace(fits, tail=fits.tail * factor), n))
-        else:
-            scaled = lambda chunks: [replace(chunk, data=chunk.data * factor) for chunk in chunks]  # noqa: E731
-            patch.setattr(simulations, "add_simulations", lambda *to: add_simulations(*to[:2], scaled(to[2])))
+            return made, replace(fits, tail=fits.tail * factor)
+        return replace(made, data=made.data * factor), fits
+
+    with monkeypatch.context() as patch:
+        patch.setattr(runner, "_made_and_fitted", on_another_processor)
         covertrack.run(two_means(40, PAPER_SCENARIOS[what == "simulations" :][:1]), store="a.db")
     outcome = cli("db", "merge", "a.db")
     assert (outcome.status, f"different {what}" in outcome.out) == (is_conflict, is_conflict)

@@ -98,3 +98,11 @@ def test_a_finding_stands_once():
     (stored,) = findings.load_findings(store, "kind", run.id)
     assert stored.finding.values == {"value": 2.0, "gap": None}
     assert not findings.load_findings(store, "other")
+
+
+def test_a_joint_region_of_a_chain_has_its_rows_beside_a_derived_parameter():
+    samples = np.random.default_rng(0).standard_normal((2, 500, 3))
+    densities = {"log_posteriors": -(samples**2).sum(axis=2) / 2, "log_posteriors_at_truths": [-1.5, -1.5]}
+    covertrack.ingest_samples("e/s", samples, [1, 1, 1], mock_axis=0, derived={"d": "p1 + p2"}, **densities)
+    assert covertrack.sql("SELECT count(tail) AS n FROM fits").rows() == [{"n": 2}]
+    assert covertrack.check_store().to_json()["sound"]

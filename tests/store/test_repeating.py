@@ -25,12 +25,12 @@ def assert_same_run(run, store, other):
 @pytest.mark.parametrize("scenario", [{}, {"bias": {"sigma": 0.2, "redraw": True}, "noise": {"student_t": 6}}])
 def test_extending_and_workers_change_no_bit(scenario):
     scenarios = [{"name": "it"} | scenario]
-    covertrack.run(two_means(4200, scenarios, 10), workers=1, store="whole.db")
-    for count in (1, 25, 2100, 4200):
+    covertrack.run(two_means(8300, scenarios, 10), workers=1, store="whole.db")
+    for count in (1, 25, 4200, 8300):
         covertrack.run(two_means(count, scenarios, 10), workers=3, store="grown.db")
     assert_same_run(1, "whole.db", "grown.db")
     sizes = covertrack.sql("SELECT n FROM measurements ORDER BY id", store="grown.db").rows()
-    assert [row["n"] for row in sizes] == [1, 25, 2100, 4200]
+    assert [row["n"] for row in sizes] == [1, 25, 4200, 8300]
 
 
 def test_asking_for_fewer_loses_none():
@@ -115,6 +115,6 @@ def test_a_function_in_memory_is_known_by_what_it_holds():
 @given(st.lists(st.tuples(st.integers(0, 60), st.integers(1, 9))), st.integers(0, 60), st.integers(1, 16))
 def test_tasks_cover_exactly_what_is_missing(spans, count, block):
     done = [range(start, start + length) for start, length in spans]
-    tasks = list(in_blocks(missing(done, count), block))
+    tasks = list(in_blocks([*missing(done, count), range(3, 3)], block))
     assert [number for task in tasks for number in task] == sorted(set(range(count)).difference(*done))
     assert all(task[0] // block == task[-1] // block for task in tasks)

@@ -27,8 +27,8 @@ API_HEAD = """# Python API
 
 Whatever a command does, one call does too. Every name here is an attribute of `covertrack`; other modules may change.
 
-`store` is a path, by default `COVERTRACK_STORE` or `covertrack.db`. A run is `"EXPERIMENT/SCENARIO"`, its number, or a \
-run from another result. A result prints itself in words, shows itself in a notebook, and has `summary()`, `rows()`, \
+`store` is a path, by default `COVERTRACK_STORE` or `covertrack.db`. A run is `"EXPERIMENT/SCENARIO"`, its number, or \
+a run from another result. A result prints itself in words, shows itself in a notebook, and has `summary()`, `rows()`, \
 `to_pandas()`, `to_json()`, `to_csv()` and `to_latex()`. Bad input raises `InputError`, and every error that \
 covertrack raises on purpose is a `CovertrackError`.
 

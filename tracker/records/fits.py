@@ -96,6 +96,12 @@ class Fits:
         return len(self.tail)
 
     @property
+    def joint(self) -> Region | None:
+        """The first region, if it is the whole posterior. A chain's may name more than is measured."""
+        widest = next(iter(self.regions), ())
+        return widest if widest and (widest == self.parameters or len(widest) > 2) else None
+
+    @property
     def failed(self) -> Booleans:
         mask = np.zeros(len(self), dtype=bool)
         mask[list(self.failures)] = True

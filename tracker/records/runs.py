@@ -21,7 +21,7 @@ class RunPlan:
     position
         The scenario's place in its file. Runs are compared with the first.
     parameters, regions
-        What is measured: free parameters that are no nuisance, and their marginals, the widest first.
+        The free parameters, and the marginals that are measured, the widest first.
     truths, truth
         How the truths vary, and their values where they are fixed.
     truths_from_fitted_prior

@@ -16,11 +16,10 @@ from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import RunPlan
 from covertrack.tracker.records.simulations import Simulations
-from covertrack.tracker.running.tasks import Lost
+from covertrack.tracker.running.tasks import Lost, quick_block
 from covertrack.tracker.running.workers import Workers
 
-# Simulations to a task: many where a fit takes microseconds, few where it takes milliseconds.
-_QUICK_BLOCK = 2048
+# Simulations to a task where a fit takes milliseconds.
 _SLOW_BLOCK = 64
 
 
@@ -63,6 +62,11 @@ class FitJob:
     engine: Engine | None
     block: int | None
     in_threads: bool
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether a fit takes about as long as storing its simulation."""
+        return (self.block or 0) > _SLOW_BLOCK
 
     def __call__(self, simulations: Simulations) -> Fits:
         data_sets = self.assumptions.data_sets(simulations)
@@ -114,7 +118,13 @@ def fit_job(planned: PlannedRun, pilot: Callable[[], Simulations]) -> FitJob:
     if is_custom:
         return FitJob(plan, assumptions, engine, None, in_threads=False)
     is_quick = engine.releases_gil and len(plan.parameters) <= 2
-    return FitJob(plan, assumptions, engine, _QUICK_BLOCK if is_quick else _SLOW_BLOCK, engine.releases_gil)
+    return FitJob(
+        plan,
+        assumptions,
+        engine,
+        quick_block(simulations.data.shape[1]) if is_quick else _SLOW_BLOCK,
+        engine.releases_gil,
+    )
 
 
 def fit_observed(planned: PlannedRun) -> Posterior:

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from covertrack.tracker.errors import CovertrackError, FitError
 from covertrack.tracker.experiment.planning import PlannedRun
-from covertrack.tracker.experiment.simulating import FromSimulator
+from covertrack.tracker.experiment.simulating import Drawn, FromSimulator, Source
 from covertrack.tracker.inference import landmarks
 from covertrack.tracker.inference.likelihoods import bind
 from covertrack.tracker.models.python import PythonModel
@@ -22,7 +22,7 @@ from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.records.simulations import Simulations
 from covertrack.tracker.running.fitting import FitJob, fit_job, fit_observed
-from covertrack.tracker.running.tasks import Lost, Pace, Part, in_blocks, missing
+from covertrack.tracker.running.tasks import Lost, Pace, Part, in_blocks, missing, quick_block
 from covertrack.tracker.running.workers import Workers
 from covertrack.tracker.store import arrays, fits, runs, simulations
 from covertrack.tracker.store.connection import Store
@@ -36,7 +36,6 @@ _log = logging.getLogger(__name__)
 _PILOT = 256
 # The user's simulator may be dear, so its pilot is small, and is kept.
 _SIMULATOR_PILOT = 16
-_SIMULATION_BLOCK = 2048
 _BYTES_IN_FLIGHT = 2**26
 
 
@@ -97,12 +96,41 @@ class Runner:
         with runs.working_on(store, plan, set_id, count, in_part=self.part.of > 1) as run:
             self._keep_observed(run, posterior)
             share = self.part.share_of(count)
-            if set_id is not None and (gaps := _lacking(share, fits.fitted_numbers(store, run))):
-                for numbers in [share] if job else [range(_SIMULATOR_PILOT), share]:
-                    self._simulate(set_id, numbers)
-                pilot = partial(simulations.load_simulations, store, set_id, range(_SIMULATOR_PILOT))
-                self._work_through(self._fitting(run, set_id, job or fit_job(planned, pilot), share), gaps)
+            if set_id is not None:
+                self._fill(run, set_id, job, share)
         return run
+
+    def _fill(self, run: Run, set_id: int, job: FitJob | None, share: range) -> None:
+        """Store the simulations and fits of ``share``. Without a job, it is prepared on stored simulations."""
+        if job is not None and job.is_quick and not self._calls_python_for_each():
+            self._simulate_and_fit(run, set_id, job, share)
+        if gaps := _lacking(share, fits.fitted_numbers(self.store, run)):
+            for numbers in [share] if job else [range(_SIMULATOR_PILOT), share]:
+                self._simulate(set_id, numbers)
+            pilot = partial(simulations.load_simulations, self.store, set_id, range(_SIMULATOR_PILOT))
+            self._work_through(self._fitting(run, set_id, job or fit_job(self.planned, pilot), share), gaps)
+
+    def _simulate_and_fit(self, run: Run, set_id: int, job: FitJob, share: range) -> None:
+        """Both at once for blocks that are wholly new, since reading them back costs a fifth of a quick fit."""
+        source, simulation_set, block = self.planned.source, self.planned.simulation_set, job.block
+        assert source is not None and simulation_set is not None and block is not None
+        stage = Stage[range, tuple[Simulations, Fits]](
+            title=f"Fitting {run.name}",
+            job=partial(_made_and_fitted, source, job),
+            load=lambda numbers: numbers,
+            commit=lambda done: fits.add_fitted_simulations(self.store, run, [pair for _, pair in done]),
+            failed=None,
+            block=block,
+            in_threads=True,
+        )
+        with holding(self.store, set_lock(simulation_set.identity)):
+            gaps = _lacking(share, simulations.simulated_numbers(self.store, set_id))
+            self._work_through(stage, [gap[-gap.start % block :] for gap in gaps])
+
+    def _calls_python_for_each(self) -> bool:
+        """Whether each simulation takes a call of the user's model, which threads could not share out."""
+        source = self.planned.source
+        return isinstance(source, Drawn) and isinstance(source.model, PythonModel) and source.truths.mode != "fixed"
 
     def _keep_observed(self, run: Run, posterior: Posterior | None) -> None:
         observed = self.planned.setup.observed
@@ -131,15 +159,15 @@ class Runner:
         assert source is not None
         assert simulation_set is not None
         is_users = isinstance(source, FromSimulator)
-        calls_python = isinstance(getattr(source, "model", None), PythonModel) and source.truths.mode != "fixed"
+        block = quick_block(simulation_set.n_data)
         stage = Stage[range, Simulations](
             title=f"Simulating for {self.planned.plan.name}",
             job=source,
             load=lambda numbers: numbers,
             commit=lambda made: simulations.add_simulations(self.store, set_id, [chunk for _, chunk in made]),
             failed=source.failed if isinstance(source, FromSimulator) else None,
-            block=None if is_users else _SIMULATION_BLOCK,
-            in_threads=not is_users and not (calls_python and len(wanted) > _SIMULATION_BLOCK),
+            block=None if is_users else block,
+            in_threads=not is_users and not (self._calls_python_for_each() and len(wanted) > block),
         )
         with holding(self.store, set_lock(simulation_set.identity)):
             self._work_through(stage, _lacking(wanted, simulations.simulated_numbers(self.store, set_id)))
@@ -191,6 +219,11 @@ class Runner:
         ahead = min(32, _BYTES_IN_FLIGHT // (8 * simulation_set.n_data * stage.block)) if stage.block else 0
         items = ((numbers, stage.load(numbers)) for numbers in tasks)
         return self.workers.map(stage.job, items, in_threads=stage.in_threads, timeout=timeout, ahead=ahead)
+
+
+def _made_and_fitted(source: Source, job: FitJob, numbers: range) -> tuple[Simulations, Fits]:
+    made = source(numbers)
+    return made, job(made)
 
 
 def _lacking(wanted: range, done: list[range]) -> list[range]:

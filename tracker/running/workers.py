@@ -20,6 +20,7 @@ Outcome = TypeVar("Outcome")
 
 # Each commit waits for the disk, so results are gathered for a moment first.
 _SECONDS_TO_GATHER = 0.2
+_LARGEST_KEPT_ALLOCATION = 31 * 2**20
 _MOST_WORKERS = 4096
 
 
@@ -45,6 +46,8 @@ class Workers:
             from covertrack.tracker.running.cluster import Cluster
 
             self._cluster = self._cleanup.enter_context(closing(Cluster(self._scheduler)))
+        # Once it has freed one large block, glibc keeps smaller ones instead of faulting them in for each task.
+        bytes(_LARGEST_KEPT_ALLOCATION)
         self._threads = ThreadPoolExecutor(self.count, "covertrack")
         self._cleanup.callback(self._threads.shutdown, wait=False, cancel_futures=True)
         return self

@@ -124,9 +124,9 @@ def _readable_rows(store: Store, run: Run, stored: StoredFits) -> Iterator[str]:
     tables = [(schema.fits, sa.true(), whole)] + [
         (marginals, marginals.c.parameters == ",".join(region), numbers | _marginal_columns(fits, place))
         for place, region in enumerate(fits.regions)
-        if len(region) == 1 or (len(region) == 2 and region != fits.parameters)
+        if len(region) == 1 or region != fits.joint
     ]
-    if fits.regions and (fits.regions[0] == fits.parameters or len(fits.regions[0]) > 2):
+    if fits.joint:
         whole["tail"] = fits.tail[:, 0]
     for table, chosen, columns in tables:
         sums = [sa.func.total(sa.func.abs(table.c[name])) for name in columns]

@@ -7,15 +7,20 @@ import numpy as np
 import sqlalchemy as sa
 
 from covertrack.tracker.arrays import Floats, Integers
+from covertrack.tracker.errors import StoreError
 from covertrack.tracker.records.fits import ARRAYS, PER_FIT, PER_PARAMETER, Fits
 from covertrack.tracker.records.runs import Run
+from covertrack.tracker.records.simulations import Simulations
 from covertrack.tracker.store import schema
 from covertrack.tracker.store.blobs import pack, unpack
 from covertrack.tracker.store.connection import Store
+from covertrack.tracker.store.simulations import insert_simulations
 
 _chunks = schema.fit_chunks
 # Many rows to a statement halve the cost of each; more than this gains nothing.
-_ROWS_PER_STATEMENT = 128
+_ROWS_PER_STATEMENT = 256
+# Foreign keys would look the run up once for every row; `insert_fits` does so once for all.
+_BEGIN_WITHOUT_FOREIGN_KEYS = "BEGIN IMMEDIATE"
 
 
 @dataclass(frozen=True)
@@ -35,8 +40,16 @@ def fitted_numbers(store: Store, run: Run) -> list[range]:
 
 def add_fits(store: Store, run: Run, chunks: Mapping[int, Fits]) -> None:
     """Commit chunks of summaries, each under the number of its first simulation."""
-    with store.writing() as connection:
+    with store.transaction(_BEGIN_WITHOUT_FOREIGN_KEYS) as connection:
         insert_fits(connection, run.id, chunks)
+
+
+def add_fitted_simulations(store: Store, run: Run, chunks: Sequence[tuple[Simulations, Fits]]) -> None:
+    """Commit new simulations of the run's set together with their summaries."""
+    assert run.simulation_set_id is not None
+    with store.transaction(_BEGIN_WITHOUT_FOREIGN_KEYS) as connection:
+        insert_simulations(connection, run.simulation_set_id, [made for made, _ in chunks])
+        insert_fits(connection, run.id, {made.first: fits for made, fits in chunks})
 
 
 def insert_fits(connection: sa.Connection, run_id: int, chunks: Mapping[int, Fits]) -> None:
@@ -49,7 +62,8 @@ def insert_fits(connection: sa.Connection, run_id: int, chunks: Mapping[int, Fit
     runs = schema.runs
     n = runs.c.n + sum(map(len, chunks.values()))
     n_failed = runs.c.n_failed + sum(len(fits.failures) for fits in chunks.values())
-    connection.execute(sa.update(runs).where(runs.c.id == run_id).values(n=n, n_failed=n_failed))
+    if not connection.execute(sa.update(runs).where(runs.c.id == run_id).values(n=n, n_failed=n_failed)).rowcount:
+        raise StoreError(f"Run {run_id} has been deleted, so its new fits were not stored.")
 
 
 def _insert_readable_rows(
@@ -57,17 +71,22 @@ def _insert_readable_rows(
 ) -> None:
     numbers = {"simulation": first + np.arange(len(fits), dtype=float)}
     whole = numbers | {name: getattr(fits, name) for name in PER_FIT if name in given}
+    marginals = {}
     for region, tail in zip(fits.regions, fits.tail.T, strict=True):
-        if region == fits.regions[0] and set(region) >= set(fits.parameters):
+        if region == fits.joint:
             whole["tail"] = tail
             if len(region) > 1:
                 continue
-        marginal = numbers | {"tail": tail}
+        marginal = marginals[",".join(region)] = numbers | {"tail": tail}
         if len(region) == 1:
             axis = fits.parameters.index(region[0])
             marginal |= {name: getattr(fits, name)[:, axis] for name in PER_PARAMETER if name in given}
-        _insert_columns(connection, "marginals", {"run_id": run_id, "parameters": ",".join(region)}, marginal)
-    _insert_columns(connection, "fits", {"run_id": run_id}, whole)
+    # Rows that arrive in the order of their key cost a third less.
+    names = sorted(marginals)
+    for start in range(0, len(names), _ROWS_PER_STATEMENT):
+        some = names[start : start + _ROWS_PER_STATEMENT]
+        _insert_in_turn(connection, "marginals", run_id, [marginals[name] for name in some], some)
+    _insert_in_turn(connection, "fits", run_id, [whole])
     if fits.failures:
         connection.exec_driver_sql(
             "UPDATE fits SET failure = ? WHERE run_id = ? AND simulation = ?",
@@ -75,22 +94,26 @@ def _insert_readable_rows(
         )
 
 
-def _insert_columns(
-    connection: sa.Connection, table: str, shared: Mapping[str, int | str], columns: Mapping[str, Floats]
+def _insert_in_turn(
+    connection: sa.Connection, table: str, run_id: int, kinds: Sequence[Mapping[str, Floats]], names: Sequence[str] = ()
 ) -> None:
-    """Rows that have the ``shared`` values in common. SQLite stores NaN as NULL."""
-    values = np.column_stack(list(columns.values()))
-    # Numbered placeholders bind the shared values once; each bare one takes the next free number.
-    row = ",".join([*(f"?{place + 1}" for place in range(len(shared))), *"?" * len(columns)])
-    in_full_statements = len(values) - len(values) % _ROWS_PER_STATEMENT
-    for part, n_rows in (
-        (values[:in_full_statements], _ROWS_PER_STATEMENT),
-        (values[in_full_statements:], 1),
-    ):
+    """For each simulation, a row of each kind, with that kind's name in ``parameters``. NaN becomes NULL."""
+    columns = list(dict.fromkeys(column for kind in kinds for column in kind))
+    values = np.column_stack([kind[column] for kind in kinds for column in columns if column in kind])
+    # Numbered placeholders bind the names and the run once; each bare one takes the next free number.
+    rows = [
+        [f"?{len(names) + 1}", *[f"?{place}"] * bool(names), *("?" if each in kind else "NULL" for each in columns)]
+        for place, kind in enumerate(kinds, start=1)
+    ]
+    turn = ",".join(f"({','.join(row)})" for row in rows)
+    # The transaction undoes a failure, and OR FAIL spares each statement a journal of its own.
+    head = f"INSERT OR FAIL INTO {table} ({','.join(['run_id', *['parameters'] * bool(names), *columns])}) VALUES "
+    most_turns = _ROWS_PER_STATEMENT // len(kinds)
+    in_full_statements = len(values) - len(values) % most_turns
+    for part, n_turns in ((values[:in_full_statements], most_turns), (values[in_full_statements:], 1)):
         if len(part):
-            rows = ",".join([f"({row})"] * n_rows)
-            bound = [(*shared.values(), *each) for each in part.reshape(-1, n_rows * len(columns)).tolist()]
-            connection.exec_driver_sql(f"INSERT INTO {table} ({','.join([*shared, *columns])}) VALUES {rows}", bound)
+            bound = [(*names, run_id, *each) for each in part.reshape(len(part) // n_turns, -1).tolist()]
+            connection.exec_driver_sql(head + ",".join([turn] * n_turns), bound)
 
 
 def load_fits(store: Store, run: Run, fields: Sequence[str] = ARRAYS) -> StoredFits:

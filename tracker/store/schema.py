@@ -137,8 +137,8 @@ marginals = Table(
     "marginals",
     metadata,
     _part_of("runs", "run_id"),
-    Column("parameters", Text, primary_key=True),
     Column("simulation", Integer, primary_key=True),
+    Column("parameters", Text, primary_key=True),
     *_optional(Float, "tail", *PER_PARAMETER),
     sqlite_with_rowid=False,
 )

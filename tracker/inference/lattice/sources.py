@@ -93,7 +93,7 @@ class Tables:
 class Features:
     """The whitened predictions at every cell, in the few directions that they span."""
 
-    most_rows = 128 * LANES
+    most_rows = 256 * LANES
 
     def __init__(self, space: Space, likelihood: GaussianLikelihood, sheets: list[Sheet], pilot: DataSets):
         self.likelihood = likelihood
