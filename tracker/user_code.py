@@ -9,7 +9,7 @@ import tempfile
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -136,6 +136,8 @@ def function_digest(function: Callable[..., Any]) -> str:
             f"{function_name(function)} cannot be sent to workers ({error}). "
             'Put it in a file and name it as "FILE.py:NAME".'
         ) from error
+    while isinstance(function, partial):
+        function = function.func
     # A function from an importable module is pickled by its name alone.
     module = inspect.getmodule(function)
     if module is not None and module.__name__ != "__main__" and getattr(module, "__file__", None):

@@ -1,6 +1,8 @@
 """Running a file again resumes or extends it; an edited input makes a new run."""
 
+import importlib
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from hypothesis import strategies as st
 import covertrack
 from covertrack.tracker.records.fits import ARRAYS
 from covertrack.tracker.running.tasks import in_blocks, missing
+from covertrack.tracker.user_code import function_digest
 from support.experiments import two_means
 
 
@@ -110,6 +113,16 @@ def test_a_function_in_memory_is_known_by_what_it_holds():
         return two_means(5, n_data=10, model={"kind": "python", "function": lambda theta: theta @ design.T})
 
     assert [covertrack.run(scaled(factor)).runs[0].id for factor in (1, 2, 1)] == [1, 2, 1]
+
+
+def test_editing_the_function_inside_a_partial_is_noticed(tmp_path, monkeypatch):
+    file = tmp_path / "wrapped_likelihood.py"
+    file.write_text("def log_likelihood(theta, data, scale):\n    return scale\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    function = partial(importlib.import_module(file.stem).log_likelihood, scale=2)
+    before = function_digest(function)
+    file.write_text(file.read_text().replace("return ", "return -"))
+    assert function_digest(function) != before
 
 
 @given(st.lists(st.tuples(st.integers(0, 60), st.integers(1, 9))), st.integers(0, 60), st.integers(1, 16))
