@@ -8,6 +8,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -118,7 +119,8 @@ def _run_file(path: Path, sources: Sources) -> dict[str, Any]:
 def _forget_imports(folder: Path, sources: Sources) -> None:
     """Drop earlier versions of the user's modules. Python's own check misses an edit within one second."""
     for name, _ in sources:
-        Path(importlib.util.cache_from_source(folder / name)).unlink(missing_ok=True)
+        with suppress(OSError):  # A colleague's folder may be read-only.
+            Path(importlib.util.cache_from_source(folder / name)).unlink()
         sys.modules.pop(name.removesuffix(".py").removesuffix("/__init__").replace("/", "."), None)
     importlib.invalidate_caches()
 

@@ -1,6 +1,6 @@
 """Running a file again resumes or extends it; an edited input makes a new run."""
 
-import importlib
+import importlib.util
 import shutil
 from functools import partial
 from pathlib import Path
@@ -93,6 +93,12 @@ def test_moving_the_inputs_makes_no_new_run(own_model):
     assert run_id(own_model) == 1
     shutil.move("project", "elsewhere")
     assert run_id(Path("elsewhere") / own_model.name) == 1
+
+
+def test_a_model_loads_where_its_bytecode_cannot_be_removed(own_model):
+    # A folder in its place refuses even root, which permissions would not.
+    Path(importlib.util.cache_from_source(own_model.with_name("theory.py"))).mkdir(parents=True)
+    assert run_id(own_model) == 1
 
 
 def test_a_record_runs_no_code_unless_trusted_nor_with_edited_inputs(own_model):
