@@ -173,6 +173,7 @@ def test_derived_parameters_and_their_truths(cli):
     "table",
     [
         "chain,a,b\nmock10,1,10\nmock1,1,1\nmock2,1,2\nmock3,1,3\n",
+        ",chain,a,b\n0,mock10,1,10\n1,mock1,1,1\n2,mock2,1,2\n",
         "# Mock a b\n10 1 10\n2 1 2\n001 1 1\n",
         "a;b;where\r\n1;2;mocks/mock2_1.txt\r\n1;10;./mocks/mock10\r\n1;1;mock1_1.txt\r\n",
     ],

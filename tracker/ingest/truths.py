@@ -37,7 +37,8 @@ class TruthTable:
                 "'chain' that holds each chain's name or number."
             )
         self._key = (keys or texts)[0]
-        numeric = [name for name in table.names if name not in (*keys, *texts)]
+        names = table.names[1:] if table.layout.has_row_labels else table.names
+        numeric = [name for name in names if name not in (*keys, *texts)]
         self.columns: dict[str, Floats] = {
             name: table.numbers(name) for name in numeric if name.lower() != LOG_POSTERIOR
         }
