@@ -274,6 +274,11 @@ def test_arrays_in_either_layout_give_the_same_run():
     assert covertrack.ingest_samples("x/sbi", samples[3:], truths[3:], names=["a", "b"]).known == 2
 
 
+def test_names_may_be_an_array_as_a_data_frames_columns_are():
+    samples = list(np.random.default_rng(0).standard_normal((2, 300, 2)))
+    assert covertrack.ingest_samples("x/y", samples, [0, 0], names=np.array(["a", "b"])).run.parameters == ("a", "b")
+
+
 def test_arrays_with_weights_and_log_posteriors():
     values = np.random.default_rng(0).standard_normal((2, 8000, 3)) * 1.5
     heights = -(values**2).sum(axis=2) / 2

@@ -45,7 +45,7 @@ class InMemory:
         points = numbers(truths, "The truths")
         if points.ndim not in (1, 2) or not points.size:
             raise InputError(f"The truths have shape {points.shape}. Give one point, or one row for each mock.")
-        names = tuple(names or (f"p{number + 1}" for number in range(points.shape[-1])))
+        names = tuple(f"p{number + 1}" for number in range(points.shape[-1])) if names is None else tuple(names)
         if len(set(names)) != len(names) or len(names) != points.shape[-1]:
             raise InputError(f"Each truth has {points.shape[-1]} values, so give as many different names.")
         axis = _mock_axis(samples, points, mock_axis)
