@@ -81,6 +81,7 @@ def test_the_file_that_the_others_spoil_is_good_also_as_windows_saves_it(cli):
         (SECOND, f"{SECOND}\nprecision_shift = 2", "not positive definite"),
         (SECOND, f"{SECOND}\nestimated.mocks = 2", "Use 3 or more"),
         (SECOND, f"{SECOND}\nkeep = [3]", "there are only 2"),
+        (SECOND, f"{SECOND}\nkeep = 1.5", "'1.5' is no data point"),
         (SECOND, f"{SECOND}\nbias = [1, 0]", "B is singular"),
         (SECOND, f"{SECOND}\nsystematic = [1, 0, 0]", "has 3 values"),
         (SECOND, f"{SECOND}\nsweep.covariance_scale = 2", "a list of values"),

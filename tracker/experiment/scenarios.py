@@ -3,7 +3,7 @@
 import copy
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -21,7 +21,7 @@ FileOrTable = BeforeValidator(lambda value: value if isinstance(value, dict | Se
 
 def _data_points(value: Any) -> tuple[int, ...]:
     """From 3, "1-50, 60" or [1, 2, "10-20"]."""
-    parts = [value] if isinstance(value, str | int | Path) else value
+    parts = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     numbers: set[int] = set()
     for part in ",".join(map(str, parts)).split(","):
         span = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
