@@ -1,5 +1,6 @@
 """Faults of text chains in general, on both the Python and the compiled route."""
 
+import gzip
 import tracemalloc
 from pathlib import Path
 
@@ -126,3 +127,9 @@ def test_memory_follows_the_rows_kept_and_not_the_file(monkeypatch):
     tracemalloc.stop()
     assert peak < size / 8
     np.testing.assert_allclose([each.sd for each in summary.parameters], values.std(axis=0), rtol=1e-9)
+
+
+def test_a_compressed_chain_is_refused_as_such():
+    Path("c.txt.gz").write_bytes(gzip.compress(f"weight a b c\n{ROWS}".encode()))
+    with pytest.raises(InputError, match="gunzip"):
+        read_chain("c.txt.gz")

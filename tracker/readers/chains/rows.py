@@ -79,6 +79,8 @@ class TextPart:
     def _chunks(self, notes: list[str]) -> Iterator[tuple[bytes, bool]]:
         """Runs of whole lines, and whether each is the last."""
         path = self.layout.path
+        if path.suffix == ".gz":
+            raise InputError(f"{path} is compressed, and a chain must be plain text. Unpack it with gunzip.")
         with reading(path), path.open("rb") as file:
             stop = min(self.stop, path.stat().st_size)
             while chunk := file.read(min(CHUNK_BYTES, max(stop - file.tell(), 0))):
