@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.readers.chains import chain_names, describe_chain, find_chain, read_chain
+from covertrack.tracker.readers.chains import describe_chain, find_chain, read_chain
 
 
 def write(name, text):
@@ -295,7 +295,7 @@ def test_plain_arrays():
         assert np.array_equal(read_chain(name, names=["a", "b"], parameters=["a", "b"]).values, values)
     for name in ("steps", "walkers"):
         assert read_chain(name, burn_in=0.5).values[:, 0].tolist() == [12, 18, 14, 20, 16, 22]
-    assert chain_names("flat.npy") == ("p1", "p2")
+    assert read_chain("flat.npy").names == ("p1", "p2")
     assert np.array_equal(read_chain("table").weights, values[:, 0] / 7)
     with pytest.raises(InputError, match="may come from nested"):
         read_chain("table", burn_in=0.2)

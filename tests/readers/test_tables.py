@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from covertrack.tracker import limits
 from covertrack.tracker.errors import InputError
+from covertrack.tracker.readers.covariance import check_covariance
 from covertrack.tracker.readers.tables import (
-    check_covariance,
     read_arrays,
     read_covariance,
     read_matrix,

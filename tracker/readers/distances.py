@@ -9,9 +9,9 @@ import numpy as np
 from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
+from covertrack.tracker.readers.covariance import check_covariance
 from covertrack.tracker.readers.tables import (
     Table,
-    check_covariance,
     read_arrays,
     read_covariance,
     read_square_matrix,

@@ -7,7 +7,8 @@ import numpy as np
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.readers.arrays import check_finite
-from covertrack.tracker.readers.tables import check_covariance, read_covariance, read_matrix, read_vector
+from covertrack.tracker.readers.covariance import check_covariance
+from covertrack.tracker.readers.tables import read_covariance, read_matrix, read_vector
 
 
 def origin_of(source: Path | Floats, key: str) -> str:

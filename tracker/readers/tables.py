@@ -22,20 +22,8 @@ from covertrack.tracker.readers.arrays import (
 from covertrack.tracker.readers.covariance import check_covariance, square_matrix
 from covertrack.tracker.readers.text import Layout, check_size, find_layout, to_number
 
-__all__ = [
-    "Table",
-    "check_covariance",
-    "find_name",
-    "read_arrays",
-    "read_covariance",
-    "read_matrix",
-    "read_square_matrix",
-    "read_table",
-    "read_vector",
-]
 
-
-def find_name(name: str, names: Sequence[str], source: object) -> int:
+def _find_name(name: str, names: Sequence[str], source: object) -> int:
     """The position of a column's name: as written, or else in any letter case."""
     found = [index for index, known in enumerate(names) if known == name]
     found = found or [index for index, known in enumerate(names) if known.lower() == name.lower()]
@@ -103,7 +91,7 @@ class Table:
                 f"{self.path} has no header, so '{column}' cannot be found. "
                 f"Add a first line that names its {self.width} columns."
             )
-        return find_name(column, self.names, self.path)
+        return _find_name(column, self.names, self.path)
 
 
 def _column_index(column: int, width: int, path: Path) -> int:

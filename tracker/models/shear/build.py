@@ -18,9 +18,9 @@ from covertrack.tracker.models.shear.space import Space
 from covertrack.tracker.models.shear.spectra import METHOD_VERSION, library_versions
 from covertrack.tracker.models.shear.synthetic import synthetic_survey
 from covertrack.tracker.models.shear.training import Direct, train
+from covertrack.tracker.readers.covariance import check_covariance
 from covertrack.tracker.readers.shear.release import read_release
 from covertrack.tracker.readers.shear.survey import ShearSurvey
-from covertrack.tracker.readers.tables import check_covariance
 
 # Alignments follow n(z) itself, where lensing follows its smooth double integral.
 _CELLS_PER_E_FOLD, _CELLS_WITH_ALIGNMENTS = 14, 40

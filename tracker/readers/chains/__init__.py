@@ -2,7 +2,7 @@
 
 from covertrack.tracker.readers.chains.discovery import chain_digest, find_chain, find_chains
 from covertrack.tracker.readers.chains.output import ChainSource
-from covertrack.tracker.readers.chains.reading import chain_names, read_chain
+from covertrack.tracker.readers.chains.reading import read_chain
 from covertrack.tracker.readers.chains.summary import ChainSummary, ParameterSummary, describe_chain
 
 __all__ = [
@@ -10,7 +10,6 @@ __all__ = [
     "ChainSummary",
     "ParameterSummary",
     "chain_digest",
-    "chain_names",
     "describe_chain",
     "find_chain",
     "find_chains",

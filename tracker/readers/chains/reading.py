@@ -18,11 +18,6 @@ def as_source(chain: ChainSource | Paths) -> ChainSource:
     return chain if isinstance(chain, ChainSource) else find_chain(chain)
 
 
-def chain_names(chain: ChainSource | Paths, names: Sequence[str] | None = None) -> tuple[str, ...]:
-    """The names of a chain's parameters, without reading their values."""
-    return tuple(load(as_source(chain), names).names)
-
-
 def _position(name: str, known: Sequence[str], source: ChainSource) -> int:
     """Match a name as written, or else in any letter case, or else without CosmoSIS's section."""
     short = [each.rpartition("--")[2] for each in known]
