@@ -1,11 +1,11 @@
 """Downloading the public data sets, each pinned to a commit and a checksum."""
 
-import hashlib
 import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from covertrack.tracker.digests import file_digest
 from covertrack.tracker.errors import CovertrackError, InputError, suggestion
 
 GITHUB = "https://raw.githubusercontent.com"
@@ -118,7 +118,7 @@ def fetch(name: str, folder: Path | str = "data", *, source: str = GITHUB) -> Fe
         path = folder / file.name
         if not path.exists():
             _download(f"{source.rstrip('/')}/{data_set.commit}/{file.path}", file, folder)
-        elif hashlib.sha256(path.read_bytes()).hexdigest() != file.sha256:
+        elif file_digest(path) != file.sha256:
             raise _in_the_way(path)
         paths.append(_unpack(path, file.unpack) if file.unpack else path)
     return Fetched(tuple(paths), data_set.credit)

@@ -125,6 +125,12 @@ def _forget_imports(folder: Path, sources: Sources) -> None:
     importlib.invalidate_caches()
 
 
+def check_loads(function: Callable[..., Any]) -> None:
+    """Raise a fault in a function's file now, before it could pass for the failure of every simulation."""
+    if isinstance(function, FileFunction):
+        function.load()
+
+
 def function_digest(function: Callable[..., Any]) -> str:
     """A digest of a function's code and, for one in memory, of the values that it refers to."""
     if isinstance(function, FileFunction):

@@ -18,7 +18,7 @@ from covertrack.tracker.models.base import Model
 from covertrack.tracker.models.factors import Factors, factors_of
 from covertrack.tracker.records.simulations import Simulations
 from covertrack.tracker.streams import drawn, stream
-from covertrack.tracker.user_code import FileFunction, describe_failure, function_name
+from covertrack.tracker.user_code import check_loads, describe_failure, function_name
 
 _GAUSSIAN_KEYS = (
     *("covariance", "precision", "diagonal", "correlation_shift", "precision_shift", "covariance_scale"),
@@ -140,8 +140,7 @@ def assumptions_of(setup: Setup, scenario: Scenario) -> Assumptions:
         return basis
     if experiment.likelihood is not None:
         _refuse(scenario.changes(*_GAUSSIAN_KEYS), scenario, "[likelihood]")
-        if isinstance(experiment.likelihood.function, FileFunction):
-            experiment.likelihood.function.load()
+        check_loads(experiment.likelihood.function)
         likelihood = CustomLikelihood(_UsersLogLikelihood(experiment.likelihood.function, complete))
         return replace(basis, likelihood=likelihood, observed_likelihood=likelihood)
     return _gaussian(setup, scenario, basis)

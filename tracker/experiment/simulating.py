@@ -19,7 +19,7 @@ from covertrack.tracker.models.base import Model
 from covertrack.tracker.readers.numbers import origin_of, vector_of
 from covertrack.tracker.records.simulations import Simulations
 from covertrack.tracker.streams import by_block, stream
-from covertrack.tracker.user_code import FileFunction, describe_failure, function_name
+from covertrack.tracker.user_code import check_loads, describe_failure, function_name
 
 
 @dataclass(frozen=True)
@@ -151,8 +151,7 @@ def source_of(setup: Setup, scenario: Scenario, truths: TruthPlan) -> Source:
     if scenario.noise or redshifts or (scenario.truth and simulations.file is not None):
         raise InputError("noise, redshifts and truth cannot change simulations that you supply. Remove the key.")
     if simulations.simulator is not None:
-        if isinstance(simulations.simulator, FileFunction):
-            simulations.simulator.load()
+        check_loads(simulations.simulator)
         n_data = setup.n_data or _probe_size(simulations.simulator, truths, seed)
         return FromSimulator(truths, _systematic(scenario, n_data), seed, simulations.simulator, n_data)
     assert simulations.file is not None

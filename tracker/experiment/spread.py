@@ -7,6 +7,7 @@ import numpy as np
 
 from covertrack.tracker.arrays import Booleans, Floats
 from covertrack.tracker.experiment.assumptions import Completion
+from covertrack.tracker.inference.derivatives import weighted_moments
 from covertrack.tracker.inference.priors import LogUniform, Prior
 from covertrack.tracker.records.posterior import Samples
 
@@ -53,8 +54,7 @@ class Neighbourhood:
         values = samples.values[kept][:, [samples.names.index(name) for name in names]]
         np.log(values, out=values, where=_logarithmic(prior)[columns])
         weights = samples.weights[kept] / samples.weights.sum()
-        mean = weights @ values
-        covariance = (values - mean).T * weights @ (values - mean)
+        mean, covariance = weighted_moments(values, weights)
         floor = 1e-10 * np.diag(covariance) + (1e-12 * prior.widths[columns]) ** 2
         shape = np.linalg.cholesky(covariance + np.diag(floor))
         unit = 2.0 ** (np.floor(np.log2(np.diag(shape))) - _SIGNIFICANT_BITS)

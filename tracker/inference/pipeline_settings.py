@@ -9,7 +9,7 @@ from pydantic import Field, PlainValidator, PrivateAttr, ValidationInfo, model_v
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.settings import Settings, folder_of
-from covertrack.tracker.user_code import FileFunction, UserFunction
+from covertrack.tracker.user_code import UserFunction, check_loads
 
 if TYPE_CHECKING:
     from covertrack.tracker.inference.pipeline import PipelineEngine
@@ -65,6 +65,5 @@ class PipelineSettings(Settings):
             arguments = [str(each) for each in self.command or ()]
             command = CommandPipeline(arguments, self._folder, self.burn_in, parameters, measured)
             return PipelineEngine(command, parameters, measured, widths)
-        if isinstance(self.function, FileFunction):
-            self.function.load()
+        check_loads(self.function)
         return PipelineEngine(FunctionPipeline(self.function, parameters), parameters, measured, widths)
