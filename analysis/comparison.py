@@ -60,6 +60,7 @@ class Comparison(Result):
         places = {where_it_holds(by_title[row["run"]]) for row in measured if row["corrected_level"] is not None}
         if places:
             lines.append(f"This holds {places.pop() if len(places) == 1 else 'at the truth of each run'}.")
+        lines += _about_failures([run for run in self.runs if run.n_failed])
         unfinished = [f"{run.title} is {run.state}." for run in self.runs if run.state != "complete"]
         return "\n".join(
             [*lines, *unfinished]
@@ -82,6 +83,17 @@ def _in_words(run: Run, row: Row) -> str:
     if row["corrected_level"] is None:
         return f"{sentence}."
     return f"{sentence}; for {label} draw the {percent(row['corrected_level'])} {shape}."
+
+
+def _about_failures(runs: Sequence[Run]) -> list[str]:
+    if not runs:
+        return []
+    worst = max(runs, key=lambda run: run.n_failed / run.n)
+    others = f", and some in {len(runs) - 1} more of the runs" if len(runs) > 1 else ""
+    return [
+        f"{worst.n_failed:,} of {worst.n:,} fits failed in {worst.title}{others}. "
+        "They count as misses, and `covertrack show RUN` says why."
+    ]
 
 
 def _for_people(row: Row) -> Row:

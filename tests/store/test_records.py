@@ -69,6 +69,12 @@ def with_failures(credibilities, n_failed):
 EVEN = (np.arange(200) + 0.5) / 200
 
 
+@pytest.mark.parametrize("n_failed", [0, 5])
+def test_a_comparison_says_when_failed_fits_count_as_misses(n_failed):
+    stored_credibilities(with_failures(EVEN, n_failed))
+    assert (f"{n_failed} of {200 + n_failed} fits failed" in covertrack.compare(1).summary()) == (n_failed > 0)
+
+
 def test_failures_that_would_change_the_verdict_leave_it_undecided():
     result = stored_credibilities(with_failures(EVEN, 50))
     assert result.verdict == "undecided"
