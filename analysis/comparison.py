@@ -168,7 +168,7 @@ def compare(
     found = find_runs(store, runs)
     steps = [_step_of(level) for level in checked_levels(HEADLINE_LEVELS if levels is None else levels)]
     if params is not None:
-        params = measuring.region_of(max(found, key=lambda run: len(run.regions)), params)
+        params = _region_among(found, params)
     first = _Compared(store, found[0])
     rows, best_fits = [], []
     for run in found:
@@ -176,6 +176,13 @@ def compare(
         rows += _coverage_rows(first, other, params or next(iter(run.regions), ()), steps)
         best_fits += _best_fit_rows(first, other)
     return Comparison(tuple(found), rows, best_fits)
+
+
+def _region_among(runs: Sequence[Run], params: Sequence[str]) -> Region:
+    """Models differ in their parameters, so any one run's marginal will do. Failing that, the widest run says why."""
+    wanted = {params} if isinstance(params, str) else set(params)
+    chosen = max(runs, key=lambda run: (wanted in map(set, run.regions), len(run.regions)))
+    return measuring.region_of(chosen, params)
 
 
 def _step_of(level: float) -> int:

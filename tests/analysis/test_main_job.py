@@ -121,3 +121,11 @@ def test_runs_on_other_simulations_are_compared_unpaired():
     row = covertrack.run(two_means(400, [{"name": "correct"}, shifted])).rows()[3]
     assert row["paired"] is False
     assert row["difference_error"] == pytest.approx(np.sqrt((0.68 * 0.32 + 0.52 * 0.48) / 400), rel=0.1)
+
+
+@pytest.mark.parametrize(("name", "measured"), [("p0", [True, False]), ("p1", [False, True])])
+def test_any_runs_parameter_can_be_compared(name, measured):
+    scenarios = [{"name": "first", "fixed": {"p1": 0}}, {"name": "second", "fixed": {"p0": 1}}]
+    covertrack.run(two_means(20, scenarios, 10))
+    rows = covertrack.compare("means", params=[name], levels=[0.68]).rows()
+    assert [row["coverage"] is not None for row in rows] == measured
