@@ -34,9 +34,10 @@ class Description(Result):
         lines = [f"{run.title} is run {run.id}: {run.state}, with {run.n:,} of {run.n_requested:,} simulations."]
         if self.coverage is not None:
             lines.append(self.coverage.summary())
-        if self.posterior is not None and not np.isnan(self.posterior.summary.chi2[0]):
-            fit = self._observed_fit()
-            lines.append(f"The observed data have chi2 = {fit['chi2']:.2f} and ln Z = {fit['log_evidence']:.2f}.")
+        fit = self._observed_fit() if self.posterior else {}
+        numbers = {name: fit.get(key, np.nan) for name, key in (("chi2", "chi2"), ("ln Z", "log_evidence"))}
+        if known := [f"{name} = {value:.2f}" for name, value in numbers.items() if not np.isnan(value)]:
+            lines.append(f"The observed data have {' and '.join(known)}.")
         return "\n".join(filter(None, [*lines, run.error, *run.notes, run.note]))
 
     def rows(self) -> list[Row]:

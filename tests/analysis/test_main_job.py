@@ -129,3 +129,11 @@ def test_any_runs_parameter_can_be_compared(name, measured):
     covertrack.run(two_means(20, scenarios, 10))
     rows = covertrack.compare("means", params=[name], levels=[0.68]).rows()
     assert [row["coverage"] is not None for row in rows] == measured
+
+
+def test_a_chain_with_no_evidence_is_shown_without_one():
+    for name, values in zip(("mock", "real"), np.random.default_rng(0).standard_normal((2, 500)), strict=True):
+        table = np.column_stack([values, -(values**2) / 2 - 5, -(values**2) / 2 - 5])
+        np.savetxt(f"{name}.csv", table, delimiter=",", header="a,loglike,logpost", comments="")
+    covertrack.ingest("survey/first", ["mock.csv"], truth={"a": 0}, observed=["real.csv"], workers=1, mirror=False)
+    assert "The observed data have chi2 = 10.00." in covertrack.show("survey/first").summary().splitlines()
