@@ -52,7 +52,11 @@ def predict(
     """
     planned = None if scenario is None else plan_run(experiment, scenario)
     setup = planned.setup if planned else setup_of(experiment)
-    point = complete_point(setup, {**(at or {}), **(planned.scenario.fixed if planned else {})})
+    at, fixed = at or {}, planned.scenario.fixed if planned else {}
+    for name, value in fixed.items():
+        if at.get(name, value) != value:
+            raise InputError(f"'{scenario}' fixes {name} at {value:g}. Leave it out, or choose another scenario.")
+    point = complete_point(setup, {**at, **fixed})
     theta = np.array([list(point.values())])
     prediction = setup.model.predict(theta)[0]
     if not np.isfinite(prediction).all():

@@ -7,6 +7,7 @@ from scipy import optimize, stats
 
 import covertrack
 from covertrack.analysis.levels import CURVE_LEVELS
+from covertrack.tracker.errors import InputError
 from support.experiments import PAPER_SCENARIOS, assert_covers, paper_coverage, two_means
 
 N = 20_000
@@ -137,3 +138,10 @@ def test_a_chain_with_no_evidence_is_shown_without_one():
         np.savetxt(f"{name}.csv", table, delimiter=",", header="a,loglike,logpost", comments="")
     covertrack.ingest("survey/first", ["mock.csv"], truth={"a": 0}, observed=["real.csv"], workers=1, mirror=False)
     assert "The observed data have chi2 = 10.00." in covertrack.show("survey/first").summary().splitlines()
+
+
+def test_a_prediction_never_ignores_a_value_that_was_given():
+    experiment = two_means(0, [{"name": "nested", "fixed": {"p1": 0.5}}], 10)
+    assert covertrack.predict(experiment, {"p0": 2, "p1": 0.5}, scenario="nested").point == {"p0": 2, "p1": 0.5}
+    with pytest.raises(InputError, match=r"fixes p1 at 0\.5"):
+        covertrack.predict(experiment, {"p1": 3}, scenario="nested")
