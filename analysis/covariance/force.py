@@ -74,8 +74,16 @@ def force_best_fit(
         metrics={"rms_from_identity": fits.get(_NEAREST, {}).get("rms_from_1")},
     )
     if save is not None:
-        np.savetxt(save, _for_all_points(study, factors[_NEAREST]))
+        _write(Path(save), _for_all_points(study, factors[_NEAREST]))
     return study.recorded(answer, store)
+
+
+def _write(path: Path, diagonal: Floats) -> None:
+    """In the format that a scenario's ``bias`` expects from the name."""
+    if path.suffix == ".npy":
+        np.save(path, diagonal)
+    else:
+        np.savetxt(path, diagonal)
 
 
 def _for_all_points(study: Study, factors: Floats) -> Floats:

@@ -121,6 +121,8 @@ def test_eq_3_15_matches_chi2_but_only_the_nearest_b_moves_the_best_fit(cli):
     np.testing.assert_allclose(np.loadtxt("b.txt"), line[:, ((line - 1) ** 2).sum(axis=0).argmin()], atol=1e-3)
     assert len(list(Path("figures").iterdir())) == 2
     assert cli(*command).status == 2
+    covertrack.force_best_fit("three.toml", {"m": 4}, save="b.npy")
+    np.testing.assert_allclose(np.load("b.npy"), np.loadtxt("b.txt"))
     assert "No diagonal B" in cli(*command[:4], "m=7").out
 
 
