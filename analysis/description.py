@@ -11,6 +11,7 @@ from covertrack.analysis.contours import Contour, contours_of, region_text
 from covertrack.analysis.levels import HEADLINE_LEVELS, percent
 from covertrack.analysis.results import Result, Row, Table
 from covertrack.tracker.digests import plain
+from covertrack.tracker.inference.derivatives import weighted_moments
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.arrays import load_posterior
@@ -84,10 +85,8 @@ class Description(Result):
         rows = [{"name": name, "mean": mean, "sd": sd, "best": best} for name, mean, sd, best in moments]
         for name in samples.derived:
             if name not in summary.parameters:
-                values = samples.values[:, samples.names.index(name)]
-                mean = np.average(values, weights=samples.weights)
-                sd = np.sqrt(np.average((values - mean) ** 2, weights=samples.weights))
-                rows.append({"name": name, "mean": mean, "sd": sd, "best": None})
+                mean, variance = weighted_moments(samples.values[:, [samples.names.index(name)]], samples.weights)
+                rows.append({"name": name, "mean": mean.item(), "sd": variance.item() ** 0.5, "best": None})
         return rows
 
 

@@ -13,11 +13,11 @@ from covertrack.analysis.bayes.observed import (
     RunsLike,
     observed_fits,
     run_ids,
-    settings_under,
     sources_of,
     with_evidences,
 )
 from covertrack.analysis.results import Row
+from covertrack.analysis.settings import settings_under
 from covertrack.analysis.stats.odds import model_probabilities, odds, strength, verdict
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from covertrack.analysis.bayes.answers import Answer, check_between, table_of
 from covertrack.analysis.bayes.chains import Limits
 from covertrack.analysis.bayes.observed import (
@@ -16,6 +14,7 @@ from covertrack.analysis.bayes.observed import (
     with_evidences,
 )
 from covertrack.analysis.results import Row
+from covertrack.tracker.inference.derivatives import weighted_moments
 from covertrack.tracker.store.connection import StoreLike
 
 _CRITERIA = {
@@ -84,9 +83,8 @@ def _row(fit: ObservedFit, n_data: int | None) -> Row:
     mean_chi2 = variance = math.nan
     if samples.log_likelihood is not None:
         kept = samples.weights > 0
-        chi2, weights = -2 * samples.log_likelihood[kept], samples.weights[kept]
-        mean_chi2 = float(np.average(chi2, weights=weights))
-        variance = float(np.average((chi2 - mean_chi2) ** 2, weights=weights))
+        moments = weighted_moments(-2 * samples.log_likelihood[kept, None], samples.weights[kept])
+        mean_chi2, variance = (float(each.item()) for each in moments)
     log_evidence = fit.evidence.log_evidence if fit.evidence else math.nan
     n = n_data if n_data and math.isnan(marks.n_data) else marks.n_data
     at_mean, at_best = mean_chi2 - marks.chi2_at_mean, mean_chi2 - fit.least_chi2

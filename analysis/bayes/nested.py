@@ -11,8 +11,9 @@ import numpy as np
 
 from covertrack.analysis.bayes.answers import Answer, odds_text
 from covertrack.analysis.bayes.chains import Limits, has_external_priors
-from covertrack.analysis.bayes.observed import ObservedFit, density_of, one_fit, run_ids, settings_under, sources_of
+from covertrack.analysis.bayes.observed import ObservedFit, density_of, one_fit, run_ids, sources_of
 from covertrack.analysis.results import cell_text
+from covertrack.analysis.settings import settings_under
 from covertrack.analysis.stats.marginals import density_at
 from covertrack.analysis.stats.odds import odds, strength, verdict
 from covertrack.tracker.arrays import Floats

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from covertrack.analysis.bayes.chains import (
     Limits,
@@ -16,6 +15,7 @@ from covertrack.analysis.bayes.chains import (
     without_approach,
 )
 from covertrack.analysis.results import printable
+from covertrack.analysis.settings import settings_under
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.inference.landmarks import BUNDLE, Landmarks
@@ -83,12 +83,6 @@ def density_of(samples: Samples, names: Sequence[str]) -> Density:
     from covertrack.tracker.inference.samples.summary import posterior_of
 
     return posterior_of(samples, names, [tuple(names)]).densities[tuple(names)]
-
-
-def settings_under(run: Run, table: str) -> dict[str, Any]:
-    """One table of a run's settings, under the rest of each dotted key."""
-    prefix = f"{table}."
-    return {key.removeprefix(prefix): value for key, value in run.settings.items() if key.startswith(prefix)}
 
 
 def stored_fit(store: Store, run: Run) -> ObservedFit | None:

@@ -15,6 +15,7 @@ from covertrack.analysis.stats.outlines import credible_outline
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.experiment.loading import ExperimentLike
+from covertrack.tracker.inference.derivatives import weighted_moments
 from covertrack.tracker.inference.samples.summary import posterior_of
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.posterior import Posterior, Samples
@@ -111,14 +112,9 @@ def _moments(study: Study, samples: Samples) -> dict[str, tuple[float, float]]:
     columns = dict(zip(samples.names, samples.values.T, strict=True))
     values = study.planned.scenario.fixed | {name: columns[name] for name in study.parameters}
     derived = {name: expression(values) for name, expression in study.planned.setup.derived.items()}
-    found = {}
-    for name, column in ({name: columns[name] for name in study.parameters} | derived).items():
-        mean = np.average(np.broadcast_to(column, len(samples.weights)), weights=samples.weights)
-        found[name] = (
-            float(mean),
-            float(np.sqrt((samples.weights * (column - mean) ** 2).sum() / samples.weights.sum())),
-        )
-    return found
+    shown = {name: columns[name] for name in study.parameters} | derived
+    means, covariance = weighted_moments(np.column_stack(np.broadcast_arrays(*shown.values())), samples.weights)
+    return dict(zip(shown, zip(means.tolist(), np.sqrt(covariance.diagonal()).tolist(), strict=True), strict=True))
 
 
 def marginalise_bias(

@@ -10,13 +10,13 @@ from covertrack.analysis import measuring
 from covertrack.analysis.contours import Contour, Contours, observed_posterior, region_text
 from covertrack.analysis.levels import checked_levels, percent
 from covertrack.analysis.results import Row, Table
+from covertrack.analysis.settings import settings_under
 from covertrack.analysis.stats.maps import LARGEST_RADIUS
 from covertrack.analysis.stats.neyman import neyman_outlines, observed_radii
 from covertrack.analysis.stats.outlines import credible_outline
 from covertrack.analysis.truths.checking import CHECK
 from covertrack.analysis.truths.mapping import MAPPED_LEVELS, TruthMap
 from covertrack.analysis.truths.one_truth import credibility_of, required_map
-from covertrack.analysis.truths.varied import fixed_values
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.digests import plain
 from covertrack.tracker.errors import InputError
@@ -186,7 +186,7 @@ def allowed_truths(run: Run, mapped: TruthMap, posterior: Posterior | None) -> F
     """A sample of the simulated truths that the observed data allow: those in the 99% region of every pair."""
     if posterior is None:
         return mapped.probes
-    fixed = np.array([fixed_values(run).get(name, np.nan) for name in mapped.names])
+    fixed = np.array([settings_under(run, "fixed").get(name, np.nan) for name in mapped.names])
     probes = np.where(np.isnan(fixed), mapped.probes, fixed)
     kept = mapped.atlas.chart.holds(probes)
     regions = _drawable(mapped, posterior)
@@ -200,7 +200,7 @@ def _best_fit(run: Run, mapped: TruthMap, posterior: Posterior) -> Floats:
     """Shape (1, k), or (0, k) if the map does not reach it."""
     summary = posterior.summary
     peak = np.where(np.isnan(summary.best[0]), summary.mean[0], summary.best[0])
-    values = mapped.point(np.median(mapped.probes, axis=0)) | fixed_values(run)
+    values = mapped.point(np.median(mapped.probes, axis=0)) | settings_under(run, "fixed")
     values |= dict(zip(summary.parameters, peak, strict=True))
     best = np.array([[values[name] for name in mapped.names]])
     return best[mapped.atlas.chart.holds(best)]
@@ -230,7 +230,7 @@ def _cautions(at_edge: list[Contour], unresolved: list[Contour]) -> list[str]:
 
 def _treatment(run: Run, mapped: TruthMap, regions: list[Region]) -> str:
     """What becomes of the parameters that a region does not show."""
-    fixed = [name for name in mapped.names if name in fixed_values(run)]
+    fixed = [name for name in mapped.names if name in settings_under(run, "fixed")]
     sentences = []
     if any(len(region) + len(fixed) < len(mapped.names) for region in regions):
         sentences.append(

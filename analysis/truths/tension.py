@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtri
 
 from covertrack.analysis import measuring
 from covertrack.analysis.levels import checked_confidence
 from covertrack.analysis.results import Result, Row, Table, cell_text
 from covertrack.analysis.stats.coverage import clopper_pearson
+from covertrack.analysis.stats.significance import sigma_of
 from covertrack.analysis.truths.varied import rounded_text
 from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats
@@ -79,13 +79,13 @@ class Tension(Result):
     def summary(self) -> str:
         point = rounded_text({name: self.truth[name] for name in self.parameters})
         others = {name: value for name, value in self.truth.items() if name not in self.parameters}
-        nominal = f"{'more than ' * self.nominal_is_limit}{sigma(self.nominal_p):.2f} sigma"
+        nominal = f"{'more than ' * self.nominal_is_limit}{_sigma(self.nominal_p):.2f} sigma"
         (lower, upper), n = self.interval, self.run.n
         words = f"The point {point} is nominally {nominal} away. By simulation there it is "
         if self.is_limit:
-            words += f"more than {sigma(upper):.2f} sigma (p < {upper:.2g}): "
+            words += f"more than {_sigma(upper):.2f} sigma (p < {upper:.2g}): "
         else:
-            words += f"{sigma(self.p):.2f} sigma ({sigma(upper):.2f} to {sigma(lower):.2f}; p = {self.p:.2g}): "
+            words += f"{_sigma(self.p):.2f} sigma ({_sigma(upper):.2f} to {_sigma(lower):.2f}; p = {self.p:.2g}): "
         how_many = f"{'at most ' * self.nominal_is_limit}{self.n_extreme:,}" if self.n_extreme else "none"
         words += f"{how_many} of {n:,} simulations are as extreme as the observed data."
         if self.run.n_failed:
@@ -97,15 +97,15 @@ class Tension(Result):
     def rows(self) -> list[Row]:
         lower, upper = self.interval
         heading = {"run": self.run.title, "parameters": list(self.parameters), "truth": self.truth}
-        nominal = {"nominal_p": self.nominal_p, "nominal_sigma": sigma(self.nominal_p)}
+        nominal = {"nominal_p": self.nominal_p, "nominal_sigma": _sigma(self.nominal_p)}
         counts = {"n": self.run.n, "n_extreme": self.n_extreme, "n_failed": self.run.n_failed}
         simulated = {
             "p": self.p,
             "p_lower": lower,
             "p_upper": upper,
-            "sigma": None if self.is_limit else sigma(self.p),
-            "sigma_lower": sigma(upper),
-            "sigma_upper": None if self.is_limit else sigma(lower),
+            "sigma": None if self.is_limit else _sigma(self.p),
+            "sigma_lower": _sigma(upper),
+            "sigma_upper": None if self.is_limit else _sigma(lower),
         }
         return [heading | nominal | {"nominal_is_limit": self.nominal_is_limit} | simulated | counts]
 
@@ -113,8 +113,8 @@ class Tension(Result):
         return []
 
 
-def sigma(p: float) -> float:
-    return abs(float(ndtri(p / 2)))
+def _sigma(p: float) -> float:
+    return sigma_of(math.log(p))
 
 
 def tension(
@@ -236,7 +236,7 @@ def _finding(result: Tension, tails: Floats, about: str) -> Finding:
     ordered = np.sort(tails)
     ranks = np.unique(np.geomspace(1, len(ordered), 120).round().astype(int))
     curve = {
-        "nominal_sigma": [sigma(tail) for tail in ordered[ranks - 1].tolist()],
+        "nominal_sigma": [_sigma(tail) for tail in ordered[ranks - 1].tolist()],
         "share": (ranks / len(ordered)).tolist(),
     }
     inputs = {"parameters": list(result.parameters), "truth": result.truth, "confidence": result.confidence}

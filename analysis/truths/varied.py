@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from covertrack.analysis.results import cell_text
+from covertrack.analysis.settings import settings_under
 from covertrack.analysis.stats.domains import Frame
 from covertrack.analysis.stats.surfaces import split_evenly
 from covertrack.tracker.arrays import Booleans, Floats, Integers
@@ -104,15 +105,10 @@ def prior_bounds(run: Run, names: tuple[str, ...]) -> Floats:
     return np.array([each or (-np.inf, np.inf) for each in limits], dtype=float).reshape(-1, 2)
 
 
-def fixed_values(run: Run) -> dict[str, float]:
-    """What the run's fits hold fixed."""
-    return {key.removeprefix("fixed."): value for key, value in run.settings.items() if key.startswith("fixed.")}
-
-
 def prior_allows(run: Run, names: tuple[str, ...], points: Floats, constant: dict[str, float]) -> Booleans:
     bounds = prior_bounds(run, names)
     allowed = np.asarray(((points >= bounds[:, 0]) & (points <= bounds[:, 1])).all(axis=1))
-    values = constant | dict(zip(names, points.T, strict=True)) | fixed_values(run)
+    values = constant | dict(zip(names, points.T, strict=True)) | settings_under(run, "fixed")
     for expression in map(Expression, run.settings.get("constraints") or ()):
         if set(expression.names) <= values.keys():
             allowed &= expression(values)
