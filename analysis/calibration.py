@@ -12,7 +12,10 @@ from covertrack.analysis.levels import (
     HEADLINE_LEVELS,
     checked_confidence,
     checked_levels,
+    optional_percent,
     percent,
+    percent_interval,
+    shape_of,
 )
 from covertrack.analysis.results import Result, Row, Table, cell_text
 from covertrack.analysis.stats import coverage as stats
@@ -55,15 +58,11 @@ class Coverage(Result):
         return [row | {"verdict": self.verdict} for curve in self.measurement.curves for row in curve_rows(curve)]
 
     def tables(self) -> list[Table]:
-        confidence = percent(self.measurement.confidence)
         rows = [
             {
                 "parameters": row["parameters"],
                 "level": percent(row["level"]),
-                "coverage": percent(row["coverage"]),
-                f"{confidence} interval": f"{percent(row['lower'])} to {percent(row['upper'])}",
-                "corrected level": optional_percent(row["corrected_level"]),
-                "guaranteed level": optional_percent(row["guaranteed_level"]),
+                **calibration_cells(row, self.measurement.confidence),
             }
             for row in self.rows()
             if row["level"] in self.shown
@@ -129,21 +128,32 @@ def curve_rows(curve: Curve) -> list[Row]:
     ]
 
 
+def calibration_cells(row: Row, confidence: float) -> Row:
+    """One of `curve_rows`, for people."""
+    return {
+        "coverage": percent(row["coverage"]),
+        f"{percent(confidence)} interval": percent_interval(row),
+        "corrected level": optional_percent(row["corrected_level"]),
+        "guaranteed level": optional_percent(row["guaranteed_level"]),
+    }
+
+
+def worst_coverage(run: Run, level: float) -> float | None:
+    """That of the widest marginal over the run's truths, at the levels that are mapped."""
+    return run.metrics.get(f"worst_coverage_{100 * level:g}")
+
+
 def row_at(curve: Curve, level: float) -> Row:
     return curve_rows(curve)[list(curve.levels).index(level)]
 
 
-def optional_percent(fraction: float | None) -> str | None:
-    return None if fraction is None else percent(fraction)
-
-
 def answer_in_words(run: Run, curve: Curve, level: float, confidence: float) -> str:
     row = row_at(curve, level)
-    shape = "interval" if len(curve.parameters) == 1 else "contour"
+    shape = shape_of(curve.parameters)
     label = percent(level)
     covers = f"The {label} {shape} of {', '.join(curve.parameters)} covers {percent(row['coverage'])}"
     if not measuring.has_one_calibration(run):
-        worst = run.metrics.get(f"worst_coverage_{100 * level:g}") if curve.parameters == run.regions[0] else None
+        worst = worst_coverage(run, level) if curve.parameters == run.regions[0] else None
         at_worst = "" if worst is None else f", and {percent(worst)} at the worst"
         return f"{covers} on average over its truths{at_worst}. No one level corrects them all."
     if row["corrected_level"] is None:

@@ -8,9 +8,16 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from covertrack.analysis import measuring
-from covertrack.analysis.calibration import curve_rows, optional_percent, where_it_holds
-from covertrack.analysis.levels import CURVE_LEVELS, HEADLINE_LEVELS, checked_levels, percent
-from covertrack.analysis.results import Result, Row, Table, cell_text
+from covertrack.analysis.calibration import curve_rows, where_it_holds, worst_coverage
+from covertrack.analysis.levels import (
+    CURVE_LEVELS,
+    HEADLINE_LEVELS,
+    checked_levels,
+    optional_percent,
+    percent,
+    shape_of,
+)
+from covertrack.analysis.results import Result, Row, Table, cell_text, filled
 from covertrack.analysis.stats.coverage import PairedDifference, paired_difference
 from covertrack.analysis.stats.outlines import credible_outline
 from covertrack.tracker.errors import InputError
@@ -69,14 +76,15 @@ class Comparison(Result):
 
     def tables(self) -> list[Table]:
         rows = [_for_people(row) for row in self.content if row["coverage"] is not None]
-        return [Table(rows, "Coverage"), Table(_without_empty_columns(self.best_fits), "Best fits")]
+        best_fits = [{key.replace("_", " "): value for key, value in row.items()} for row in self.best_fits]
+        return [Table(rows, "Coverage"), filled(best_fits, "Best fits")]
 
 
 def _in_words(run: Run, row: Row) -> str:
-    shape, label = "interval" if len(row["parameters"]) == 1 else "contour", percent(row["level"])
+    shape, label = shape_of(row["parameters"]), percent(row["level"])
     sentence = f"{row['run']}: {row['verdict']}. The {label} {shape} covers {percent(row['coverage'])}"
     if not measuring.has_one_calibration(run):
-        worst = run.metrics.get(f"worst_coverage_{100 * row['level']:g}")
+        worst = worst_coverage(run, row["level"])
         return f"{sentence} on average over its truths" + (
             "." if worst is None else f", and {percent(worst)} at worst."
         )
@@ -96,24 +104,24 @@ def _about_failures(runs: Sequence[Run]) -> list[str]:
     ]
 
 
-def _for_people(row: Row) -> Row:
+def difference_text(row: Row) -> str | None:
+    """A row's change of coverage from the first run, in points."""
     difference = row["difference"]
+    return None if difference is None else f"{100 * difference:+.1f} +- {100 * row['difference_error']:.1f}"
+
+
+def _for_people(row: Row) -> Row:
     return {
         "run": row["run"],
         "parameters": row["parameters"],
         "n": row["n"],
         "level": percent(row["level"]),
         "coverage": percent(row["coverage"]),
-        "vs first": None if difference is None else f"{100 * difference:+.1f} +- {100 * row['difference_error']:.1f}",
+        "vs first": difference_text(row),
         "corrected": optional_percent(row["corrected_level"]),
         "guaranteed": optional_percent(row["guaranteed_level"]),
         "area cost": None if row["area_ratio"] is None else f"x{row['area_ratio']:.2f}",
     }
-
-
-def _without_empty_columns(rows: list[Row]) -> list[Row]:
-    filled = {key for row in rows for key, value in row.items() if value is not None}
-    return [{key.replace("_", " "): value for key, value in row.items() if key in filled} for row in rows]
 
 
 class _Compared:

@@ -7,9 +7,15 @@ from typing import Any
 import numpy as np
 
 from covertrack.analysis import measuring
-from covertrack.analysis.calibration import curve_rows, optional_percent
+from covertrack.analysis.calibration import curve_rows
 from covertrack.analysis.health import FIELDS, Health
-from covertrack.analysis.levels import HEADLINE_LEVELS, checked_levels, percent
+from covertrack.analysis.levels import (
+    HEADLINE_LEVELS,
+    checked_levels,
+    optional_percent,
+    percent,
+    percent_interval,
+)
 from covertrack.analysis.results import Result, Row, Table
 from covertrack.analysis.stats.coverage import FALSE_ALARM_RATE
 from covertrack.analysis.stats.ranks import LEVELS, RankCurve, continuous, rank_curve
@@ -79,7 +85,7 @@ class Diagnosis(Result):
                 "parameter": row["parameters"],
                 "level": percent(row["level"]),
                 "coverage": percent(row["coverage"]),
-                "95% interval": f"{percent(row['lower'])} to {percent(row['upper'])}",
+                "95% interval": percent_interval(row),
                 "corrected level": optional_percent(row["corrected_level"]),
             }
             for row in self._interval_rows()

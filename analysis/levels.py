@@ -1,7 +1,7 @@
 """Contour levels, and how they are written."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -33,3 +33,16 @@ def percent(fraction: float) -> str:
     outside = 1 - fraction
     decimals = max(1, -math.floor(math.log10(outside)) - 1) if 0 < outside < 0.01 else 1
     return f"{100 * fraction:.{decimals}f}".rstrip("0").rstrip(".") + "%"
+
+
+def optional_percent(fraction: float | None) -> str | None:
+    return None if fraction is None else percent(fraction)
+
+
+def percent_interval(row: Mapping[str, float]) -> str:
+    """From a row's ``lower`` to its ``upper``."""
+    return f"{percent(row['lower'])} to {percent(row['upper'])}"
+
+
+def shape_of(parameters: Sequence[str]) -> str:
+    return "interval" if len(parameters) == 1 else "contour"

@@ -69,6 +69,12 @@ class Table:
         return (f"% {printable(self.title)}\n" if self.title else "") + tabular(header, lines, self.numeric())
 
 
+def filled(rows: Sequence[Row], title: str = "") -> Table:
+    """Without the columns that are empty throughout."""
+    kept = {key for row in rows for key, value in row.items() if value is not None}
+    return Table([{key: value for key, value in row.items() if key in kept} for row in rows], title)
+
+
 class Result:
     """The base of everything that a query returns. Subclasses give `rows`, and usually `summary`."""
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from covertrack.analysis import measuring
 from covertrack.analysis.bayes.answers import Answer, table_of
-from covertrack.analysis.calibration import optional_percent
-from covertrack.analysis.levels import HEADLINE_LEVELS, percent
+from covertrack.analysis.comparison import difference_text
+from covertrack.analysis.levels import HEADLINE_LEVELS, optional_percent, percent
 from covertrack.analysis.results import Row
 from covertrack.analysis.running import run
 from covertrack.tracker.errors import InputError
@@ -85,11 +85,10 @@ def _first_bin(model: ShearModel, settings: RedshiftSettings, seed: int) -> list
 
 
 def _for_people(row: Row) -> Row:
-    difference = row["difference"]
     return row | {
         "realisations": row.get("realisations"),
         "coverage": optional_percent(row["coverage"]),
-        "change": None if difference is None else f"{100 * difference:+.1f} +- {100 * row['difference_error']:.1f}",
+        "change": difference_text(row),
         "corrected_level": optional_percent(row["corrected_level"]),
         **{key: np.round(row[key], 3) + 0 if key in row else None for key in ("mean_z_shift", "mean_z_scatter")},
     }

@@ -8,10 +8,9 @@ import numpy as np
 
 from covertrack.analysis import measuring
 from covertrack.analysis.bayes.answers import Answer, check_between, table_of
-from covertrack.analysis.calibration import optional_percent
 from covertrack.analysis.covariance.marginalise import Marginaliser
 from covertrack.analysis.covariance.study import DRAWN_LEVELS, Study, outlines
-from covertrack.analysis.levels import HEADLINE_LEVELS, percent
+from covertrack.analysis.levels import HEADLINE_LEVELS, optional_percent, percent
 from covertrack.analysis.results import Row, Table
 from covertrack.analysis.running import run
 from covertrack.analysis.stats.biasing import relative_scatter

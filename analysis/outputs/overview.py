@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from itertools import chain
 
 from covertrack.analysis import measuring
-from covertrack.analysis.calibration import curve_rows, optional_percent, where_it_holds
+from covertrack.analysis.calibration import curve_rows, where_it_holds, worst_coverage
 from covertrack.analysis.comparison import Comparison
 from covertrack.analysis.contours import Contour, contours_of, region_text
-from covertrack.analysis.levels import checked_levels, percent
+from covertrack.analysis.levels import checked_levels, optional_percent, percent, percent_interval
 from covertrack.analysis.outputs.selection import short_names
 from covertrack.analysis.outputs.sweeps import differing_keys, settings_of
-from covertrack.analysis.results import Result, Row, Table
-from covertrack.analysis.truths.neyman import neyman_regions
+from covertrack.analysis.results import Result, Row, Table, filled
+from covertrack.analysis.truths.neyman import KIND_NAMES, neyman_regions
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run
@@ -21,7 +21,6 @@ from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.fits import failure_counts
 
 PUBLISHED_LEVELS = (0.68, 0.95)
-_HEADINGS = {"single-truth": "corrected at the best fit", "neyman": "Neyman"}
 
 
 @dataclass(frozen=True)
@@ -38,12 +37,6 @@ class Overview(Result):
         return [self.table]
 
 
-def filled(rows: Sequence[Row], title: str = "") -> Table:
-    """Without the columns that are empty throughout."""
-    kept = {key for row in rows for key, value in row.items() if value is not None}
-    return Table([{key: value for key, value in row.items() if key in kept} for row in rows], title)
-
-
 def verdicts(comparison: Comparison) -> Overview:
     """For people, one row for each run. What is the same for all of them goes into the title."""
     runs = {run.title: (run, name) for run, name in zip(comparison.runs, short_names(comparison.runs), strict=True)}
@@ -58,7 +51,7 @@ def verdicts(comparison: Comparison) -> Overview:
                 "parameters": ", ".join(row["parameters"]) if len(row["parameters"]) < 5 else "all jointly",
                 "truths": where_it_holds(run) if measuring.has_one_calibration(run) else "on average over the truths",
                 f"{label} covers": f"{covers}% ({lower} to {upper})",
-                f"{label} at worst": optional_percent(run.metrics.get(f"worst_coverage_{100 * row['level']:g}")),
+                f"{label} at worst": optional_percent(worst_coverage(run, row["level"])),
                 f"for {label} draw": optional_percent(row["corrected_level"]),
             }
     title = "Coverage (95% interval)"
@@ -88,7 +81,7 @@ def _level_line(row: Row) -> Row:
         "parameters": row["parameters"],
         "level": percent(row["level"]),
         "coverage": percent(row["coverage"]),
-        "95% interval": f"{percent(row['lower'])} to {percent(row['upper'])}",
+        "95% interval": percent_interval(row),
         "corrected": optional_percent(row["corrected_level"]),
         "guaranteed": optional_percent(row["guaranteed_level"]),
     }
@@ -131,7 +124,7 @@ def regions(store: Store, runs: Sequence[Run], n_parameters: int, chosen: Sequen
                     for pair in part.reshape(-1, 2).tolist()
                 ]
             line = {"run": name, "parameter": contour.parameters, "level": percent(contour.level)}
-            column = _HEADINGS.get(contour.kind, contour.kind)
+            column = KIND_NAMES.get(contour.kind, contour.kind)
             shown.setdefault((run.id, contour.parameters, contour.level), line)[column] = region_text(contour)
     title = f"{'Intervals' if n_parameters == 1 else 'Contours'} of the observed data"
     return Overview(content, Table(list(shown.values()), title))

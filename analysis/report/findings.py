@@ -6,9 +6,8 @@ from covertrack.analysis.bayes.comparison import bayes_factors
 from covertrack.analysis.bayes.observed import stored_fit
 from covertrack.analysis.figures.registry import finding_figures
 from covertrack.analysis.figures.style import shortened
-from covertrack.analysis.outputs.overview import filled
 from covertrack.analysis.report.blocks import Block, Section, Words, gallery, listing
-from covertrack.analysis.results import Rows, cell_text
+from covertrack.analysis.results import Rows, cell_text, filled
 from covertrack.analysis.truths.checking import CHECK
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.measurements import Finding

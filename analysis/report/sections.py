@@ -17,7 +17,7 @@ from covertrack.analysis.outputs.selection import findings_about, short_names
 from covertrack.analysis.outputs.sweeps import settings_of
 from covertrack.analysis.report.blocks import Block, Section, Words, gallery, listing, told
 from covertrack.analysis.report.findings import bayes_blocks, other_blocks
-from covertrack.analysis.results import Row, Table
+from covertrack.analysis.results import Row, Table, filled
 from covertrack.analysis.truths.checking import CHECK
 from covertrack.analysis.truths.every_truth import every_truth_results
 from covertrack.tracker.records.measurements import Finding
@@ -127,7 +127,7 @@ def _unfinished(name: str, run: Run) -> str:
 def _calibration(drawing: Drawing, comparison: Comparison) -> list[Block]:
     if not (pictures := gallery(drawing.curves_of(comparison.runs))):
         return []
-    tables = listing(overview.filled(comparison.tables()[0].rows), comparison)
+    tables = listing(filled(comparison.tables()[0].rows), comparison)
     numbers = Section(
         "differences-in-coverage", "Against the first run", [*tables, Words(_READING_COMPARISON, "guide")], True
     )
@@ -185,7 +185,7 @@ def _each_run(drawing: Drawing, runs: Sequence[Run], detailed: Sequence[Run]) ->
         content = [
             *(Words(line) for line in description.summary().splitlines() if line),
             *(gallery(drawing.of_run(run)) if run in detailed else ()),
-            *(block for table in tables for block in listing(overview.filled(table.rows, table.title))),
+            *(block for table in tables for block in listing(filled(table.rows, table.title))),
             *_diagnostics(drawing.store, run),
             *listing(_pairs("tag", run.tags, "Tags")),
             *listing(_pairs("setting", settings_of(run), "Settings")),
@@ -226,7 +226,7 @@ def _provenance(runs: Sequence[Run]) -> list[Block]:
     files = _with_runs(runs, "input", "sha256", [run.inputs for run in runs])
     versions = _with_runs(runs, "package", "version", [run.versions for run in runs])
     return [
-        *listing(overview.filled(records, "Runs")),
+        *listing(filled(records, "Runs")),
         *listing(Table(files, "Inputs")),
         *listing(Table(versions, "Software")),
     ]

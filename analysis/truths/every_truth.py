@@ -7,8 +7,14 @@ from typing import Any
 import numpy as np
 
 from covertrack.analysis import measuring
-from covertrack.analysis.calibration import curve_rows, optional_percent
-from covertrack.analysis.levels import checked_confidence, checked_levels, percent
+from covertrack.analysis.calibration import calibration_cells, curve_rows
+from covertrack.analysis.levels import (
+    checked_confidence,
+    checked_levels,
+    percent,
+    percent_interval,
+    shape_of,
+)
 from covertrack.analysis.results import Result, Row, Table
 from covertrack.analysis.truths.mapping import MAPPED_LEVELS, TruthMap
 from covertrack.analysis.truths.neyman import ALLOWED_LEVEL, allowed_truths, neyman_regions
@@ -44,11 +50,11 @@ class CoverageMap(Result):
 
     def summary(self) -> str:
         worst, *allowed, best = (row for row in self.extremes if row["level"] == self.extremes[0]["level"])
-        shape = "interval" if len(worst["parameters"]) == 1 else "contour"
+        shape = shape_of(worst["parameters"])
         words = (
             f"The {percent(worst['level'])} {shape} of {', '.join(worst['parameters'])} covers from "
             f"{percent(worst['coverage'])} to {percent(best['coverage'])}, and least at {rounded_text(worst['truth'])} "
-            f"({percent(worst['lower'])} to {percent(worst['upper'])})."
+            f"({percent_interval(worst)})."
         )
         for row in allowed:
             words += (
@@ -73,10 +79,7 @@ class CoverageMap(Result):
                 "level": percent(row["level"]),
                 "case": row["case"],
                 "truth": rounded_text(row["truth"]),
-                "coverage": percent(row["coverage"]),
-                f"{percent(self.confidence)} interval": f"{percent(row['lower'])} to {percent(row['upper'])}",
-                "corrected level": optional_percent(row["corrected_level"]),
-                "guaranteed level": optional_percent(row["guaranteed_level"]),
+                **calibration_cells(row, self.confidence),
             }
             for row in self.extremes
         ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from covertrack.analysis import measuring
 from covertrack.analysis.contours import Contour, Contours, observed_posterior, region_text
-from covertrack.analysis.levels import checked_levels, percent
+from covertrack.analysis.levels import checked_levels, percent, percent_interval
 from covertrack.analysis.results import Row, Table
 from covertrack.analysis.settings import settings_under
 from covertrack.analysis.stats.maps import LARGEST_RADIUS
@@ -95,7 +95,7 @@ class NeymanRegions(Contours):
                 "level": percent(row["level"]),
                 "nominal covers": percent(row["nominal_coverage"]),
                 "Neyman covers": percent(row["coverage"]),
-                "95% interval": f"{percent(row['lower'])} to {percent(row['upper'])}",
+                "95% interval": percent_interval(row),
                 "by zone": f"{percent(row['lowest_zone'])} to {percent(row['highest_zone'])}",
                 "passed": row["passed"],
             }
