@@ -2,49 +2,41 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import covertrack
+from covertrack.cli.answers import (
+    AnyRunArgument,
+    ChainOption,
+    ConstraintOption,
+    NullOption,
+    PlotOption,
+    UniformOption,
+    numbers_given,
+    parse_limits,
+    show,
+)
 from covertrack.cli.options import (
+    AnyRunsArgument,
+    BurnInOption,
     ConfidenceOption,
     FileArgument,
     Format,
     FormatOption,
     RunsArgument,
     StoreOption,
-    parse_number,
     parse_numbers,
     parse_point,
-    print_result,
     split_names,
 )
-from covertrack.tracker.errors import InputError
-
-if TYPE_CHECKING:
-    from covertrack.analysis.bayes.answers import Answer
 
 app = typer.Typer(name="bayes", help="Evidence, Bayes factors and significance.", no_args_is_help=True)
 
-AnyRunsArgument = Annotated[
-    list[str] | None, typer.Argument(metavar="[EXPERIMENT_OR_RUNS]...", help="An experiment, or runs.")
-]
-AnyRunArgument = Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run that leaves the parameters free.")]
 ChainsOption = Annotated[
     list[Path] | None, typer.Option("--chain", metavar="PATH", help="A sampler's output; repeatable.")
 ]
-ChainOption = Annotated[
-    Path | None, typer.Option("--chain", metavar="PATH", help="A sampler's output, in place of a run.")
-]
-BurnInOption = Annotated[
-    float | None, typer.Option("--burn-in", metavar="F", help="The fraction of each chain to drop.")
-]
-NullOption = Annotated[str, typer.Option("--at", metavar="A=1,B=2", help="The null values of one or two parameters.")]
-UniformOption = Annotated[
-    str | None, typer.Option("--uniform", metavar="A=LOW:HIGH", help="The limits of a chain's uniform priors.")
-]
-ConstraintOption = Annotated[str | None, typer.Option(metavar="'A+B<0'", help="A cut on a chain's uniform prior.")]
 WeightsOption = Annotated[
     str | None, typer.Option("--prior-weights", metavar="1,1", help="The models' prior odds; by default even.")
 ]
@@ -52,36 +44,11 @@ SameOption = Annotated[
     bool, typer.Option("--same-likelihood", help="Vouch that chains or your own functions share one normalisation.")
 ]
 PValuesOption = Annotated[str | None, typer.Option("--p", metavar="0.05,0.01", help="p-values.")]
-PlotOption = Annotated[Path | None, typer.Option("--plot", metavar="FOLDER", help="Write the figure there.")]
 
 
 class Shape(StrEnum):
     normal = "normal"
     uniform = "uniform"
-
-
-def show(answer: "Answer", output: Format, plot: Path | None = None) -> None:
-    print_result(answer, output)
-    if plot is not None:
-        written = ", ".join(map(str, answer.plot(plot)))
-        typer.echo(f"Wrote {written}" if written else "There is nothing to draw.", err=True)
-
-
-def numbers_given(**options: tuple[str | None, str]) -> dict[str, list[float]]:
-    """The lists of numbers that were given, by keyword, so that the others keep the Python call's defaults."""
-    return {key: numbers for key, option in options.items() if (numbers := parse_numbers(*option)) is not None}
-
-
-def parse_limits(text: str | None) -> dict[str, tuple[float, float]]:
-    """From ``w0=-3:1,wa=-3:2``."""
-    limits = {}
-    for part in split_names(text) or ():
-        name, _, span = part.rpartition("=")
-        low, colon, high = span.partition(":")
-        if not (name and colon):
-            raise InputError(f"--uniform: cannot use '{part}'. Write NAME=LOW:HIGH, as in w0=-3:1.")
-        limits[name.strip()] = parse_number(low, "--uniform"), parse_number(high, "--uniform")
-    return limits
 
 
 @app.command()
@@ -242,7 +209,7 @@ def table(
 
 @app.command()
 def nulls(
-    p: Annotated[str, typer.Option("--p", metavar="0.05,0.01", help="p-values.")] = "0.05,0.01,0.001",
+    p: PValuesOption = "0.05,0.01,0.001",
     alternative: Annotated[Shape, typer.Option(help="How real effects are spread.")] = Shape.normal,
     scale: Annotated[float, typer.Option(help="Their sd or half-width, in units of the noise.")] = 2.0,
     null_share: Annotated[float, typer.Option(help="The fraction of experiments with no effect.")] = 0.5,

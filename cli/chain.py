@@ -6,7 +6,14 @@ from typing import Annotated
 import typer
 
 import covertrack
-from covertrack.cli.options import Format, FormatOption, print_result, split_names
+from covertrack.cli.options import (
+    BurnInOption,
+    Format,
+    FormatOption,
+    NamesOption,
+    print_result,
+    split_names,
+)
 
 app = typer.Typer()
 
@@ -14,12 +21,8 @@ app = typer.Typer()
 @app.command()
 def chain(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="One run's root, folder or files.")],
-    burn_in: Annotated[
-        float | None, typer.Option("--burn-in", metavar="F", help="The fraction of each Markov chain to drop.")
-    ] = None,
-    names: Annotated[
-        str | None, typer.Option("--names", metavar="A,B", help="A name for each column, where the files have none.")
-    ] = None,
+    burn_in: BurnInOption = None,
+    names: NamesOption = None,
     output: FormatOption = Format.table,
 ) -> None:
     """Read one sampler's output, and print its means, standard deviations and ln Z.

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import covertrack
-from covertrack.cli.bayes import PlotOption, show
+from covertrack.cli.answers import PlotOption, show
 from covertrack.cli.options import FileArgument, Format, FormatOption, StoreOption, WorkersOption, parse_point
 
 app = typer.Typer()

@@ -6,9 +6,8 @@ from typing import Annotated, Any
 import typer
 
 import covertrack
-from covertrack.cli.bayes import (
+from covertrack.cli.answers import (
     AnyRunArgument,
-    BurnInOption,
     ChainOption,
     ConstraintOption,
     NullOption,
@@ -19,6 +18,7 @@ from covertrack.cli.bayes import (
     show,
 )
 from covertrack.cli.options import (
+    BurnInOption,
     ConfidenceOption,
     Format,
     FormatOption,

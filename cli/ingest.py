@@ -7,8 +7,10 @@ import typer
 
 import covertrack
 from covertrack.cli.options import (
+    BurnInOption,
     Format,
     FormatOption,
+    NamesOption,
     StoreOption,
     WorkersOption,
     parse_point,
@@ -34,18 +36,14 @@ def ingest(
     observed: Annotated[
         list[Path] | None, typer.Option("--observed", metavar="CHAIN", help="The chain of the real data.")
     ] = None,
-    burn_in: Annotated[
-        float | None, typer.Option("--burn-in", metavar="F", help="The fraction of each Markov chain to drop.")
-    ] = None,
+    burn_in: BurnInOption = None,
     derived: Annotated[
         list[str] | None, typer.Option("--derived", metavar="NAME=EXPRESSION", help="A further parameter; repeatable.")
     ] = None,
     params: Annotated[
         str | None, typer.Option("--params", metavar="A,B", help="Those to measure; by default all with truths.")
     ] = None,
-    names: Annotated[
-        str | None, typer.Option("--names", metavar="A,B", help="A name for each column, where the files have none.")
-    ] = None,
+    names: NamesOption = None,
     workers: WorkersOption = None,
     mirror: Annotated[bool, typer.Option("--mirror/--no-mirror", help="Update MLflow afterwards.")] = True,
     store: StoreOption = None,

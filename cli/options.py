@@ -29,10 +29,19 @@ StoreOption = Annotated[
 FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="An experiment file.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="EXPERIMENT/SCENARIO, or a run's number.")]
 RunsArgument = Annotated[list[str], typer.Argument(metavar="EXPERIMENT_OR_RUNS...", help="An experiment, or runs.")]
+AnyRunsArgument = Annotated[
+    list[str] | None, typer.Argument(metavar="[EXPERIMENT_OR_RUNS]...", help="An experiment, or runs.")
+]
 ParamsOption = Annotated[str | None, typer.Option("--params", metavar="A,B", help="The parameters of one marginal.")]
 LevelsOption = Annotated[str | None, typer.Option("--levels", metavar="0.68,0.95", help="Levels, as fractions.")]
 ConfidenceOption = Annotated[
     float, typer.Option("--confidence", metavar="G", help="Of the intervals and the guaranteed levels.")
+]
+BurnInOption = Annotated[
+    float | None, typer.Option("--burn-in", metavar="F", help="The fraction of each Markov chain to drop.")
+]
+NamesOption = Annotated[
+    str | None, typer.Option("--names", metavar="A,B", help="A name for each column, where the files have none.")
 ]
 WorkersOption = Annotated[int | None, typer.Option("--workers", metavar="N", help="By default, one for each core.")]
 

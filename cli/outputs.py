@@ -6,16 +6,21 @@ from typing import Annotated
 import typer
 
 import covertrack
-from covertrack.cli.options import LevelsOption, RunsArgument, StoreOption, parse_numbers, split_names
+from covertrack.cli.options import (
+    AnyRunsArgument,
+    LevelsOption,
+    RunsArgument,
+    StoreOption,
+    parse_numbers,
+    split_names,
+)
 
 app = typer.Typer()
 
 
 @app.command()
 def plot(
-    runs: Annotated[
-        list[str] | None, typer.Argument(metavar="EXPERIMENT_OR_RUNS...", help="An experiment, or runs.")
-    ] = None,
+    runs: AnyRunsArgument = None,
     folder: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")] = Path("figures"),
     formats: Annotated[str, typer.Option("--format", metavar="png,pdf,svg", help="One or several.")] = "png",
     params: Annotated[
