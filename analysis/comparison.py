@@ -212,7 +212,7 @@ def _coverage_rows(first: _Compared, other: _Compared, region: Sequence[str], st
     all_rows = curve_rows(curve)
     rows = []
     for step in steps:
-        row = heading | {"verdict": other.measurement.verdict} | all_rows[step]
+        row: Row = heading | {"verdict": other.measurement.verdict} | all_rows[step]
         change = None if other is first else _difference(first, other, region, step)
         row["difference"] = change and change.difference
         row["difference_error"] = change and change.error

@@ -63,9 +63,8 @@ def _grow_map(runner: Runner, target: float, most: int) -> tuple[Run, float]:
     known = run_of_plan(runner.store, runner.planned.plan)
     done = known.n if known else 0
     finished = [done] if known and done and known.state == "complete" else []
-    for count in [*finished, *(each for each in growing_counts(target, most) if each >= done + len(finished))] or [
-        done
-    ]:
+    ahead = [each for each in growing_counts(target, most) if each >= done + len(finished)]
+    for count in [*finished, *ahead] or [done]:
         run = runner.run(count)
         if (reached := _precision_of_map(runner.store, run)) <= target:
             break

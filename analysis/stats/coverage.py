@@ -44,7 +44,7 @@ def guaranteed_rank(n: int, level: float, confidence: float = 0.95) -> int:
     if level == 0:
         return 0
     # The k-th smallest has true coverage Beta(k, n + 1 - k), whatever the pipeline.
-    return 1 + bisect_left(range(1, n + 1), True, key=lambda k: betainc(k, n + 1 - k, level) <= 1 - confidence)
+    return 1 + bisect_left(range(1, n + 1), True, key=lambda k: float(betainc(k, n + 1 - k, level)) <= 1 - confidence)
 
 
 def simulations_for_corrected(level: float) -> int:
