@@ -89,9 +89,11 @@ def load_posterior(store: Store, run: Run) -> Posterior | None:
         tuple(region): Density(tuple(region), logarithmic=tuple(logarithmic), **group(f"density{place}."))
         for place, (region, logarithmic) in enumerate(about["densities"])
     }
+    lists: dict[str, Any] = {name: tuple(value) for name, value in about["samples"].items()}
     samples = Samples(
         bounds={name: (float(low), float(high)) for name, (low, high) in about["bounds"].items()},
         evidence=about["evidence"] and Evidence(**about["evidence"]),
-        **group("samples.") | {name: tuple(value) for name, value in about["samples"].items()},
+        **group("samples."),
+        **lists,
     )
     return Posterior(summary, densities, samples)
