@@ -9,9 +9,9 @@ from pathlib import Path
 from filelock import FileLock
 from mlflow.tracking import MlflowClient
 from mlflow.version import VERSION
-from platformdirs import user_cache_path
 from sqlalchemy import URL
 
+from covertrack.tracker.cache import cache_folder
 from covertrack.tracker.mirror.address import ServerAddress
 from covertrack.tracker.mirror.folder import PATIENCE_SECONDS, MirrorFolder
 from covertrack.tracker.mirror.writer import RunWriter
@@ -48,8 +48,7 @@ def database_uri(database: Path) -> str:
 @contextmanager
 def _empty_database() -> Iterator[Path]:
     """MLflow takes seconds to build its tables, so the user's cache keeps a copy."""
-    cache = Path(os.environ.get("COVERTRACK_CACHE") or user_cache_path("covertrack"))
-    cached = MirrorFolder(cache / f"mlflow-{VERSION}")
+    cached = MirrorFolder(cache_folder() / f"mlflow-{VERSION}")
     if os.access(cached.database, os.R_OK) and cached.is_usable():
         yield cached.database
         return

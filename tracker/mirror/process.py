@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from covertrack.tracker.cache import CACHE_VARIABLE, cache_folder
 from covertrack.tracker.mirror.address import ServerAddress
 from covertrack.tracker.mirror.entry import MirrorError
 
@@ -38,9 +39,7 @@ def launch(module: str, environment: Mapping[str, str], **options: Any) -> subpr
     """Run one of our modules out of reach of the working directory, where a user may keep an mlflow.py."""
     search_path = map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     python_path = os.pathsep.join(folder for folder in search_path if folder != os.getcwd())
-    paths = {"PYTHONPATH": python_path}
-    if cache := os.environ.get("COVERTRACK_CACHE"):
-        paths["COVERTRACK_CACHE"] = str(Path(cache).expanduser().absolute())
+    paths = {"PYTHONPATH": python_path, CACHE_VARIABLE: str(cache_folder())}
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, str(os.getpid())],
         env={**environment, **NO_OUTSIDE_CALLS, **paths, "OPENBLAS_NUM_THREADS": "1"},

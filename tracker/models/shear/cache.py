@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
@@ -12,7 +11,8 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
-from platformdirs import user_cache_path
+
+from covertrack.tracker.cache import CACHE_VARIABLE, cache_folder
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -24,8 +24,7 @@ def cached(kind: str, inputs: Iterable[object], compute: Callable[[], Arrays]) -
 
     Arrays among the inputs count by their content, and anything else by its ``repr``.
     """
-    folder = Path(os.environ.get("COVERTRACK_CACHE") or user_cache_path("covertrack")).expanduser()
-    path = folder / kind / f"{_digest(inputs)}.npz"
+    path = cache_folder() / kind / f"{_digest(inputs)}.npz"
     if (arrays := _load(path)) is not None:
         return arrays
     with ExitStack() as held:
@@ -70,4 +69,4 @@ def _save(path: Path, arrays: Arrays) -> None:
 
 
 def _warn(error: OSError) -> None:
-    _log.warning("Nothing is cached (%s). Set COVERTRACK_CACHE to a folder that can be written.", error)
+    _log.warning("Nothing is cached (%s). Set %s to a folder that can be written.", error, CACHE_VARIABLE)
