@@ -93,6 +93,20 @@ def test_a_command_that_fails_hangs_or_writes_nothing_fails_alone_and_leaves_not
     assert not list(scratch.glob("covertrack-pipeline-*"))
 
 
+@pytest.mark.parametrize(
+    ("argument", "file", "more"),
+    [("--config=fit.yaml", "fit.yaml", {}), ("config", "config", {}), ("-v", "priors.ini", {"inputs": ["priors.ini"]})],
+)
+def test_editing_a_file_that_the_command_reads_makes_a_new_run(argument, file, more):
+    Path("fit.py").write_text(f"{SCRIPT}assert sys.argv[4] == {argument!r}")
+    own = experiment({"command": [sys.executable, "fit.py", "{data}", "{output}", "{seed}", argument], **more})
+    for text, number in (("steps: 1", 1), ("steps: 1", 1), ("steps: 2", 2)):
+        Path(file).write_text(text)
+        covertrack.run(own, workers=1, mirror=False)
+        _, run, _ = stored()
+        assert (run.id, run.n, run.n_failed) == (number, 1, 0)
+
+
 def _has_ended(process_id):
     for _ in range(100):
         try:

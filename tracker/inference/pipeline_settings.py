@@ -5,10 +5,10 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, PlainValidator, PrivateAttr, ValidationInfo, model_validator
+from pydantic import Field, PlainValidator, PrivateAttr, ValidationInfo, field_validator, model_validator
 
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.settings import Settings, folder_of
+from covertrack.tracker.settings import InputPath, Settings, folder_of
 from covertrack.tracker.user_code import UserFunction, check_loads
 
 if TYPE_CHECKING:
@@ -41,13 +41,24 @@ class PipelineSettings(Settings):
     function : from a data vector and a NumPy generator to samples.
     command : a program and its arguments, which may hold {data}, {output} and {seed}.
     burn_in : the fraction to drop from each Markov chain that the command writes.
+    inputs : further files whose content enters the run's identity. Those that the command names are added.
     """
 
     function: UserFunction | None = None
     command: Annotated[tuple[str | Path, ...], PlainValidator(_command)] | None = None
     burn_in: float | None = Field(None, ge=0, lt=1)
+    inputs: tuple[InputPath, ...] | None = Field(None, validate_default=True)
     # No setting, so that moving the experiment makes no new run.
     _folder: Path = PrivateAttr(default_factory=Path)
+
+    @field_validator("inputs")
+    @classmethod
+    def _with_named_files(cls, given: tuple[Path, ...] | None, info: ValidationInfo) -> tuple[Path, ...] | None:
+        """A bare word, or what follows "=", may only happen to be a file's name. So it is passed on as typed."""
+        words = [each for each in (info.data.get("command") or ())[1:] if isinstance(each, str)]
+        paths = [folder_of(info) / name for word in words for name in (word, word.partition("=")[2])]
+        named = [path.resolve() for path in paths if os.path.isfile(path)]
+        return tuple(dict.fromkeys([*(given or ()), *named])) or None
 
     @model_validator(mode="after")
     def _one_way(self, info: ValidationInfo) -> Self:
