@@ -1,6 +1,7 @@
 """Where the simulations' truths lie."""
 
 import copy
+import difflib
 import logging
 import threading
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from covertrack.tracker.experiment.schema import TruthSettings
 from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.experiment.spread import Neighbourhood, Territory, draw_spread
 from covertrack.tracker.inference.priors import Prior
-from covertrack.tracker.readers.tables import read_table
+from covertrack.tracker.readers.tables import Table, read_table
 from covertrack.tracker.records.runs import Truths
 from covertrack.tracker.streams import drawn
 
@@ -178,6 +179,7 @@ def _listed_points(
 ) -> Floats:
     if settings.file is not None:
         table = read_table(settings.file)
+        _check_spelling(table, parameters, [name for name in parameters if name not in table and name not in held])
         listed = [name for name in parameters if name in table or name not in given | held]
         if not listed:
             raise InputError(f"{settings.file} has no column named after a parameter. Add a header line.")
@@ -188,6 +190,19 @@ def _listed_points(
         if not all(name in point for point in points):
             raise InputError(f'{name} has no truth. Give it one, or set truths = "spread" under [simulations].')
     return np.array([[point[name] for name in parameters] for point in points])
+
+
+def _check_spelling(table: Table, parameters: tuple[str, ...], lacking: list[str]) -> None:
+    """A parameter that lacks a column takes its ``truth``, which would hide a misspelt one."""
+    known = {name.lower() for name in parameters}
+    # w and w0, or h and H0, are too short to look alike otherwise.
+    by_stem = {name.lower().removesuffix("0"): name for name in lacking}
+    for column in (name for name in table.names if name.lower() not in known):
+        for stem in difflib.get_close_matches(column.lower().removesuffix("0"), by_stem, n=1, cutoff=0.7):
+            raise InputError(
+                f"{table.path}: the column '{column}' is not a parameter. Did you mean '{by_stem[stem]}'? "
+                "Rename the column, or remove it."
+            )
 
 
 def _check_allowed(setup: Setup, points: Floats) -> None:
