@@ -25,7 +25,7 @@ from covertrack.tracker.ingest.mocks import MeasureJob, Offered
 from covertrack.tracker.ingest.planning import plan_of
 from covertrack.tracker.ingest.recording import record
 from covertrack.tracker.ingest.truths import TruthTable
-from covertrack.tracker.readers.chains import ChainSource, find_chain, find_chains
+from covertrack.tracker.readers.chains import ChainSource, find_chain, find_chains, side_digest
 from covertrack.tracker.readers.chains.discovery import Paths
 from covertrack.tracker.records.posterior import Posterior, Samples
 from covertrack.tracker.records.runs import Run, RunPlan
@@ -126,7 +126,8 @@ def ingest(
     offered, posterior = reader.offer(sources, points[rows], heights), None
     if real is not None:
         posterior = _posterior(_with_evidence(reader.read_observed(real), real), measured, str(real.root))
-        plan = _with_observed(plan, posterior, str(real.root), content := content_of(real))
+        content = content_of(real)
+        plan = _with_observed(plan, posterior, str(real.root), digest(content, side_digest(real)))
         offered = [mock for mock in offered if mock.content != content]
     return _ingest(plan, measured, offered, posterior, workers, mirror, progress, store)
 

@@ -8,6 +8,7 @@ from scipy import stats
 import covertrack
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.ingest import recording
+from covertrack.tracker.ingest.chains import ChainReader
 from covertrack.tracker.store.arrays import has_posterior, load_posterior
 from covertrack.tracker.store.connection import open_store
 from covertrack.tracker.store.fits import load_fits
@@ -114,6 +115,52 @@ def test_a_chain_that_grew_or_was_mended_replaces_its_earlier_self():
     assert (fits_of(1).failed == [0, 1, 0, 0]).all()
     assert has_posterior(open_store(None), result.run)
     assert ingest().run.id == 2
+
+
+@pytest.mark.parametrize("weight", [1, 0.5])
+def test_a_mock_that_lacked_its_names_is_mended_by_restoring_them(weight):
+    write_mocks(range(3))
+    # Without names, a file with fractional weights is not even known for GetDist's.
+    write_getdist("mocks/mock1", exact_samples(DATA[1], 500, np.random.default_rng(1)), weights=np.full(500, weight))
+    Path("mocks/mock1.paramnames").rename("names")
+    assert ingest().run.n_failed == 1
+    Path("names").rename("mocks/mock1.paramnames")
+    result = ingest()
+    assert (result.run.n, result.run.n_failed, result.replaced) == (3, 0, 1)
+
+
+def test_edited_side_files_are_noticed_and_a_copy_without_them_counts_once():
+    write_mocks(range(3))
+    write_mocks([8], folder="real")
+    ingest(observed="real")
+    Path("mocks/mock0.ranges").write_text("a -5 5\n")
+    Path("mocks/mock2.paramnames").write_text("b\na\n")
+    result = ingest()
+    assert (result.run.id, result.run.n, result.replaced) == (2, 3, 2)
+    np.testing.assert_allclose(fits_of().mean[2], fits_of(1).mean[2, ::-1])
+    shutil.copytree("mocks", "stripped", ignore=shutil.ignore_patterns("*.paramnames"))
+    result = ingest(["mocks", "stripped"], observed="real")
+    assert (result.run.id, result.run.n, result.added) == (2, 3, 0)
+    Path("real/mock8.paramnames").write_text("b\na\n")
+    assert ingest(observed="real").run.id == 3
+
+
+def test_a_mock_that_failed_by_mishap_is_tried_again(monkeypatch):
+    write_mocks(range(3))
+    read = ChainReader.read
+
+    def read_but_one(reader, source):
+        if source.label == "mock1":
+            raise InputError("The disk did not answer.")
+        return read(reader, source)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ChainReader, "read", read_but_one)
+        ingest()
+        result = ingest()
+        assert (result.run.id, result.run.n_failed) == (1, 1)
+    result = ingest()
+    assert (result.run.n, result.run.n_failed, result.replaced) == (3, 0, 1)
 
 
 def test_the_observed_chain_may_come_later_and_another_makes_a_new_run():
@@ -272,6 +319,21 @@ def test_arrays_in_either_layout_give_the_same_run():
     for run in ("x/sbi", "x/named"):
         np.testing.assert_array_equal(fits_of(run).tail, fits_of("x/list").tail)
     assert covertrack.ingest_samples("x/sbi", samples[3:], truths[3:], names=["a", "b"]).known == 2
+
+
+@pytest.mark.parametrize("ignores_the_data", [False, True])
+def test_arrays_with_corrected_truths_replace_their_earlier_selves(ignores_the_data):
+    rng = np.random.default_rng(0)
+    samples, truths = rng.standard_normal((5, 300, 2)), rng.standard_normal((5, 2))
+    if ignores_the_data:
+        samples[1:4] = samples[0]
+    samples[4] = 0
+    assert covertrack.ingest_samples("x/y", samples, truths).run.n == 5
+    truths[2:] += 0.5
+    result = covertrack.ingest_samples("x/y", samples, truths)
+    assert (result.run.n, result.run.n_failed, result.replaced) == (5, 1, 3)
+    np.testing.assert_allclose(fits_of("x/y").cdf[:4], (samples[:4] < truths[:4, None]).mean(axis=1), atol=0.02)
+    assert covertrack.ingest_samples("x/y", samples + 1, truths).run.n == 10
 
 
 def test_names_may_be_an_array_as_a_data_frames_columns_are():

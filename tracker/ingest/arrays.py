@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import xxhash
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.digests import digest
@@ -74,6 +75,8 @@ class InMemory:
                 f"mock {row}",
                 # A posterior that ignores the data may give every truth the same samples.
                 digest(samples.values, samples.weights, truth),
+                _fingerprint(samples.values, samples.weights),
+                _fingerprint(samples.log_posterior),
                 read,
                 truth,
                 None if heights is None else float(heights[row]),
@@ -89,6 +92,10 @@ def read_arrays(label: str, values: Any, names: Sequence[str], weights: Any = No
     if missing := [name for name in names if name not in samples.names]:
         raise InputError(f"{label}: The samples have no '{missing[0]}'.")
     return samples
+
+
+def _fingerprint(*arrays: Floats | None) -> str:
+    return xxhash.xxh3_128(b"".join(each.tobytes() for each in arrays if each is not None)).hexdigest()
 
 
 def _shaped(values: Any, what: str, shape: tuple[int, ...]) -> Floats | None:

@@ -12,7 +12,7 @@ from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.ingest.measured import Measured
 from covertrack.tracker.ingest.mocks import Offered
-from covertrack.tracker.readers.chains import ChainSource, chain_digest, read_chain
+from covertrack.tracker.readers.chains import ChainSource, chain_digest, read_chain, side_digest
 from covertrack.tracker.readers.chains.formats import load
 from covertrack.tracker.records.posterior import Samples
 
@@ -39,10 +39,13 @@ class ChainReader:
         return [
             Offered(
                 str(source.root if roots[source.root] == 1 else source.files[0]),
-                content_of(source),
+                content := content_of(source),
+                content,
+                side_digest(source),
                 partial(self.read, source),
                 truths[row],
                 None if log_posteriors is None else float(log_posteriors[row]),
+                aliases=tuple(str(name) for path in source.files for name in (path, path.parent / path.stem)),
             )
             for row, source in enumerate(sources)
         ]

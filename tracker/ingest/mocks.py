@@ -23,15 +23,24 @@ class Offered:
     label
         For a chain, its absolute path.
     content
-        A digest of its samples.
+        A digest that only its copies share.
+    samples
+        A digest of its samples alone, by which it is known when its truth is corrected.
+    context
+        A digest of whatever else changes its summary, such as side files.
+    aliases
+        The labels that its files have when they are not recognised as one chain.
     """
 
     label: str
     content: str
+    samples: str
+    context: str
     read: Callable[[], Samples]
     truth: Floats
     log_posterior: float | None = None
     reference: Reference | None = None
+    aliases: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

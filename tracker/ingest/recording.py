@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
@@ -51,6 +51,7 @@ class _History:
 
     run: Run | None = None
     mocks: list[Mock] = field(default_factory=list)
+    failures: Mapping[int, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, store: Store, plan: RunPlan) -> "_History":
@@ -60,24 +61,39 @@ class _History:
         for run in named:
             if run.current and not run.identity.startswith(plan.identity):
                 _log.warning("%s had other settings or truths. Its mocks stay apart, as run %d.", plan.name, run.id)
-        return cls(alike[-1], load_mocks(store, alike[-1])) if alike else cls()
+        if not alike:
+            return cls()
+        return cls(alike[-1], load_mocks(store, alike[-1]), load_fits(store, alike[-1], ()).fits.failures)
 
     def outdated(self, offered: Sequence[Offered], on_disk: bool) -> list[int]:
-        """Mocks that have another truth now, or whose chain has grown or been run again."""
+        """Mocks that have another truth or other side files now, or whose chain has grown or been run again."""
         keys = {key for mock in offered for key in (_key(mock), _key(mock, failed=True))}
-        contents = {mock.content for mock in offered}
+        samples = {key.rpartition(":")[2] for key in keys}
         places = {mock.label for mock in offered if on_disk}
+        aliases = {alias for mock in offered for alias in mock.aliases}
         return [
             row
             for row, mock in enumerate(self.mocks)
-            if mock.digest not in keys and (mock.label in places or mock.digest.partition(":")[0] in contents)
+            if mock.digest not in keys
+            and (
+                mock.label in places
+                or mock.digest.rpartition(":")[2] in samples
+                or (row in self.failures and mock.label in aliases)
+            )
         ]
+
+    def recovered(self, offered: Sequence[Offered], job: MeasureJob, workers: Workers) -> list[int]:
+        """Failed mocks that succeed now though they have not changed, as after a worker ran out of memory."""
+        rows = {self.mocks[row].digest: row for row in self.failures}
+        again = [mock for mock in offered if rows and _key(mock, failed=True) in rows]
+        outcomes = _in_order(job, again, workers) if again else ()
+        return [rows[_key(mock, failed=True)] for mock, outcome in outcomes if not outcome.fits.failures]
 
 
 def _key(mock: Offered, failed: bool = False) -> str:
     """Chains that broke alike, as by writing only a header, are still different mocks."""
-    content = digest(mock.content, mock.label) if failed else mock.content
-    return f"{content}:{digest(mock.truth, mock.log_posterior)[:16]}"
+    content, samples = (digest(each, mock.label) if failed else each for each in (mock.content, mock.samples))
+    return f"{content}:{digest(mock.truth, mock.log_posterior, mock.context)[:16]}:{samples[:32]}"
 
 
 def record(
@@ -92,7 +108,8 @@ def record(
     """Measure and commit the mocks that the run lacks. If any has changed, a successor takes the run's name."""
     with holding(store, run_lock(f"ingest-{plan.identity}")):
         history = _History.of(store, plan)
-        outdated = history.outdated(offered, on_disk=plan.source == "chains")
+        changed = history.outdated(offered, on_disk=plan.source == "chains")
+        outdated = sorted({*changed, *history.recovered(offered, job, workers)})
         kept = np.setdiff1d(np.arange(len(history.mocks)), outdated)
         keys = {history.mocks[row].digest for row in kept}
         new = [mock for mock in offered if keys.isdisjoint((_key(mock), _key(mock, failed=True)))]
@@ -180,7 +197,9 @@ def _commit(store: Store, run: Run, batch: list[tuple[Offered, Outcome]], conten
     mocks, truths, fits = [], [], []
     for mock, outcome in batch:
         key = _key(mock, failed=bool(outcome.fits.failures))
-        if (content := key.partition(":")[0]) in contents:
+        content = key.partition(":")[0]
+        # A copy that lacks its side files fails, and is a copy all the same.
+        if content in contents or mock.content in contents:
             _log.warning("%s is a copy of another mock, and counts once.", mock.label)
             continue
         contents.add(content)

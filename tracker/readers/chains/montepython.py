@@ -52,12 +52,17 @@ def _parameters(path: Path) -> list[_Parameter]:
     return sorted(found, key=lambda each: (each.role.startswith("derived"), each.role == "derived_lkl"))
 
 
+def names_file(source: ChainSource) -> Path:
+    first = source.files[0]
+    return first.with_name(_CHAIN.sub(r"\1.paramnames", first.name))
+
+
 def load(source: ChainSource, names: Sequence[str] | None) -> Output:
     notes: list[str] = []
     parts = text_parts(source.files, notes)
     width, first = parts[0].layout.width, source.files[0]
     parameters = _parameters(first.with_name("log.param"))
-    listed, _ = read_names(first.with_name(_CHAIN.sub(r"\1.paramnames", first.name)))
+    listed, _ = read_names(names_file(source))
     named = name_columns(width - 2, listed or [each.name for each in parameters], first)
     by_name = dict(zip(named, parameters, strict=True)) if len(named) == len(parameters) else {}
     if not by_name:
