@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
@@ -12,7 +11,7 @@ from covertrack.analysis.outputs.selection import experiments_of
 from covertrack.analysis.outputs.sweeps import setting_text, settings_of
 from covertrack.analysis.results import Rows
 from covertrack.tracker.digests import digest, plain
-from covertrack.tracker.mirror.client import Mirror
+from covertrack.tracker.mirror.client import Mirror, chosen_address
 from covertrack.tracker.mirror.entry import MirrorEntry, MirrorError
 from covertrack.tracker.records.measurements import Curve
 from covertrack.tracker.records.posterior import Posterior
@@ -35,7 +34,7 @@ _FINDINGS_EXPERIMENT = "findings"
 
 def mirror_of(store: StoreLike) -> Mirror | None:
     """The folder beside the store, or the server in ``COVERTRACK_MIRROR``, or nothing if that says "off"."""
-    address = os.environ.get("COVERTRACK_MIRROR") or None
+    address = chosen_address()
     return None if address == "off" else Mirror(store_path(store), address)
 
 

@@ -23,7 +23,7 @@ def _row(case: Case) -> str:
     if case.peer is not None:
         ratio = case.peer.seconds / case.ours.seconds
         outcome = f"{case.target:g}" + ("" if ratio >= case.target else ", missed")
-        beside = [f"{case.peer_name}: {_duration(case.peer.seconds)}", f"{ratio:,.1f}", outcome]
+        beside = [f"{case.peer_name}: {_duration(case.peer.seconds)}", f"{ratio:,.{1 if ratio >= 1 else 2}f}", outcome]
     return f"| {' | '.join([case.name, _duration(case.ours.seconds), memory, *beside])} |"
 
 

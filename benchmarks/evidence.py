@@ -6,7 +6,7 @@ python -m benchmarks.evidence [covertrack|nautilus]
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import chdir
+from contextlib import chdir, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +59,8 @@ def cases(quick: bool) -> Iterator[Case]:
             peer = None if quick else time_python("-m", "benchmarks.evidence", "nautilus")
         yield Case("w0wa evidence of DESI DR2 + Union3, to 0.02", ours, "nautilus", peer, target=20)
         if not quick:
-            seconds = evidence_quadrature.main()
+            with redirect_stdout(sys.stderr):
+                seconds = evidence_quadrature.main()
             yield Case("False discoveries of w0wa: 10,000 simulations, two covariances", Cost(seconds))
 
 

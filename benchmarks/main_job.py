@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.harness import PUBLISHED_DATA, Case, Cost, time_command, time_python
 
 KIDS = PUBLISHED_DATA / "kids450"
+# The script lies beside the published data.
 BASELINE = PUBLISHED_DATA.parent / "bench" / "numpy_baseline.py"
 
 

@@ -27,5 +27,3 @@ def cases(quick: bool) -> Iterator[Case]:
         yield Case(name, time_command(*command.split(), repeats=repeats), "import numpy, sqlalchemy.orm", imports, 0.5)
     for call, argument in ((covertrack.show, RUN), (covertrack.coverage, RUN), (covertrack.compare, "demo")):
         yield Case(f"`covertrack.{call.__name__}()`", time_call(partial(call, argument), repeats))
-    for command in ("plot demo", "report demo"):
-        yield Case(f"`{command}`, three runs", time_command(*command.split()))

@@ -44,6 +44,10 @@ def run(
     """
     shared: dict[str, Any] = {"scenarios": scenario or (), "workers": workers, "scheduler": scheduler, "store": store}
     if part is None:
+        if mirror:
+            from covertrack.tracker.mirror.client import load_ahead
+
+            load_ahead()
         print_result(covertrack.run(file, precision=precision, mirror=mirror, progress=True, **shared), output)
     elif precision is not None:
         raise InputError("--part shares out a fixed count. Use --precision on the merged store.")

@@ -23,12 +23,12 @@ def _convert(value: Any, leaf: Callable[[Any], Any]) -> Any:
     return leaf(value)
 
 
-def recorded(value: Any) -> Any:
+def recorded(value: Any, largest_array: int = _LARGEST_RECORDED_ARRAY) -> Any:
     """As an experiment file would give it, with absolute paths. Large arrays in memory are only described."""
 
     def leaf(each: Any) -> Any:
         if isinstance(each, np.ndarray):
-            small = each.size <= _LARGEST_RECORDED_ARRAY
+            small = each.size <= largest_array
             return each.tolist() if small else f"<array {each.shape} {digest(each)[:12]}>"
         if callable(each):
             return function_name(each)

@@ -26,6 +26,7 @@ from covertrack.tracker.records.simulations import SimulationSet
 METHOD_VERSION = 1
 MOST_LATTICE_PARAMETERS = 4
 _CUT_WORTH_A_NOTE = 1e-3
+_LARGEST_SHOWN_ARRAY = 16
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class PlannedRun:
             position=self.position,
             truth=self._fixed_truth(),
             truths_from_fitted_prior=self._truths_from_fitted_prior,
-            settings=self._settings(specification),
+            settings=self._settings(),
             specification=specification,
             inputs=setup.contents.files(experiment.model_copy(update={"scenarios": (self.scenario,)})),
             observed_identity=observed,
@@ -130,9 +131,10 @@ class PlannedRun:
         names = (self.scenario.name, simulations and simulations.model)
         return tuple(each for each in self.setup.experiment.scenarios if each.name in names)
 
-    def _settings(self, specification: dict[str, Any]) -> dict[str, Any]:
-        shared = {key: value for key, value in specification.items() if key not in ("name", "scenarios", "parameters")}
-        own = recorded(self.scenario) | {"priors": recorded(self.setup.priors_of(self.scenario))}
+    def _settings(self) -> dict[str, Any]:
+        tables = {key: table for key, table in self.setup.experiment if key not in ("name", "scenarios", "parameters")}
+        shared = recorded(tables, _LARGEST_SHOWN_ARRAY)
+        own = recorded(self.scenario, _LARGEST_SHOWN_ARRAY) | {"priors": recorded(self.setup.priors_of(self.scenario))}
         own |= {
             "constraints": list(self.setup.constraints_of(self.scenario)),
             "truth": self._fixed_truth() or own["truth"],

@@ -1,5 +1,6 @@
 """The mirror as the rest of covertrack sees it. MLflow itself loads in a helper process."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,6 +15,18 @@ from covertrack.tracker.mirror.process import Request, helper
 
 # Other processes get their turn at the mirror between batches.
 _BATCH = 10
+
+
+def chosen_address() -> str | None:
+    """What ``COVERTRACK_MIRROR`` says: a server's address, "off", or nothing for a folder beside the store."""
+    return os.environ.get("COVERTRACK_MIRROR") or None
+
+
+def load_ahead() -> None:
+    """Have MLflow load on another core while the caller is still starting. It touches no file."""
+    if chosen_address() != "off":
+        with suppress(MirrorError):
+            helper.send(Request("prepare", None))
 
 
 class Mirror:

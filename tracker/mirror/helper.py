@@ -4,6 +4,7 @@ import gc
 import os
 import pickle
 import sys
+from importlib import import_module
 from typing import Any
 
 from covertrack.tracker.mirror.address import ServerAddress
@@ -44,6 +45,9 @@ def main() -> None:
 def _carry_out(request: Request) -> Any:
     from covertrack.tracker.mirror.opening import open_mirror
 
+    if request.target is None:
+        import_module("mlflow.store.tracking.sqlalchemy_store")
+        return None
     with open_mirror(request.target) as writer:
         match request.action:
             case "runs":

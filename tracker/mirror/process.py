@@ -28,10 +28,13 @@ NO_OUTSIDE_CALLS = {
 
 @dataclass(frozen=True)
 class Request:
-    """A job for the helper. It answers all but ``prepare`` with a pair of result and error message."""
+    """A job for the helper. It answers all but ``prepare`` with a pair of result and error message.
+
+    Preparing no target only loads MLflow.
+    """
 
     action: Literal["prepare", "runs", "publish", "remove"]
-    target: Path | ServerAddress
+    target: Path | ServerAddress | None
     items: list[Any] = field(default_factory=list)
 
 

@@ -134,7 +134,8 @@ def load_fits(store: Store, run: Run, fields: Sequence[str] = ARRAYS) -> StoredF
             failures |= {start + int(row): reason for row, reason in chunk["failures"].items()}
             columns = unpack(chunk["summaries"], 1).reshape(-1, chunk["count"])
             for name in chunk["fields"]:
-                own, columns = np.split(columns, [getattr(layout, name).size])
+                width = getattr(layout, name).size
+                own, columns = columns[:width], columns[width:]
                 if name in fields:
                     arrays[name][rows] = own.T.reshape(arrays[name][rows].shape)
             start = rows.stop

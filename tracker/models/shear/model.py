@@ -44,7 +44,8 @@ class ShearModel:
     def _coefficients(self) -> Floats:
         """Of shape (n_nodes, n_powers, n_data), by power of the alignment amplitude."""
         aligned = any(self.space.range_of("a_ia"))
-        return np.tensordot(self.from_nodes, self.layout.correlate(self.kernels, self.shares, aligned), 1)
+        at_nodes = self.layout.correlate(self.kernels, self.shares, aligned)
+        return (self.from_nodes @ at_nodes.reshape(len(at_nodes), -1)).reshape(at_nodes.shape)
 
     def predict(self, theta: Floats) -> Floats:
         cube, coefficients = self.space.to_cube(theta), self._coefficients

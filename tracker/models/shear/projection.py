@@ -38,13 +38,17 @@ class RedshiftGrid:
     def widths(self) -> Floats:
         return (self.z + _GRID_KNEE) * 2 * math.log1p(self.z[0] / _GRID_KNEE)
 
+    @cached_property
+    def _positions(self) -> tuple[Floats, Floats]:
+        return -1 / self.z, np.arange(len(self.z), dtype=float)
+
     def share(self, z: Floats, weights: Floats) -> Floats:
         """Galaxies at any positive redshifts, shared between the two nearest cells. The result sums to one.
 
         Lensing efficiency is linear in 1 / distance, so shares that are linear in 1 / z nearly preserve it.
         """
         size = len(self.z)
-        position = np.interp(-1 / z, -1 / self.z, np.arange(size))
+        position = np.interp(-1 / z, *self._positions)
         below = np.minimum(position.astype(np.int64), size - 2)
         upper = weights * (position - below)
         shares = np.bincount(below, weights - upper, size) + np.bincount(below + 1, upper, size)

@@ -70,6 +70,8 @@ class Sources:
         if hold_mean:
             # Sliding would push galaxies below z = 0, and losing them would move the mean again.
             z = z * (self._mean * weights.sum() / (weights @ z))
+        if shift >= 0:
+            return Galaxies(z + shift, weights)
         kept = z + shift > 0
         if weights[kept].sum() <= 0:
             raise InputError(f"A shift of {shift:g} moves all of a bin's galaxies below z = 0. Make it smaller.")
