@@ -25,7 +25,9 @@ def joint(result, column):
     return np.array([row[column] for row in result.rows() if len(row["parameters"]) == 2], dtype=float)
 
 
-@pytest.mark.parametrize(("scenario", "verdict"), zip(NAMES, ["covers", "too narrow", "too narrow"], strict=True))
+@pytest.mark.parametrize(
+    ("scenario", "verdict"), [("correct", "covers"), ("approximate", "too narrow"), ("prior", "too narrow")]
+)
 def test_the_papers_examples_match_their_closed_forms(store, scenario, verdict):
     result = covertrack.coverage(f"means/{scenario}", store=store)
     assert_covers(joint(result, "coverage"), paper_coverage(scenario, CURVE_LEVELS), N)

@@ -18,7 +18,7 @@ def site(tmp_path_factory):
     old = tmp_path_factory.mktemp("old")
     (old / "calibration.png").write_bytes(b"picture")
     Mirror(old / "s.db").publish([entry(files=[old / "calibration.png"])])
-    with serve(Mirror(old.rename(old.with_name("new 50%")) / "s.db"), port=0) as site:
+    with serve(Mirror(old.rename(tmp_path_factory.mktemp("moved") / "new 50%") / "s.db"), port=0) as site:
         yield site
     assert site.process.poll() is not None
 

@@ -19,7 +19,7 @@ from support.showcase import AWKWARD, TWO_SCENARIOS, unit_gaussian
 
 
 def read(path):
-    return pd.read_csv(path, float_precision="round_trip")
+    return pd.read_csv(path, engine="pyarrow")
 
 
 def test_by_default_every_table_with_rows_is_written(cli, store):
