@@ -25,6 +25,8 @@ from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.connection import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_run
 
+_ABOUT_DASHES = "\nA level shown as a dash takes more simulations, fewer failed fits, or fits that reach further out."
+
 
 @dataclass(frozen=True)
 class Coverage(Result):
@@ -52,7 +54,9 @@ class Coverage(Result):
     def summary(self) -> str:
         answer = answer_in_words(self.run, self.measurement.curves[0], self.shown[0], self.measurement.confidence)
         unfinished = "" if self.run.state == "complete" else f" The run is {self.run.state}, so these may change."
-        return f"{answer}\nVerdict: {self.verdict}. {self.measurement.explanation}{unfinished}"
+        lacking = any(row["guaranteed_level"] is None for row in self.rows() if row["level"] in self.shown)
+        dashes = _ABOUT_DASHES * (lacking and measuring.has_one_calibration(self.run))
+        return f"{answer}\nVerdict: {self.verdict}. {self.measurement.explanation}{unfinished}{dashes}"
 
     def rows(self) -> list[Row]:
         return [row | {"verdict": self.verdict} for curve in self.measurement.curves for row in curve_rows(curve)]

@@ -82,7 +82,9 @@ class Comparison(Result):
 
 def _in_words(run: Run, row: Row) -> str:
     shape, label = shape_of(row["parameters"]), percent(row["level"])
-    sentence = f"{row['run']}: {row['verdict']}. The {label} {shape} covers {percent(row['coverage'])}"
+    # Heavy tails, for one, make the inner contours too wide and the outer ones too narrow.
+    elsewhere = " at other levels or in a marginal" * (row["verdict"] == "too narrow" and row["lower"] > row["level"])
+    sentence = f"{row['run']}: {row['verdict']}{elsewhere}. The {label} {shape} covers {percent(row['coverage'])}"
     if not measuring.has_one_calibration(run):
         worst = worst_coverage(run, row["level"])
         return f"{sentence} on average over its truths" + (

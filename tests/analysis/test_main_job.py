@@ -117,6 +117,7 @@ def test_a_small_run_says_how_many_simulations_it_takes():
         (False, None),
     ]
     assert "takes 19 simulations" in result.summary()
+    assert "shown as a dash" in result.summary()
 
 
 def test_runs_on_other_simulations_are_compared_unpaired():

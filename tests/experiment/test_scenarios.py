@@ -78,6 +78,11 @@ def test_heavy_tailed_noise_gives_an_f_distribution():
     assert_covers(coverage_at_68(correlated(4000, noise={"student_t": 4})), stats.f.cdf(LIMIT, 2, 4), 4000)
 
 
+def test_a_verdict_that_the_headline_level_belies_says_where_it_comes_from():
+    summary = covertrack.run(correlated(4000, noise={"student_t": 4})).summary()
+    assert "too narrow at other levels or in a marginal. The 68% contour covers 7" in summary
+
+
 def test_a_systematic_gives_a_noncentral_chi_square():
     shift = np.array([0.8, -0.5])
     expected = stats.ncx2.cdf(LIMIT, 2, shift @ DESIGN.T @ inv(TRUE) @ DESIGN @ shift)

@@ -65,6 +65,18 @@ def test_real_samplers_give_each_mocks_known_credibility(sampler):
     np.testing.assert_array_less(abs(fits.tail[:, 0] - exact_tail(data)), 2.5 / np.sqrt(fits.effective_samples))
 
 
+def test_an_observed_cobaya_chain_with_normal_priors_has_its_evidence():
+    write_mocks(range(3))
+    mock_chains.run_cobaya("real/chain", DATA[0], 1, rows=3000)
+    ingest(observed="real/chain", burn_in=0.1)
+    variance = mock_chains.DATA_VARIANCE + mock_chains.PRIOR_VARIANCE
+    exact = (
+        np.log(mock_chains.DATA_VARIANCE / variance) - ((DATA[0] - mock_chains.PRIOR_MEAN) ** 2).sum() / 2 / variance
+    )
+    summary = covertrack.posterior(1).summary
+    assert summary.log_evidence[0] == pytest.approx(exact, abs=4 * summary.log_evidence_error[0])
+
+
 def test_later_chains_extend_the_run_and_the_same_chain_counts_once():
     write_mocks(range(3))
     ingest()

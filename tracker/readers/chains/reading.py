@@ -92,7 +92,8 @@ def read_chain(
         {
             name: (low, high)
             for name, (low, high) in bounds.items()
-            if low < high and math.isfinite(min(abs(low), abs(high)))
+            # An unbounded prior is kept, since it shows that the sampler's settings were found.
+            if low < high and (math.isfinite(min(abs(low), abs(high))) or in_file[name] not in derived)
         },
         tuple(name for name, known in in_file.items() if known in derived),
         None if selection.unfinished else output.evidence,
