@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import math
+import multiprocessing
 import os
 import pkgutil
 from pathlib import Path
@@ -27,6 +28,13 @@ def _row(case: Case) -> str:
     return f"| {' | '.join([case.name, _duration(case.ours.seconds), memory, *beside])} |"
 
 
+def _print_rows(name: str, quick: bool) -> None:
+    module = importlib.import_module(f"benchmarks.{name}")
+    with scratch():
+        for case in module.cases(quick):
+            print(_row(case), flush=True)
+
+
 def main() -> None:
     folder = Path(__file__).parent
     modules = [each.name for each in pkgutil.iter_modules([str(folder)]) if not each.ispkg]
@@ -35,12 +43,14 @@ def main() -> None:
     parser.add_argument("modules", nargs="*", help=f"any of: {', '.join(timed)}")
     parser.add_argument("--quick", action="store_true", help="smaller inputs, and no slow peers")
     arguments = parser.parse_args()
-    print("| Job | Time | Peak MB | Peer | Peer's time over ours | Target |\n|---|---|---|---|---|---|")
+    print("| Job | Time | Peak MB | Peer | Peer's time over ours | Target |\n|---|---|---|---|---|---|", flush=True)
     for name in arguments.modules or timed:
-        module = importlib.import_module(f"benchmarks.{name}")
-        with scratch():
-            for case in module.cases(arguments.quick):
-                print(_row(case), flush=True)
+        # A process each, so that no module's memory counts towards the next one's peak.
+        process = multiprocessing.get_context("fork").Process(target=_print_rows, args=(name, arguments.quick))
+        process.start()
+        process.join()
+        if process.exitcode:
+            raise SystemExit(f"The benchmark {name} failed.")
 
 
 if __name__ == "__main__":
