@@ -58,6 +58,13 @@ def test_r_holds_off_the_diagonal_only():
     np.testing.assert_allclose(biasing.relative_scatter(0.25), [np.std(first * second), np.std(first**2)], rtol=0.005)
 
 
+@pytest.mark.parametrize(
+    ("sigma", "off_diagonal", "diagonal"), [(0.05, 0.0708, 0.1001), (0.1, 0.1418, 0.2005), (0.25, 0.3590, 0.5078)]
+)
+def test_the_relative_scatter_at_the_papers_three_sigmas(sigma, off_diagonal, diagonal):
+    assert biasing.relative_scatter(sigma) == pytest.approx((off_diagonal, diagonal), abs=5e-5)
+
+
 def test_relative_differences_follow_their_definition():
     precision = PRECISION + 0.1
     biased = precision * np.outer(FACTORS, FACTORS)
