@@ -10,7 +10,7 @@ import covertrack
 from benchmarks.harness import scratch
 from benchmarks.main_job import KIDS
 from benchmarks.neyman import KIDS_COUNT, PRIOR_MEAN, write_spread_kids
-from covertrack.analysis.measuring import credibilities
+from covertrack.analysis.coverage.measuring import credibilities
 from covertrack.tracker.experiment.planning import plan_run
 from covertrack.tracker.experiment.simulating import source_of
 from covertrack.tracker.experiment.truths import ListedTruths

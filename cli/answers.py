@@ -9,7 +9,7 @@ from covertrack.cli.options import Format, parse_number, parse_numbers, print_re
 from covertrack.tracker.errors import InputError
 
 if TYPE_CHECKING:
-    from covertrack.analysis.bayes.answers import Answer
+    from covertrack.analysis.results.answers import Answer
 
 AnyRunArgument = Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run that leaves the parameters free.")]
 ChainOption = Annotated[

@@ -36,7 +36,7 @@ def backup(
 
     Example: covertrack db backup before-unblinding.backup
     """
-    from covertrack.analysis.results import Rows
+    from covertrack.analysis.results.result import Rows
 
     path = covertrack.backup(destination, store=store)
     print_result(Rows([{"backup": str(path), "bytes": path.stat().st_size}]), output)

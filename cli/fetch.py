@@ -23,7 +23,7 @@ def fetch(
 
     Example: covertrack fetch kids450
     """
-    from covertrack.analysis.results import Rows
+    from covertrack.analysis.results.result import Rows
 
     fetched = covertrack.fetch(name, folder, source=source)
     print_result(Rows([{"path": str(path)} for path in fetched.paths], f"Please cite {fetched.credit}."), output)

@@ -11,7 +11,7 @@ import typer
 from covertrack.tracker.errors import InputError
 
 if TYPE_CHECKING:
-    from covertrack.analysis.results import Result
+    from covertrack.analysis.results.result import Result
 
 
 class Format(StrEnum):

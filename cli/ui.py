@@ -46,7 +46,7 @@ def ui(
 
 
 def _links(site: "Site") -> list[str]:
-    from covertrack.analysis.results import printable
+    from covertrack.analysis.results.result import printable
 
     lines = [
         f"{printable(links.experiment)}\n  runs:   {links.runs}\n  curves: {links.curves}"

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from covertrack.analysis.bayes.answers import Answer
 from covertrack.analysis.bayes.comparison import comparable_evidences, probabilities_of
 from covertrack.analysis.bayes.observed import RunsLike, observed_fits, run_ids, sources_of
-from covertrack.analysis.results import Row
+from covertrack.analysis.results.answers import Answer
+from covertrack.analysis.results.result import Row
 from covertrack.analysis.stats.marginals import Mixture, density_at
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.density import Density

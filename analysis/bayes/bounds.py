@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from covertrack.analysis.bayes.answers import Answer, check_between, odds_text, table_of
-from covertrack.analysis.results import Row
+from covertrack.analysis.results.answers import Answer, check_between, odds_text, table_of
+from covertrack.analysis.results.result import Row
 from covertrack.analysis.stats import significance
 from covertrack.analysis.stats.coverage import clopper_pearson
 from covertrack.analysis.stats.odds import (

@@ -6,12 +6,12 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from covertrack.analysis.bayes.answers import Answer
 from covertrack.analysis.bayes.comparison import analysis_of, check_same_scale, comparable_evidences, model_of
 from covertrack.analysis.bayes.observed import RunsLike, stored_fit
 from covertrack.analysis.levels import checked_confidence
-from covertrack.analysis.results import Row, Table
-from covertrack.analysis.settings import settings_under
+from covertrack.analysis.results.answers import Answer
+from covertrack.analysis.results.result import Row, Table
+from covertrack.analysis.runs.view import settings_under
 from covertrack.analysis.stats.coverage import paired_difference
 from covertrack.analysis.stats.discoveries import rate_reaching, threshold_for
 from covertrack.analysis.stats.odds import JEFFREYS

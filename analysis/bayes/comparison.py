@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from covertrack.analysis.bayes.answers import Answer, check_between, odds_text, table_of
 from covertrack.analysis.bayes.chains import Limits
 from covertrack.analysis.bayes.observed import (
     Chains,
@@ -16,8 +15,9 @@ from covertrack.analysis.bayes.observed import (
     sources_of,
     with_evidences,
 )
-from covertrack.analysis.results import Row
-from covertrack.analysis.settings import settings_under
+from covertrack.analysis.results.answers import Answer, check_between, odds_text, table_of
+from covertrack.analysis.results.result import Row
+from covertrack.analysis.runs.view import settings_under
 from covertrack.analysis.stats.odds import model_probabilities, odds, strength, verdict
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError

@@ -2,7 +2,6 @@
 
 import math
 
-from covertrack.analysis.bayes.answers import Answer, check_between, table_of
 from covertrack.analysis.bayes.chains import Limits
 from covertrack.analysis.bayes.observed import (
     Chains,
@@ -13,7 +12,8 @@ from covertrack.analysis.bayes.observed import (
     sources_of,
     with_evidences,
 )
-from covertrack.analysis.results import Row
+from covertrack.analysis.results.answers import Answer, check_between, table_of
+from covertrack.analysis.results.result import Row
 from covertrack.tracker.inference.derivatives import weighted_moments
 from covertrack.tracker.store.connection import StoreLike
 
@@ -79,7 +79,7 @@ def _sentence(fit: ObservedFit) -> str:
 
 
 def _row(fit: ObservedFit, n_data: int | None) -> Row:
-    marks, samples, k = fit.landmarks, fit.samples, len(fit.parameters)
+    marks, samples, k = fit.peak_values, fit.samples, len(fit.parameters)
     mean_chi2 = variance = math.nan
     if samples.log_likelihood is not None:
         kept = samples.weights > 0

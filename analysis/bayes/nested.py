@@ -9,11 +9,11 @@ from typing import Literal
 
 import numpy as np
 
-from covertrack.analysis.bayes.answers import Answer, odds_text
 from covertrack.analysis.bayes.chains import Limits, has_external_priors
 from covertrack.analysis.bayes.observed import ObservedFit, density_of, one_fit, run_ids, sources_of
-from covertrack.analysis.results import cell_text
-from covertrack.analysis.settings import settings_under
+from covertrack.analysis.results.answers import Answer, odds_text
+from covertrack.analysis.results.result import cell_text
+from covertrack.analysis.runs.view import settings_under
 from covertrack.analysis.stats.marginals import density_at
 from covertrack.analysis.stats.odds import odds, strength, verdict
 from covertrack.tracker.arrays import Floats

@@ -14,11 +14,11 @@ from covertrack.analysis.bayes.chains import (
     with_limits,
     without_approach,
 )
-from covertrack.analysis.results import printable
-from covertrack.analysis.settings import settings_under
+from covertrack.analysis.results.result import printable
+from covertrack.analysis.runs.view import settings_under
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError, suggestion
-from covertrack.tracker.inference.landmarks import BUNDLE, Landmarks
+from covertrack.tracker.inference.peak_values import BUNDLE, PeakValues
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.posterior import Evidence, Samples
@@ -43,7 +43,7 @@ class ObservedFit:
     log_normalisation: float = 0.0
     run: Run | None = None
     densities: dict[Region, Density] = field(default_factory=dict)
-    landmarks: Landmarks = field(default_factory=Landmarks)
+    peak_values: PeakValues = field(default_factory=PeakValues)
     chain_format: str = ""
 
     @property
@@ -62,9 +62,9 @@ class ObservedFit:
     @property
     def least_chi2(self) -> float:
         """For a chain, that of its likeliest sample."""
-        if math.isnan(self.landmarks.least_chi2) and self.samples.log_likelihood is not None:
+        if math.isnan(self.peak_values.least_chi2) and self.samples.log_likelihood is not None:
             return -2 * float(self.samples.log_likelihood[self.samples.weights > 0].max())
-        return self.landmarks.least_chi2
+        return self.peak_values.least_chi2
 
     def density(self, names: Sequence[str]) -> Density:
         """The marginal posterior of one or two parameters. They may come in either order."""
@@ -100,7 +100,7 @@ def stored_fit(store: Store, run: Run) -> ObservedFit | None:
         0.0 if math.isnan(normalisation) else normalisation,
         run,
         dict(posterior.densities),
-        Landmarks(**{name: value.item() for name, value in (bundle.arrays if bundle else {}).items()}),
+        PeakValues(**{name: value.item() for name, value in (bundle.arrays if bundle else {}).items()}),
     )
 
 
@@ -141,8 +141,8 @@ def with_evidences(fits: Iterable[ObservedFit], uniform: Limits | None) -> list[
         if fit.evidence is None and not fit.has_priors:
             samples = with_evidence(fit.samples, fit.chain_format, fit.name, uniform)
             if samples.evidence is not None:
-                landmarks = Landmarks(laplace=laplace_of(samples))
-                fit = replace(fit, samples=samples, evidence=samples.evidence, landmarks=landmarks)
+                peak_values = PeakValues(laplace=laplace_of(samples))
+                fit = replace(fit, samples=samples, evidence=samples.evidence, peak_values=peak_values)
         estimated.append(fit)
     return estimated
 

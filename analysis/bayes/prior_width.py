@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from covertrack.analysis.bayes.answers import Answer, check_between, table_of
 from covertrack.analysis.bayes.nested import scaled
-from covertrack.analysis.results import Row
+from covertrack.analysis.results.answers import Answer, check_between, table_of
+from covertrack.analysis.results.result import Row
 from covertrack.analysis.stats.odds import strength
 from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.experiment.loading import ExperimentLike

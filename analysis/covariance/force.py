@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from covertrack.analysis.bayes.answers import Answer
 from covertrack.analysis.covariance.study import Study, outlines
-from covertrack.analysis.results import Row, Table, cell_text
+from covertrack.analysis.results.answers import Answer
+from covertrack.analysis.results.result import Row, Table, cell_text
 from covertrack.analysis.stats.biasing import relative_differences
 from covertrack.analysis.stats.forcing import forcing_factors, matching_factors
 from covertrack.tracker.arrays import Floats

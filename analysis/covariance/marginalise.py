@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from covertrack.analysis.bayes.answers import Answer, check_between
 from covertrack.analysis.covariance.study import Study, outlines
-from covertrack.analysis.results import Row
+from covertrack.analysis.results.answers import Answer, check_between
+from covertrack.analysis.results.result import Row
 from covertrack.analysis.stats.bias_marginal import Averages, average_over_bias
 from covertrack.analysis.stats.marginals import density_at
 from covertrack.analysis.stats.outlines import credible_outline

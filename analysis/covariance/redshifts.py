@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from covertrack.analysis import measuring
-from covertrack.analysis.bayes.answers import Answer, table_of
-from covertrack.analysis.comparison import difference_text
+from covertrack.analysis.coverage import measuring
+from covertrack.analysis.coverage.comparison import difference_text
+from covertrack.analysis.jobs.run import run
 from covertrack.analysis.levels import HEADLINE_LEVELS, optional_percent, percent
-from covertrack.analysis.results import Row
-from covertrack.analysis.running import run
+from covertrack.analysis.results.answers import Answer, table_of
+from covertrack.analysis.results.result import Row
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.loading import ExperimentLike, origin
 from covertrack.tracker.experiment.planning import setup_of

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from covertrack.analysis.bayes.answers import Answer
 from covertrack.analysis.covariance.study import Study
-from covertrack.analysis.results import Row, Table, cell_text
+from covertrack.analysis.results.answers import Answer
+from covertrack.analysis.results.result import Row, Table, cell_text
 from covertrack.analysis.stats import biasing
 from covertrack.analysis.stats.best_fits import Chi2Surface
 from covertrack.tracker.arrays import Floats

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from covertrack.analysis.bayes.answers import Answer
-from covertrack.analysis.prediction import complete_point
-from covertrack.analysis.results import Row
+from covertrack.analysis.results.answers import Answer
+from covertrack.analysis.results.result import Row
+from covertrack.analysis.runs.prediction import complete_point
 from covertrack.analysis.stats.best_fits import Chi2Surface
 from covertrack.analysis.stats.outlines import credible_outline
 from covertrack.tracker.arrays import Floats, Integers

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from covertrack.analysis import measuring
-from covertrack.analysis.bayes.answers import Answer, check_between, table_of
 from covertrack.analysis.covariance.marginalise import Marginaliser
 from covertrack.analysis.covariance.study import DRAWN_LEVELS, Study, outlines
+from covertrack.analysis.coverage import measuring
+from covertrack.analysis.jobs.run import run
 from covertrack.analysis.levels import HEADLINE_LEVELS, optional_percent, percent
-from covertrack.analysis.results import Row, Table
-from covertrack.analysis.running import run
+from covertrack.analysis.results.answers import Answer, check_between, table_of
+from covertrack.analysis.results.result import Row, Table
 from covertrack.analysis.stats.biasing import relative_scatter
 from covertrack.analysis.stats.outlines import credible_outline
 from covertrack.tracker.errors import FitError, InputError

@@ -11,7 +11,7 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 
-from covertrack.analysis.contours import Contour
+from covertrack.analysis.coverage.regions import Contour
 from covertrack.analysis.figures.style import CORRECTED, NOMINAL, arrange, axis_label, panel_grid, shortened, text
 from covertrack.analysis.levels import percent
 from covertrack.analysis.stats.outlines import Outline
@@ -26,7 +26,7 @@ _REFERENCE: dict[str, Any] = {"color": "black", "linewidth": 0.8, "linestyle": "
 
 
 @dataclass(frozen=True)
-class Marginal:
+class Panel:
     """What one panel shows."""
 
     density: Density
@@ -126,7 +126,7 @@ def _wrapped_grid(n: int) -> tuple[Figure, list[Axes], int]:
     return *panel_grid(columns, -(-n // columns), range(n)), columns
 
 
-def contour_figure(marginals: Sequence[Marginal], labels: Mapping[str, str], title: str = "") -> Figure:
+def contour_figure(marginals: Sequence[Panel], labels: Mapping[str, str], title: str = "") -> Figure:
     """A panel for each marginal."""
     figure, panels, _ = _wrapped_grid(len(marginals))
     for panel, each in zip(panels, marginals, strict=True):
@@ -141,7 +141,7 @@ def contour_figure(marginals: Sequence[Marginal], labels: Mapping[str, str], tit
     return arrange(figure, (2.0, 1.3), title, gaps=(0.3, 0.65), left=0.3)
 
 
-def triangle_figure(marginals: Sequence[Marginal], labels: Mapping[str, str], title: str = "") -> Figure:
+def triangle_figure(marginals: Sequence[Panel], labels: Mapping[str, str], title: str = "") -> Figure:
     """Every pair below the diagonal and every parameter on it, from marginals in one order of parameters."""
     names = [each.density.parameters[0] for each in marginals if len(each.density.parameters) == 1]
     n = len(names)
@@ -165,9 +165,7 @@ def triangle_figure(marginals: Sequence[Marginal], labels: Mapping[str, str], ti
     return arrange(figure, (side, side), title, gaps=(0.08, 0.08))
 
 
-def scenarios_figure(
-    marginals: Mapping[str, Marginal], reference: tuple[str, Marginal], labels: Mapping[str, str]
-) -> Figure:
+def scenarios_figure(marginals: Mapping[str, Panel], reference: tuple[str, Panel], labels: Mapping[str, str]) -> Figure:
     """One marginal in several runs, on the same axes, each with a reference run's nominal regions dashed."""
     figure, panels, columns = _wrapped_grid(len(marginals))
     for place, (panel, (name, each)) in enumerate(zip(panels, marginals.items(), strict=True)):
@@ -189,7 +187,7 @@ def scenarios_figure(
     return arrange(figure, (2.3, 2.3), gaps=(0.12, 0.35))
 
 
-def _draw_reference(panel: Axes, name: str, marginal: Marginal) -> None:
+def _draw_reference(panel: Axes, name: str, marginal: Panel) -> None:
     style = _REFERENCE | {"label": f"nominal in '{text(shortened(name, 30))}'"}
     if len(marginal.density.parameters) == 1:
         _draw_profile(panel, marginal.density, **style)

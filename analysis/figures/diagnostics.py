@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from covertrack.analysis import measuring
-from covertrack.analysis.diagnostics import Diagnosis, RankTest, diagnose
+from covertrack.analysis.coverage import measuring
+from covertrack.analysis.coverage.diagnostics import Diagnosis, RankTest, diagnose
 from covertrack.analysis.figures.style import COLOURS, GUIDE, axis_label, new_figure
 from covertrack.analysis.stats.ranks import LEVELS
 from covertrack.tracker.records.runs import Run

@@ -8,14 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import ndtr
 
-from covertrack.analysis import measuring
-from covertrack.analysis.contours import Contour
+from covertrack.analysis.coverage import measuring
+from covertrack.analysis.coverage.map_check import CHECK
+from covertrack.analysis.coverage.neyman import KIND_NAMES, NeymanRegions, neyman_regions
+from covertrack.analysis.coverage.regions import Contour
 from covertrack.analysis.figures.contours import draw_outline
 from covertrack.analysis.figures.maps import map_figure
 from covertrack.analysis.figures.style import CORRECTED, GUIDE, NOMINAL, axis_label, new_figure, text
 from covertrack.analysis.levels import percent
-from covertrack.analysis.truths.checking import CHECK
-from covertrack.analysis.truths.neyman import KIND_NAMES, NeymanRegions, neyman_regions
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.records.posterior import Posterior

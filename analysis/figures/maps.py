@@ -8,13 +8,13 @@ from matplotlib.collections import Collection
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
-from covertrack.analysis.contours import Contour
+from covertrack.analysis.coverage.map_fitting import MAPPED_LEVELS, TruthMap
+from covertrack.analysis.coverage.one_truth import credibility_of
+from covertrack.analysis.coverage.regions import Contour
 from covertrack.analysis.figures.contours import draw_outline
 from covertrack.analysis.figures.style import CORRECTED, GUIDE, axis_label, new_figure, text
 from covertrack.analysis.levels import percent
 from covertrack.analysis.stats.outlines import radius
-from covertrack.analysis.truths.mapping import MAPPED_LEVELS, TruthMap
-from covertrack.analysis.truths.one_truth import credibility_of
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.runs import Run

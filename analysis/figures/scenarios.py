@@ -18,7 +18,7 @@ from covertrack.analysis.figures.style import (
     text,
 )
 from covertrack.analysis.levels import percent
-from covertrack.analysis.outputs.sweeps import Sweep
+from covertrack.analysis.runs.sweeps import Sweep
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.records.measurements import Curve
 

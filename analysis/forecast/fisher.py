@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from covertrack.analysis.bayes.answers import Answer
 from covertrack.analysis.bayes.observed import one_fit
-from covertrack.analysis.results import Row, Table
+from covertrack.analysis.results.answers import Answer
+from covertrack.analysis.results.result import Row, Table
 from covertrack.analysis.stats.ellipses import figure_of_merit
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, suggestion
@@ -81,7 +81,7 @@ def _posterior_errors(run: RunLike, store: StoreLike) -> Errors:
 
 
 def _model_errors(planned: PlannedRun, at: Mapping[str, float], without_priors: Sequence[str]) -> Errors:
-    from covertrack.analysis.prediction import complete_point
+    from covertrack.analysis.runs.prediction import complete_point
 
     prior, name = planned.assumptions.prior, planned.plan.name
     whole = complete_point(planned.setup, {**planned.scenario.truth, **at, **planned.scenario.fixed})

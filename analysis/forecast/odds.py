@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from covertrack.analysis.bayes.answers import Answer, check_between
 from covertrack.analysis.bayes.chains import Limits
 from covertrack.analysis.bayes.nested import Nesting, nesting_of
 from covertrack.analysis.bayes.observed import one_fit, run_ids, sources_of
 from covertrack.analysis.forecast.fisher import Source, errors_of
 from covertrack.analysis.forecast.surveys import covariance_from
-from covertrack.analysis.results import Row, Table, cell_text
+from covertrack.analysis.results.answers import Answer, check_between
+from covertrack.analysis.results.result import Row, Table, cell_text
 from covertrack.analysis.stats.marginals import density_at, draw_from
 from covertrack.analysis.stats.odds import BAND_EDGES, BANDS, probability
 from covertrack.analysis.stats.predictive_odds import Belief, GaussianOutlook, SampledOutlook, sample_outlook

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from covertrack.analysis.bayes.answers import Answer, check_between
+from covertrack.analysis.results.answers import Answer, check_between
 from covertrack.analysis.stats import predictive_odds
 from covertrack.tracker.store.connection import StoreLike
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from covertrack.analysis.bayes.answers import Answer, check_between
 from covertrack.analysis.forecast.surveys import covariance_from
 from covertrack.analysis.levels import HEADLINE_LEVELS, checked_confidence, percent
-from covertrack.analysis.results import Row, Table
+from covertrack.analysis.results.answers import Answer, check_between
+from covertrack.analysis.results.result import Row, Table
 from covertrack.analysis.stats.coverage import simulations_for_guaranteed
 from covertrack.analysis.stats.ellipses import figure_of_merit
 from covertrack.analysis.stats.simulations_needed import (

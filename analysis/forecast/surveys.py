@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from covertrack.analysis.bayes.answers import check_between
+from covertrack.analysis.results.answers import check_between
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 

@@ -15,7 +15,7 @@ _BLOCK = 256
 
 
 @dataclass(frozen=True)
-class Frame:
+class TruthFrame:
     """Coordinates in which the truths have zero mean and unit covariance."""
 
     logarithmic: Booleans
@@ -40,7 +40,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class Domain:
-    """Where there are truths on all sides and some nearby, in the coordinates of a `Frame`.
+    """Where there are truths on all sides and some nearby, in the coordinates of a `TruthFrame`.
 
     Attributes
     ----------
@@ -56,7 +56,7 @@ class Domain:
     radii: Floats
 
     @classmethod
-    def of(cls, points: Floats, frame: Frame) -> Self:
+    def of(cls, points: Floats, frame: TruthFrame) -> Self:
         k = points.shape[1]
         others = np.random.default_rng(0).standard_normal((_RANDOM_DIRECTIONS, k))
         directions = np.vstack([np.linalg.inv(frame.whitener).T, np.eye(k), others])

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from covertrack.analysis.stats.coverage import corrected_rank
-from covertrack.analysis.stats.domains import Domain, Frame
+from covertrack.analysis.stats.domains import Domain, TruthFrame
 from covertrack.analysis.stats.outlines import radius
 from covertrack.analysis.stats.surfaces import Cells, Smoother, Surfaces
 from covertrack.tracker.arrays import Booleans, Floats, Integers
@@ -47,7 +47,7 @@ class Chart:
         The kernel, and how much finer it is near the limits.
     """
 
-    frame: Frame
+    frame: TruthFrame
     domain: Domain
     bounds: Floats
     edge_widths: Floats
@@ -70,7 +70,7 @@ class Chart:
         return np.asarray(within & self.domain.holds(self.frame(truths)))
 
 
-def _stretched(truths: Floats, frame: Frame, bounds: Floats, widths: Floats, weight: float) -> Floats:
+def _stretched(truths: Floats, frame: TruthFrame, bounds: Floats, widths: Floats, weight: float) -> Floats:
     """Whitened coordinates, and for each parameter one more that changes only near its limits."""
     if not weight:
         return frame(truths)
@@ -86,7 +86,7 @@ class Local:
     scatter: Floats
     at_knots: Floats
     counts: Floats
-    sheet: "Sheet"
+    sheet: "MarginalMap"
 
     def coverage(self, level: float) -> Floats:
         reach = (min(float(radius(1 - level)), self.sheet.limit) - self.mean) / self.scatter
@@ -131,7 +131,7 @@ def _interpolate_rows(x: Floats, known_x: Floats, known_y: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class MarginalMap:
     """The map of one marginal.
 
     Attributes
@@ -180,7 +180,7 @@ class Atlas:
     """The maps of a run's marginals."""
 
     chart: Chart
-    sheets: tuple[Sheet, ...]
+    sheets: tuple[MarginalMap, ...]
 
     @classmethod
     def fit(cls, truths: Floats, credibilities: Floats, bounds: Floats, logarithmic: Booleans, widths: Floats) -> Self:
@@ -188,7 +188,7 @@ class Atlas:
 
         ``widths`` are typical posterior standard deviations, in the logarithm where that is used.
         """
-        frame, edge_widths = Frame.of(truths, logarithmic), widths / 2
+        frame, edge_widths = TruthFrame.of(truths, logarithmic), widths / 2
         has_edges = (abs(frame.unwhitened(truths)[:, None] - frame.unwhitened(bounds.T)) < 2 * widths).any()
         weights = (0.0, _EDGE_WEIGHT) if has_edges else (0.0,)
         cells = Cells.of(_stretched(truths, frame, bounds, edge_widths, weights[-1]), 9 if len(truths) > _MANY else 8)
@@ -214,7 +214,7 @@ def _radii(credibilities: Floats) -> tuple[Floats, Floats]:
     return np.where(resolved, radii, beyond), np.where(resolved.all(axis=0), LARGEST_RADIUS, largest)
 
 
-def _sheets(smoother: Smoother, cells: Cells, points: Floats, radii: Floats, limits: Floats) -> Iterator[Sheet]:
+def _sheets(smoother: Smoother, cells: Cells, points: Floats, radii: Floats, limits: Floats) -> Iterator[MarginalMap]:
     means = smoother.fit(cells, radii)
     deviations = radii - smoother.evaluate(means, points)
     scatters = smoother.fit(cells, np.abs(deviations))
@@ -231,4 +231,4 @@ def _sheets(smoother: Smoother, cells: Cells, points: Floats, radii: Floats, lim
             np.r_[means.amplitudes[place], scatters.amplitudes[place], shares.amplitudes * fitted],
         )
         quantiles, worth = np.interp(_PROBABILITIES, positions, ordered), _worth(smoother, surfaces, smoother.centres)
-        yield Sheet(surfaces, quantiles, float(limits[place]), len(own), worth)
+        yield MarginalMap(surfaces, quantiles, float(limits[place]), len(own), worth)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from covertrack.analysis.stats.maps import LARGEST_RADIUS, Chart, Sheet
+from covertrack.analysis.stats.maps import LARGEST_RADIUS, Chart, MarginalMap
 from covertrack.analysis.stats.outlines import Outline, outline_where_negative, radius
 from covertrack.analysis.stats.surfaces import squared_distances
 from covertrack.tracker.arrays import Booleans, Floats
@@ -49,7 +49,7 @@ def _multilinear(values: Floats, indices: Floats) -> Floats:
 
 
 def neyman_outlines(
-    density: Density, chart: Chart, sheet: Sheet, axes: list[int], allowed: Floats, levels: list[float]
+    density: Density, chart: Chart, sheet: MarginalMap, axes: list[int], allowed: Floats, levels: list[float]
 ) -> list[NeymanOutline]:
     """The regions of one marginal, whose parameters are these axes of the map.
 

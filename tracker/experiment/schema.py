@@ -10,7 +10,7 @@ from covertrack.tracker import limits
 from covertrack.tracker.errors import suggestion
 from covertrack.tracker.experiment.parameters import Name, ParameterSettings
 from covertrack.tracker.experiment.scenarios import FileOrTable, Scenario, Vector, expand_sweeps
-from covertrack.tracker.inference.pipeline_settings import PipelineSettings
+from covertrack.tracker.inference.pipelines.settings import PipelineSettings
 from covertrack.tracker.models.distances import DistancesSettings
 from covertrack.tracker.models.linear import LinearSettings
 from covertrack.tracker.models.python import PythonSettings

@@ -20,7 +20,7 @@ from covertrack.tracker.experiment.schema import TruthSettings
 from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.experiment.spread import Neighbourhood, Territory, draw_spread
 from covertrack.tracker.inference.priors import Prior
-from covertrack.tracker.readers.tables import Table, read_table
+from covertrack.tracker.readers.tables import TextTable, read_table
 from covertrack.tracker.records.runs import Truths
 from covertrack.tracker.streams import drawn
 
@@ -192,7 +192,7 @@ def _listed_points(
     return np.array([[point[name] for name in parameters] for point in points])
 
 
-def _check_spelling(table: Table, parameters: tuple[str, ...], lacking: list[str]) -> None:
+def _check_spelling(table: TextTable, parameters: tuple[str, ...], lacking: list[str]) -> None:
     """A parameter that lacks a column takes its ``truth``, which would hide a misspelt one."""
     known = {name.lower() for name in parameters}
     # w and w0, or h and H0, are too short to look alike otherwise.

@@ -44,7 +44,7 @@ class Offered:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class MeasuredMock:
     """``unreadable`` marks a failure that may be the caller's mistake, such as a misspelt name."""
 
     fits: Fits
@@ -57,11 +57,11 @@ class MeasureJob:
     measured: Measured
     regions: tuple[Region, ...]
 
-    def __call__(self, mock: Offered) -> Outcome:
+    def __call__(self, mock: Offered) -> MeasuredMock:
         try:
             samples = self.measured.with_derived(mock.read())
         except InputError as error:
-            return Outcome(self.failed(str(error)), unreadable=True)
+            return MeasuredMock(self.failed(str(error)), unreadable=True)
         # Seeded by the mock itself, so that neither order nor workers change a result.
         rng = np.random.default_rng(int(digest(mock.content, mock.truth), 16))
         parameters = self.measured.parameters
@@ -69,7 +69,7 @@ class MeasureJob:
             fits = summarise(samples, parameters, mock.truth, rng, mock.log_posterior, mock.reference, self.regions)
         except FitError as error:
             fits = self.failed(str(error))
-        return Outcome(fits, samples.notes)
+        return MeasuredMock(fits, samples.notes)
 
     def failed(self, reason: str) -> Fits:
         fits = Fits.blank(self.measured.parameters, self.regions, 1)

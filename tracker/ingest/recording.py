@@ -11,7 +11,7 @@ import numpy as np
 from covertrack.tracker.arrays import Integers
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.ingest.mocks import MeasureJob, Offered, Outcome
+from covertrack.tracker.ingest.mocks import MeasuredMock, MeasureJob, Offered
 from covertrack.tracker.progress import progress_bar
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.posterior import Posterior
@@ -32,7 +32,7 @@ _SECONDS_PER_COMMIT = 0.5
 # Processes take a second to start, which fewer contours than this do not repay.
 _CONTOURS_FOR_PROCESSES = 1000
 
-Measuring = Iterator[tuple[Offered, Outcome]]
+Measuring = Iterator[tuple[Offered, MeasuredMock]]
 
 
 @dataclass(frozen=True)
@@ -164,10 +164,12 @@ def _take_over(store: Store, run: Run, history: _History, rows: Integers) -> Non
 def _in_order(job: MeasureJob, mocks: Sequence[Offered], workers: Workers) -> Measuring:
     """Outcomes in the order offered, whichever finishes first."""
     in_threads = workers.count == 1 or len(mocks) * len(job.regions) < _CONTOURS_FOR_PROCESSES
-    waiting: dict[int, Outcome] = {}
+    waiting: dict[int, MeasuredMock] = {}
     row = 0
     for batch in workers.map(job, enumerate(mocks), in_threads=in_threads):
-        waiting |= {key: Outcome(job.failed(each.reason)) if isinstance(each, Lost) else each for key, each in batch}
+        waiting |= {
+            key: MeasuredMock(job.failed(each.reason)) if isinstance(each, Lost) else each for key, each in batch
+        }
         while row in waiting:
             yield mocks[row], waiting.pop(row)
             row += 1
@@ -183,7 +185,7 @@ def _once_any_is_readable(measuring: Measuring) -> Measuring:
     raise InputError(first[0][1].fits.failures[0])
 
 
-def _batches(measuring: Measuring) -> Iterator[list[tuple[Offered, Outcome]]]:
+def _batches(measuring: Measuring) -> Iterator[list[tuple[Offered, MeasuredMock]]]:
     batch, committed = [], time.monotonic()
     for each in measuring:
         batch.append(each)
@@ -193,7 +195,7 @@ def _batches(measuring: Measuring) -> Iterator[list[tuple[Offered, Outcome]]]:
     yield batch
 
 
-def _commit(store: Store, run: Run, batch: list[tuple[Offered, Outcome]], contents: set[str]) -> None:
+def _commit(store: Store, run: Run, batch: list[tuple[Offered, MeasuredMock]], contents: set[str]) -> None:
     mocks, truths, fits = [], [], []
     for mock, outcome in batch:
         key = _key(mock, failed=bool(outcome.fits.failures))

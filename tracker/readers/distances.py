@@ -11,7 +11,7 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.readers.covariance import check_covariance
 from covertrack.tracker.readers.tables import (
-    Table,
+    TextTable,
     read_arrays,
     read_covariance,
     read_square_matrix,
@@ -78,7 +78,7 @@ def read_bao(mean: Path, covariance: Path | None = None, skip: Collection[str] =
     )
 
 
-def _bao_columns(table: Table) -> tuple[int | str, int | str, int | str | None, int | str]:
+def _bao_columns(table: TextTable) -> tuple[int | str, int | str, int | str | None, int | str]:
     """Those of the redshift, value, error and quantity: by name where the header has them, or else by place."""
     if all(name in table for name in ("z", "value", "quantity")):
         return "z", "value", "error" if "error" in table else None, "quantity"
@@ -129,7 +129,9 @@ def read_supernovae(
     )
 
 
-def _total_covariance(table: Table, covariance: Path | None, precision: Path | None, add_errors: bool | None) -> Floats:
+def _total_covariance(
+    table: TextTable, covariance: Path | None, precision: Path | None, add_errors: bool | None
+) -> Floats:
     if precision is not None:
         matrix = np.linalg.inv(check_covariance(_square(precision, table), precision))
     elif covariance is not None:
@@ -144,7 +146,7 @@ def _total_covariance(table: Table, covariance: Path | None, precision: Path | N
     return np.asarray(matrix, dtype=float)
 
 
-def _errors_are_separate(table: Table) -> bool:
+def _errors_are_separate(table: TextTable) -> bool:
     column = next((name for name in _ERROR_COLUMNS if name in table), _INCLUDED_ERRORS)
     if column not in (*_SEPARATE_ERRORS, _INCLUDED_ERRORS):
         raise InputError(
@@ -154,7 +156,7 @@ def _errors_are_separate(table: Table) -> bool:
     return column in _SEPARATE_ERRORS
 
 
-def _square(path: Path, table: Table) -> Floats:
+def _square(path: Path, table: TextTable) -> Floats:
     size = len(table)
     matrix = _unpack(path, size) if path.suffix == ".npz" else read_square_matrix(path)
     if len(matrix) != size:
@@ -179,14 +181,14 @@ def _unpack(path: Path, size: int) -> Floats:
     return matrix
 
 
-def _column(table: Table, choices: tuple[str, ...], holds: str) -> str:
+def _column(table: TextTable, choices: tuple[str, ...], holds: str) -> str:
     for name in choices:
         if name in table:
             return name
     raise InputError(f"{table.path} has no column of {holds}. Its header must name one of: {', '.join(choices)}.")
 
 
-def _errors(table: Table, column: int | str) -> Floats:
+def _errors(table: TextTable, column: int | str) -> Floats:
     errors = table.numbers(column)
     if (errors < 0).any():
         row = int(np.argmax(errors < 0))
@@ -194,7 +196,7 @@ def _errors(table: Table, column: int | str) -> Floats:
     return errors
 
 
-def _redshifts(table: Table, column: int | str, rows: list[int]) -> Floats:
+def _redshifts(table: TextTable, column: int | str, rows: list[int]) -> Floats:
     redshifts = table.numbers(column)
     for row in rows:
         if not 0 < redshifts[row] <= HIGHEST_REDSHIFT:

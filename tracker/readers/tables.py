@@ -20,7 +20,7 @@ from covertrack.tracker.readers.arrays import (
     starts_with,
 )
 from covertrack.tracker.readers.covariance import check_covariance, square_matrix
-from covertrack.tracker.readers.text import Layout, check_size, find_layout, to_number
+from covertrack.tracker.readers.text import TextLayout, check_size, find_layout, to_number
 
 
 def _find_name(name: str, names: Sequence[str], source: object) -> int:
@@ -35,7 +35,7 @@ def _find_name(name: str, names: Sequence[str], source: object) -> int:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Columns of numbers or text. A column is given by its name, or its number counted from 1.
 
     Attributes
@@ -44,7 +44,7 @@ class Table:
         Each row's line in the file, and its fields as written.
     """
 
-    layout: Layout
+    layout: TextLayout
     lines: tuple[int, ...]
     rows: tuple[Sequence[str], ...]
 
@@ -100,7 +100,7 @@ def _column_index(column: int, width: int, path: Path) -> int:
     return column - 1
 
 
-def _finite(layout: Layout, field: str, line: int, column: int) -> float:
+def _finite(layout: TextLayout, field: str, line: int, column: int) -> float:
     value = layout.number(field, line, column)
     if not math.isfinite(value):
         raise InputError(
@@ -110,12 +110,12 @@ def _finite(layout: Layout, field: str, line: int, column: int) -> float:
     return value
 
 
-def read_table(path: Path | str) -> Table:
+def read_table(path: Path | str) -> TextTable:
     """A text table, with its header if it has one."""
     layout = find_layout(Path(path))
     check_size(layout.path, limits.TABLE_BYTES)
     lines, rows = zip(*layout.rows(), strict=True)
-    return Table(layout, lines, rows)
+    return TextTable(layout, lines, rows)
 
 
 def read_vector(path: Path | str, column: int | str | None = None) -> Floats:
@@ -154,7 +154,7 @@ def read_matrix(path: Path | str) -> Floats:
     return as_floats(matrix.reshape(len(matrix), -1), path)
 
 
-def _text_matrix(layout: Layout) -> Floats:
+def _text_matrix(layout: TextLayout) -> Floats:
     skipped = int(layout.has_row_labels)
     try:
         matrix = np.loadtxt(

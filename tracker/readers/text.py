@@ -107,7 +107,7 @@ def split(line: str, separator: str | None) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     """How one file lays out its table. `names` is empty where it has no header."""
 
     path: Path
@@ -179,7 +179,7 @@ def _opening(path: Path, from_line: int) -> tuple[list[tuple[int, str]], list[tu
     return lines, comments
 
 
-def find_layout(path: Path, from_line: int = 1) -> Layout:
+def find_layout(path: Path, from_line: int = 1) -> TextLayout:
     """Work out a table's layout from its first rows."""
     lines, comments = _opening(path, from_line)
     with_digits = [line for _, line in lines if re.search(r"\d", line)]
@@ -200,7 +200,7 @@ def find_layout(path: Path, from_line: int = 1) -> Layout:
         titles.pop()
     names = _header(reversed(remarks + titles), separator, width)
     decimal_comma = _uses_decimal_comma(path, first_line, [field for row in rows[start:] for field in row])
-    return Layout(path, separator, decimal_comma, first_line, width, names)
+    return TextLayout(path, separator, decimal_comma, first_line, width, names)
 
 
 def _is_number(field: str) -> bool:

@@ -33,7 +33,7 @@ class Engine(Protocol):
 def _engine(plan: RunPlan, assumptions: Assumptions, likelihood: Likelihood | None, pilot: DataSets) -> Engine:
     assert likelihood is not None
     if plan.source == "sampler":
-        from covertrack.tracker.inference.sampler import SamplerEngine
+        from covertrack.tracker.inference.monte_carlo import SamplerEngine
 
         return SamplerEngine(assumptions.prior, likelihood, _measured(plan))
     from covertrack.tracker.inference.lattice.engine import LatticeEngine
@@ -149,7 +149,7 @@ def _observed_fitter(planned: PlannedRun) -> Callable[[DataSets], Posterior]:
         assert planned.setup.experiment.pipeline is not None
         return planned.setup.experiment.pipeline.engine(prior.parameters, planned.measured, prior.widths).fit_observed
     if planned.plan.source == "sampler":
-        from covertrack.tracker.inference.sampler import SamplerEngine
+        from covertrack.tracker.inference.monte_carlo import SamplerEngine
 
         return SamplerEngine(prior, likelihood, planned.measured).fit_observed
     from covertrack.tracker.inference.lattice import engine

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from covertrack.tracker.errors import CovertrackError, FitError
 from covertrack.tracker.experiment.planning import PlannedRun
 from covertrack.tracker.experiment.simulating import Drawn, FromSimulator, Source
-from covertrack.tracker.inference import landmarks
+from covertrack.tracker.inference import peak_values
 from covertrack.tracker.inference.likelihoods import bind
 from covertrack.tracker.models.python import PythonModel
 from covertrack.tracker.progress import progress_bar
@@ -139,10 +139,10 @@ class Runner:
             arrays.save_bundle(self.store, run, "inputs", arrays.Bundle(inputs, {}))
         if posterior is not None:
             # First, since a run that has its posterior never comes here again.
-            self._keep_landmarks(run, posterior)
+            self._keep_peak_values(run, posterior)
             arrays.save_posterior(self.store, run, posterior)
 
-    def _keep_landmarks(self, run: Run, posterior: Posterior) -> None:
+    def _keep_peak_values(self, run: Run, posterior: Posterior) -> None:
         """What Laplace's evidence and the information criteria need, so that they can do without the model."""
         assumptions, observed = self.planned.assumptions, self.planned.setup.observed
         if assumptions.observed_likelihood is None or observed is None:
@@ -150,9 +150,9 @@ class Runner:
         data = assumptions.observed_data_set(observed)
         with suppress(FitError):
             log_likelihood = bind(assumptions.observed_likelihood, data)
-            found = landmarks.landmarks_of(assumptions.prior, log_likelihood, posterior, data.data.shape[1])
+            found = peak_values.peak_values_of(assumptions.prior, log_likelihood, posterior, data.data.shape[1])
             numbers = {name: np.array(value) for name, value in asdict(found).items()}
-            arrays.save_bundle(self.store, run, landmarks.BUNDLE, arrays.Bundle(numbers, {}))
+            arrays.save_bundle(self.store, run, peak_values.BUNDLE, arrays.Bundle(numbers, {}))
 
     def _simulate(self, set_id: int, wanted: range) -> None:
         source, simulation_set = self.planned.source, self.planned.simulation_set

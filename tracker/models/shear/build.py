@@ -11,10 +11,10 @@ from covertrack.tracker.errors import InputError
 from covertrack.tracker.models.base import BuiltModel, Ranges
 from covertrack.tracker.models.shear.cache import cached
 from covertrack.tracker.models.shear.model import ShearModel
-from covertrack.tracker.models.shear.projection import Kernels, Layout, RedshiftGrid
+from covertrack.tracker.models.shear.projection import Kernels, PointIndex, RedshiftGrid
 from covertrack.tracker.models.shear.redshifts import Sources
 from covertrack.tracker.models.shear.settings import LARGEST_SHIFT, ScaleCut, ShearSettings, Transfer
-from covertrack.tracker.models.shear.space import Space
+from covertrack.tracker.models.shear.space import ParameterCube
 from covertrack.tracker.models.shear.spectra import METHOD_VERSION, library_versions
 from covertrack.tracker.models.shear.synthetic import synthetic_survey
 from covertrack.tracker.models.shear.training import Direct, train
@@ -29,7 +29,7 @@ _LARGEST_ASYMMETRY = 0.05
 
 
 def build_shear(settings: ShearSettings, ranges: Ranges) -> BuiltModel:
-    space = Space.of(ranges, settings.cosmology)
+    space = ParameterCube.of(ranges, settings.cosmology)
     survey = survey_of(settings)
     model = _emulator(survey, space, settings.transfer)
     return BuiltModel(model, survey.observed, survey.covariance, space.domain, space.derived, survey.labels)
@@ -41,7 +41,7 @@ def survey_of(settings: ShearSettings) -> ShearSurvey:
         survey = read_release(settings.release, settings.nz)
     else:
         assert settings.survey is not None
-        Space.of({}, settings.cosmology)
+        ParameterCube.of({}, settings.cosmology)
         survey = synthetic_survey(settings.survey, settings.cosmology, settings.transfer)
     source = settings.release or "The synthetic survey"
     survey = _cut(survey, settings.cuts)
@@ -82,7 +82,7 @@ def _cut(survey: ShearSurvey, cuts: Sequence[ScaleCut]) -> ShearSurvey:
     return survey.take(kept)
 
 
-def _emulator(survey: ShearSurvey, space: Space, transfer: Transfer) -> ShearModel:
+def _emulator(survey: ShearSurvey, space: ParameterCube, transfer: Transfer) -> ShearModel:
     cells = _CELLS_WITH_ALIGNMENTS if any(space.range_of("a_ia")) else _CELLS_PER_E_FOLD
     grid = RedshiftGrid.up_to(max(each.z[-1] for each in survey.bins) + LARGEST_SHIFT, cells)
     sources = tuple(map(Sources, survey.bins))
@@ -94,5 +94,5 @@ def _emulator(survey: ShearSurvey, space: Space, transfer: Transfer) -> ShearMod
         lambda: train(Direct(survey, space, transfer, grid, shares), survey.observed),
     )
     kernels = Kernels(arrays["distance"], arrays["alignment"], arrays["correlation"])
-    layout, error = Layout(survey.pairs, arrays["mixing"]), float(arrays["error"])
+    layout, error = PointIndex(survey.pairs, arrays["mixing"]), float(arrays["error"])
     return ShearModel(space, arrays["terms"], arrays["from_nodes"], kernels, layout, error, grid, sources, shares)

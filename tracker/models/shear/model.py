@@ -8,10 +8,10 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.models.shear.interpolation import basis
-from covertrack.tracker.models.shear.projection import Kernels, Layout, RedshiftGrid
+from covertrack.tracker.models.shear.projection import Kernels, PointIndex, RedshiftGrid
 from covertrack.tracker.models.shear.redshifts import Sources, count_realisations, realise
 from covertrack.tracker.models.shear.settings import RedshiftSettings
-from covertrack.tracker.models.shear.space import Space
+from covertrack.tracker.models.shear.space import ParameterCube
 
 _BLOCK = 1024
 
@@ -30,11 +30,11 @@ class ShearModel:
         The n(z) in use, as the share of each bin's galaxies in each cell of ``grid``.
     """
 
-    space: Space
+    space: ParameterCube
     terms: Integers
     from_nodes: Floats
     kernels: Kernels
-    layout: Layout
+    layout: PointIndex
     error: float
     grid: RedshiftGrid
     sources: tuple[Sources, ...]

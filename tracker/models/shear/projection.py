@@ -90,7 +90,7 @@ class Kernels:
 
 
 @dataclass(frozen=True)
-class Layout:
+class PointIndex:
     """Where each data point lies among the bin pairs and the kernels' columns.
 
     Attributes
@@ -129,7 +129,7 @@ class Layout:
         return np.stack([term[which, :, place].T for term in terms], axis=1)
 
 
-def angular_transform(survey: ShearSurvey) -> tuple[Floats, Layout]:
+def angular_transform(survey: ShearSurvey) -> tuple[Floats, PointIndex]:
     """The matrix from C(ell) at ``MULTIPOLES`` to the columns of xi, and the data's place among them.
 
     Columns are the survey's own angles or, where every bin pair has its own, a grid to interpolate.
@@ -150,7 +150,7 @@ def angular_transform(survey: ShearSurvey) -> tuple[Floats, Layout]:
         transforms.append(_hankel_matrix(order, angles * ARCMIN))
         mixings.append(mixing[which])
         rows.append(np.flatnonzero(points))
-    return np.concatenate(transforms), Layout(survey.pairs, block_diag(*mixings)[np.argsort(np.concatenate(rows))])
+    return np.concatenate(transforms), PointIndex(survey.pairs, block_diag(*mixings)[np.argsort(np.concatenate(rows))])
 
 
 def _hankel_matrix(order: int, angles: Floats) -> Floats:

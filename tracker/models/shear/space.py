@@ -43,7 +43,7 @@ def _side(name: str) -> int:
 
 
 @dataclass(frozen=True)
-class Space:
+class ParameterCube:
     """Maps the experiment's parameters to the cube [-1, 1]^k.
 
     The alignment amplitude has no axis, since xi is exactly quadratic in it. The axis of wa holds w0 + wa,

@@ -12,7 +12,7 @@ from covertrack.tracker.models.shear.cache import Arrays
 from covertrack.tracker.models.shear.interpolation import Term, basis, nodes_of, promising_terms
 from covertrack.tracker.models.shear.projection import MULTIPOLES, Kernels, RedshiftGrid, angular_transform
 from covertrack.tracker.models.shear.settings import Transfer
-from covertrack.tracker.models.shear.space import Space
+from covertrack.tracker.models.shear.space import ParameterCube
 from covertrack.tracker.models.shear.spectra import line_of_sight
 from covertrack.tracker.readers.shear.survey import ShearSurvey
 
@@ -30,7 +30,9 @@ _log = logging.getLogger(__name__)
 class Direct:
     """Predictions with no interpolation, whitened, at the two ends of the alignment amplitude's range."""
 
-    def __init__(self, survey: ShearSurvey, space: Space, transfer: Transfer, grid: RedshiftGrid, shares: Floats):
+    def __init__(
+        self, survey: ShearSurvey, space: ParameterCube, transfer: Transfer, grid: RedshiftGrid, shares: Floats
+    ):
         self.space, self.transfer, self.grid, self.shares = space, transfer, grid, shares
         self.transform, self.layout = angular_transform(survey)
         self.whitener = np.linalg.inv(np.linalg.cholesky(survey.covariance))

@@ -22,7 +22,7 @@ from covertrack.tracker.readers.chains.folder import Folder
 from covertrack.tracker.readers.chains.output import ChainSource, Claim, OtherFormatError, Output
 
 
-class Format(Protocol):
+class ChainFormat(Protocol):
     """What each format's module provides."""
 
     def claim(self, path: Path, folder: Folder) -> Claim:
@@ -34,7 +34,7 @@ class Format(Protocol):
 
 PLAIN, UNKNOWN = "plain", "unknown"
 # Those that a file's own content marks come before those that are known by their side files.
-FORMATS: dict[str, Format] = {
+FORMATS: dict[str, ChainFormat] = {
     "UltraNest": ultranest,
     "CosmoSIS": cosmosis,
     "Cobaya": cobaya,

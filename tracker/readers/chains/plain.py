@@ -26,7 +26,7 @@ from covertrack.tracker.readers.chains.output import (
     name_columns,
 )
 from covertrack.tracker.readers.chains.rows import TextPart
-from covertrack.tracker.readers.text import Layout, find_layout, split, to_number
+from covertrack.tracker.readers.text import TextLayout, find_layout, split, to_number
 
 # Names are compared in lower case, with only their letters and digits. `w` is left to dark energy.
 _ROLES = {
@@ -88,7 +88,7 @@ def _by_names(part: Part, header: Sequence[str], path: Path, text_columns: Seque
     return output
 
 
-def _text_header(layout: Layout) -> Sequence[str]:
+def _text_header(layout: TextLayout) -> Sequence[str]:
     """anesthetic names its parameters in the first line, and its weights in the last line above the rows."""
     above = [split(line, layout.separator) for line in first_lines(layout.path, min(layout.first_line - 1, 3))]
     if len(above) > 1 and above[-1] == ["", "weights"] and len(above[0]) == layout.width:

@@ -11,8 +11,8 @@ from covertrack.tracker import limits
 from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.readers.text import (
-    Layout,
     NoRowsError,
+    TextLayout,
     find_layout,
     holds_fields,
     reading,
@@ -39,7 +39,7 @@ class TextPart:
         Samplers end every line, so a last line without its end was cut short.
     """
 
-    layout: Layout
+    layout: TextLayout
     stop: int = sys.maxsize
     from_sampler: bool = True
 

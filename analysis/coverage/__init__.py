@@ -1,0 +1,1 @@
+"""How often regions hold the truth, and the regions that do."""

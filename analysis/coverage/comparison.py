@@ -1,0 +1,270 @@
+"""Scenarios side by side."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import gammaincinv
+
+from covertrack.analysis.coverage import measuring
+from covertrack.analysis.coverage.curves import curve_rows, where_it_holds, worst_coverage
+from covertrack.analysis.levels import (
+    CURVE_LEVELS,
+    HEADLINE_LEVELS,
+    checked_levels,
+    optional_percent,
+    percent,
+    shape_of,
+)
+from covertrack.analysis.results.result import Result, Row, Table, cell_text, filled
+from covertrack.analysis.stats.coverage import PairedDifference, paired_difference
+from covertrack.analysis.stats.outlines import credible_outline
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.records.fits import Region
+from covertrack.tracker.records.measurements import FirstHits
+from covertrack.tracker.records.posterior import Posterior
+from covertrack.tracker.records.runs import Run
+from covertrack.tracker.store.arrays import load_posterior
+from covertrack.tracker.store.connection import Store, StoreLike, open_store
+from covertrack.tracker.store.measurements import load_first_hits
+from covertrack.tracker.store.runs import RunLike, find_runs
+
+_NOT_FITTED = 255
+
+
+@dataclass(frozen=True)
+class Comparison(Result):
+    """Runs beside the first of them. There is a row for each run and level.
+
+    Attributes
+    ----------
+    best_fits
+        For each run and parameter, the observed best fit and its shift from the first run's,
+        and the mean shift from the truth in the simulations.
+    """
+
+    runs: tuple[Run, ...]
+    content: list[Row]
+    best_fits: list[Row]
+
+    def rows(self) -> list[Row]:
+        return self.content
+
+    def _headline_rows(self) -> list[Row]:
+        return list({row["run"]: row for row in reversed(self.content)}.values())[::-1]
+
+    def summary(self) -> str:
+        by_title = {run.title: run for run in self.runs}
+        measured = [row for row in self._headline_rows() if row["coverage"] is not None]
+        if len(measured) > 8:
+            flagged = sum(row["verdict"] == "too narrow" for row in measured)
+            lines = [f"{flagged} of {len(measured)} runs are too narrow. The worst:"]
+            measured = [min(measured, key=lambda row: row["coverage"])]
+        else:
+            lines = []
+        lines += [_in_words(by_title[row["run"]], row) for row in measured]
+        places = {where_it_holds(by_title[row["run"]]) for row in measured if row["corrected_level"] is not None}
+        if places:
+            lines.append(f"This holds {places.pop() if len(places) == 1 else 'at the truth of each run'}.")
+        lines += _about_failures([run for run in self.runs if run.n_failed])
+        unfinished = [f"{run.title} is {run.state}." for run in self.runs if run.state != "complete"]
+        return "\n".join(
+            [*lines, *unfinished]
+            or ["No simulations were fitted, so there is no coverage to compare. `bayes compare` gives evidences."]
+        )
+
+    def tables(self) -> list[Table]:
+        rows = [_for_people(row) for row in self.content if row["coverage"] is not None]
+        best_fits = [{key.replace("_", " "): value for key, value in row.items()} for row in self.best_fits]
+        return [Table(rows, "Coverage"), filled(best_fits, "Best fits")]
+
+
+def _in_words(run: Run, row: Row) -> str:
+    shape, label = shape_of(row["parameters"]), percent(row["level"])
+    # Heavy tails, for one, make the inner contours too wide and the outer ones too narrow.
+    elsewhere = " at other levels or in a marginal" * (row["verdict"] == "too narrow" and row["lower"] > row["level"])
+    sentence = f"{row['run']}: {row['verdict']}{elsewhere}. The {label} {shape} covers {percent(row['coverage'])}"
+    if not measuring.has_one_calibration(run):
+        worst = worst_coverage(run, row["level"])
+        return f"{sentence} on average over its truths" + (
+            "." if worst is None else f", and {percent(worst)} at worst."
+        )
+    if row["corrected_level"] is None:
+        return f"{sentence}."
+    return f"{sentence}; for {label} draw the {percent(row['corrected_level'])} {shape}."
+
+
+def _about_failures(runs: Sequence[Run]) -> list[str]:
+    if not runs:
+        return []
+    worst = max(runs, key=lambda run: run.n_failed / run.n)
+    others = f", and some in {len(runs) - 1} more of the runs" if len(runs) > 1 else ""
+    return [
+        f"{worst.n_failed:,} of {worst.n:,} fits failed in {worst.title}{others}. "
+        "They count as misses, and `covertrack show RUN` says why."
+    ]
+
+
+def difference_text(row: Row) -> str | None:
+    """A row's change of coverage from the first run, in points."""
+    difference = row["difference"]
+    return None if difference is None else f"{100 * difference:+.1f} +- {100 * row['difference_error']:.1f}"
+
+
+def _for_people(row: Row) -> Row:
+    return {
+        "run": row["run"],
+        "parameters": row["parameters"],
+        "n": row["n"],
+        "level": percent(row["level"]),
+        "coverage": percent(row["coverage"]),
+        "vs first": difference_text(row),
+        "corrected": optional_percent(row["corrected_level"]),
+        "guaranteed": optional_percent(row["guaranteed_level"]),
+        "area cost": None if row["area_ratio"] is None else f"x{row['area_ratio']:.2f}",
+    }
+
+
+class _Compared:
+    """One run's stored results, each read once."""
+
+    def __init__(self, store: Store, run: Run) -> None:
+        self._store = store
+        self.run = run
+        self.posterior: Posterior | None = load_posterior(store, run)
+        self.measurement = measuring.measurement_of(store, run) if measuring.is_measurable(run) else None
+
+    @cached_property
+    def first_hits(self) -> FirstHits:
+        """By simulation number. An unfinished run has holes."""
+        stored = load_first_hits(self._store, self.run)
+        if stored is not None:
+            return stored
+        so_far = measuring.fits_to_measure(self._store, self.run)
+        hits = np.full((len(self.run.regions), so_far.simulations[-1] + 1), _NOT_FITTED, dtype=np.uint8)
+        hits[:, so_far.simulations] = measuring.first_hits(so_far.fits)
+        return hits
+
+    def place_of(self, region: Sequence[str]) -> int | None:
+        """Where the measurement has this marginal, if it has."""
+        places = (place for place, each in enumerate(self.run.regions) if set(each) == set(region))
+        return next(places, None) if self.measurement else None
+
+    def best_fit(self, name: str) -> float | None:
+        if self.posterior is None or name not in self.posterior.summary.parameters:
+            return None
+        summary = self.posterior.summary
+        return float(summary.best[0, summary.parameters.index(name)])
+
+
+def compare(
+    runs: RunLike | Iterable[RunLike],
+    *,
+    params: Sequence[str] | None = None,
+    levels: Sequence[float] | None = None,
+    store: StoreLike = None,
+) -> Comparison:
+    """An experiment's scenarios, or any runs, beside the first.
+
+    Runs on the same simulations are compared pair by pair, which is far more precise.
+
+    Parameters
+    ----------
+    params : the marginal to compare; by default each run's widest.
+    levels : any of the calibration curve's 120; by default 68%, 90% and 95%.
+    """
+    store = open_store(store)
+    found = find_runs(store, runs)
+    steps = [_step_of(level) for level in checked_levels(HEADLINE_LEVELS if levels is None else levels)]
+    if params is not None:
+        params = _region_among(found, params)
+    first = _Compared(store, found[0])
+    rows, best_fits = [], []
+    for run in found:
+        other = first if run is first.run else _Compared(store, run)
+        rows += _coverage_rows(first, other, params or next(iter(run.regions), ()), steps)
+        best_fits += _best_fit_rows(first, other)
+    return Comparison(tuple(found), rows, best_fits)
+
+
+def _region_among(runs: Sequence[Run], params: Sequence[str]) -> Region:
+    """Models differ in their parameters, so any one run's marginal will do. Failing that, the widest run says why."""
+    wanted = {params} if isinstance(params, str) else set(params)
+    chosen = max(runs, key=lambda run: (wanted in map(set, run.regions), len(run.regions)))
+    return measuring.region_of(chosen, params)
+
+
+def _step_of(level: float) -> int:
+    nearest = int(np.abs(CURVE_LEVELS - level).argmin())
+    if not np.isclose(CURVE_LEVELS[nearest], level, rtol=0, atol=1e-9):
+        raise InputError(
+            f"Runs are compared at the levels of the calibration curve. Use {cell_text(CURVE_LEVELS[nearest])} "
+            f"for {level:g}, or ask `coverage` for any level of one run."
+        )
+    return nearest
+
+
+def _coverage_rows(first: _Compared, other: _Compared, region: Sequence[str], steps: list[int]) -> list[Row]:
+    run, place = other.run, other.place_of(region)
+    heading: Row = {"run": run.title, "state": run.state, "verdict": run.verdict}
+    if other.measurement is None or place is None:
+        return [heading | {"n": run.n, "level": CURVE_LEVELS[step], "coverage": None} for step in steps]
+    curve = other.measurement.curves[place]
+    all_rows = curve_rows(curve)
+    rows = []
+    for step in steps:
+        row: Row = heading | {"verdict": other.measurement.verdict} | all_rows[step]
+        change = None if other is first else _difference(first, other, region, step)
+        row["difference"] = change and change.difference
+        row["difference_error"] = change and change.error
+        row["paired"] = change and run.simulation_set_id == first.run.simulation_set_id
+        rows.append(row | _area_cost(other.posterior, curve.parameters, row["level"], row["corrected_level"]))
+    return rows
+
+
+def _difference(first: _Compared, other: _Compared, region: Sequence[str], step: int) -> PairedDifference | None:
+    theirs, ours = first.place_of(region), other.place_of(region)
+    if theirs is None or ours is None or first.measurement is None or other.measurement is None:
+        return None
+    if first.run.simulation_set_id != other.run.simulation_set_id:
+        curves = (first.measurement.curves[theirs], other.measurement.curves[ours])
+        variance = sum(each.coverage[step] * (1 - each.coverage[step]) / each.n for each in curves)
+        change = curves[1].coverage[step] - curves[0].coverage[step]
+        return PairedDifference(float(change), float(np.sqrt(variance)), curves[1].n)
+    shared = min(first.first_hits.shape[1], other.first_hits.shape[1])
+    before, after = first.first_hits[theirs, :shared], other.first_hits[ours, :shared]
+    in_both = (before != _NOT_FITTED) & (after != _NOT_FITTED)
+    was, now = (before <= step) & in_both, (after <= step) & in_both
+    gained, lost, n = (int(np.count_nonzero(each)) for each in (now > was, was > now, in_both))
+    return paired_difference(gained, lost, n) if n else None
+
+
+def _area_cost(posterior: Posterior | None, region: Region, level: float, corrected: float | None) -> Row:
+    """The corrected region's size over the nominal one's: in the observed posterior, or else in a Gaussian."""
+    if corrected is None or level == 0:
+        return {"area_ratio": None, "area_from": None}
+    if posterior is not None and region in posterior.densities:
+        nominal, wider = (credible_outline(posterior.densities[region], each).size for each in (level, corrected))
+        if nominal:
+            return {"area_ratio": wider / nominal, "area_from": "observed"}
+    half = len(region) / 2
+    ratio = (gammaincinv(half, corrected) / gammaincinv(half, level)) ** half
+    return {"area_ratio": float(ratio), "area_from": "gaussian"}
+
+
+def _best_fit_rows(first: _Compared, other: _Compared) -> list[Row]:
+    rows = []
+    metrics = other.run.metrics
+    for name in other.run.parameters:
+        best, reference = other.best_fit(name), first.best_fit(name)
+        row = {
+            "observed": best,
+            "shift_from_first": None if best is None or reference is None or other is first else best - reference,
+            "mean_shift_from_truth": metrics.get(f"best_fit_shift/{name}"),
+            "scatter": metrics.get(f"best_fit_scatter/{name}"),
+            "posterior_sd": metrics.get(f"mean_sd/{name}"),
+        }
+        if any(value is not None for value in row.values()):
+            rows.append({"run": other.run.title, "parameter": name} | row)
+    return rows

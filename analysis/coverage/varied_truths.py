@@ -1,0 +1,115 @@
+"""The truths of a run whose simulations do not share one."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from covertrack.analysis.results.result import cell_text
+from covertrack.analysis.runs.view import settings_under
+from covertrack.analysis.stats.domains import TruthFrame
+from covertrack.analysis.stats.surfaces import split_evenly
+from covertrack.tracker.arrays import Booleans, Floats, Integers
+from covertrack.tracker.expressions import Expression
+from covertrack.tracker.records.runs import Run
+from covertrack.tracker.store.connection import Store
+from covertrack.tracker.store.simulations import load_truths
+
+_SMALLEST_ZONE = 20
+_DEEPEST_ZONES = 6
+_MOST_LISTED_ZONES = 256
+
+
+@dataclass(frozen=True)
+class Zone:
+    """Simulations with neighbouring truths, and where those lie in words."""
+
+    rows: Integers
+    place: str
+
+
+@dataclass(frozen=True)
+class VariedTruths:
+    """The truth of each fitted simulation.
+
+    Attributes
+    ----------
+    names, points : (k,) and (n, k)
+        The parameters whose truth varies.
+    constant
+        The truths of the others.
+    in_prior : (n,)
+        Whether the run's own prior allows the truth. Scenarios share truths, but not always a prior.
+    """
+
+    numbers: Integers
+    names: tuple[str, ...]
+    points: Floats
+    constant: dict[str, float]
+    in_prior: Booleans
+
+    @classmethod
+    def load(cls, store: Store, run: Run, numbers: Integers) -> Self:
+        known = {name: each for name, each in load_truths(store, run, numbers).items() if np.isfinite(each).all()}
+        constant = {name: float(each[0]) for name, each in known.items() if not np.ptp(each)}
+        names = tuple(name for name in known if name not in constant)
+        points = np.column_stack([np.empty((len(numbers), 0)), *(known[name] for name in names)])
+        return cls(numbers, names, points, constant, prior_allows(run, names, points, constant))
+
+    def point(self, values: Floats) -> dict[str, float]:
+        return dict(zip(self.names, values.tolist(), strict=True))
+
+    def listed(self) -> list[Zone]:
+        """The simulations at each distinct truth; nothing if there are too many for each to have several."""
+        if len(np.unique(self.points[: 2 * _MOST_LISTED_ZONES], axis=0)) > _MOST_LISTED_ZONES:
+            return []
+        distinct, which = np.unique(self.points, axis=0, return_inverse=True)
+        if len(distinct) > min(_MOST_LISTED_ZONES, len(self.points) / 5):
+            return []
+        return [
+            Zone(np.flatnonzero(which.ravel() == place), f"at the truth {cell_text(self.point(truth))}")
+            for place, truth in enumerate(distinct)
+        ]
+
+    def zones(self, run: Run) -> list[Zone]:
+        """All simulations, and then ever smaller groups of them. Only the truths decide the groups."""
+        # Truths that the user listed are judged even where the prior forbids them.
+        judged = self.in_prior | (run.truths == "list") | ~self.in_prior.any()
+        rows = np.flatnonzero(judged)
+        whole = Zone(rows, "on average over the truths")
+        listed = self.listed()
+        most = len(listed) / 4 if listed else len(rows) / _SMALLEST_ZONE
+        deepest = min(_DEEPEST_ZONES, int(np.log2(max(most, 1))))
+        return [whole, *listed, *self.split(rows, range(deepest, 0, -2))]
+
+    def split(self, rows: Integers, depths: range) -> list[Zone]:
+        """Some simulations in 2**depth zones, for each of these falling depths."""
+        points = self.points[rows]
+        points = points[:, np.ptp(points, axis=0) > 0] if len(rows) else points
+        if not depths or not points.size:
+            return []
+        cells = split_evenly(TruthFrame.of(points, np.zeros(points.shape[1], dtype=bool))(points), depths[0])
+        by_depth = (cells >> (depths[0] - depth) for depth in depths)
+        groups = (rows[own == cell] for own in by_depth for cell in np.flatnonzero(np.bincount(own)))
+        return [Zone(each, f"for truths near {rounded_text(self.point(self.points[each].mean(0)))}") for each in groups]
+
+
+def rounded_text(point: dict[str, float]) -> str:
+    return ", ".join(f"{name} = {value:.4g}" for name, value in point.items())
+
+
+def prior_bounds(run: Run, names: tuple[str, ...]) -> Floats:
+    """Shape (k, 2), from the run's record; infinite where the prior has no limit or is not known."""
+    settings = run.settings
+    limits = (settings.get(f"priors.{name}.uniform") or settings.get(f"priors.{name}.log_uniform") for name in names)
+    return np.array([each or (-np.inf, np.inf) for each in limits], dtype=float).reshape(-1, 2)
+
+
+def prior_allows(run: Run, names: tuple[str, ...], points: Floats, constant: dict[str, float]) -> Booleans:
+    bounds = prior_bounds(run, names)
+    allowed = np.asarray(((points >= bounds[:, 0]) & (points <= bounds[:, 1])).all(axis=1))
+    values = constant | dict(zip(names, points.T, strict=True)) | settings_under(run, "fixed")
+    for expression in map(Expression, run.settings.get("constraints") or ()):
+        if set(expression.names) <= values.keys():
+            allowed &= expression(values)
+    return allowed

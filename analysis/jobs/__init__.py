@@ -1,0 +1,1 @@
+"""What changes a store: running, ingesting, repeating, mirroring and upkeep."""

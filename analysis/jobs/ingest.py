@@ -1,0 +1,230 @@
+"""A run from chains on disk or samples in memory."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from covertrack.analysis.coverage.curves import Coverage, coverage
+from covertrack.analysis.coverage.health import health
+from covertrack.analysis.coverage.measuring import record_measurement
+from covertrack.analysis.jobs.sync import mirror_of, update_mirror
+from covertrack.analysis.results.result import Result, Row, Table
+from covertrack.tracker.digests import digest
+from covertrack.tracker.errors import FitError, InputError
+from covertrack.tracker.inference.samples.arrays import numbers
+from covertrack.tracker.inference.samples.summary import posterior_of
+from covertrack.tracker.ingest.arrays import InMemory, read_arrays
+from covertrack.tracker.ingest.chains import ChainReader, content_of
+from covertrack.tracker.ingest.measured import Measured
+from covertrack.tracker.ingest.mocks import MeasureJob, Offered
+from covertrack.tracker.ingest.planning import plan_of
+from covertrack.tracker.ingest.recording import record
+from covertrack.tracker.ingest.truths import TruthTable
+from covertrack.tracker.readers.chains import ChainSource, find_chain, find_chains, side_digest
+from covertrack.tracker.readers.chains.discovery import Paths
+from covertrack.tracker.records.posterior import Posterior, Samples
+from covertrack.tracker.records.runs import Run, RunPlan
+from covertrack.tracker.running.workers import Workers
+from covertrack.tracker.store.connection import StoreLike, open_store
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Ingestion(Result):
+    """The run's coverage, and what became of the mocks offered.
+
+    Attributes
+    ----------
+    added, known, replaced
+        Mocks that were measured, that the run held already, and that took the place of an earlier version.
+    health
+        In words, what is wrong with any of the run's mocks.
+    """
+
+    coverage: Coverage
+    added: int
+    known: int
+    replaced: int
+    health: str
+
+    @property
+    def run(self) -> Run:
+        return self.coverage.run
+
+    def summary(self) -> str:
+        counts = f"{self.run.title} holds {self.run.n:,} mocks: {self.added:,} were added"
+        if self.replaced:
+            counts += f", {self.replaced:,} of them in place of earlier versions"
+        if self.known:
+            counts += f", and {self.known:,} were there already"
+        return "\n".join(filter(None, [self.coverage.summary(), f"{counts}.", self.health]))
+
+    def rows(self) -> list[Row]:
+        return self.coverage.rows()
+
+    def tables(self) -> list[Table]:
+        return self.coverage.tables()
+
+    def to_json(self) -> Any:
+        run = {"run": self.run.name, "n": self.run.n, "n_failed": self.run.n_failed, "verdict": self.coverage.verdict}
+        counts = {"added": self.added, "known": self.known, "replaced": self.replaced}
+        return run | counts | {"coverage": [row for row in super().to_json() if row["level"] in self.coverage.shown]}
+
+
+def ingest(
+    run: str,
+    chains: Paths,
+    *,
+    truth: Mapping[str, float] | None = None,
+    truths: Path | str | None = None,
+    from_prior: bool = False,
+    observed: Paths | None = None,
+    burn_in: float | None = None,
+    derived: Mapping[str, str] | None = None,
+    params: Sequence[str] | None = None,
+    names: Sequence[str] | None = None,
+    workers: int | None = None,
+    mirror: bool = True,
+    progress: bool = False,
+    store: StoreLike = None,
+) -> Ingestion:
+    """Make or extend a run from the chains of mocks, and measure its coverage.
+
+    Parameters
+    ----------
+    run : EXPERIMENT/SCENARIO.
+    chains : folders, roots, files or patterns.
+    truth : the values that all mocks were made with.
+    truths : or else a table with a row for each mock: its chain, its truths and, optionally, ``log_posterior``.
+    from_prior : the table's truths were drawn from the prior that the chains assume.
+    observed : the chain of the real data, whose contours are then corrected.
+    burn_in : the fraction to drop from the start of each Markov chain.
+    derived : expressions for further parameters, by name.
+    params : those to measure; by default all that have truths.
+    names : a name for each column, where the files have none.
+    """
+    if (truth is None) == (truths is None):
+        raise InputError("Give either one truth for all mocks, as in --truth a=1,b=2, or a table with --truths.")
+    if from_prior and truths is None:
+        raise InputError("Truths drawn from the prior differ from mock to mock. Give them in a table, with --truths.")
+    table = None if truths is None else TruthTable(truths)
+    given = table.columns if table else {name: numbers([value], name) for name, value in (truth or {}).items()}
+    measured = Measured.of(list(given), derived, params)
+    points, reader = measured.truths(given), ChainReader(measured, burn_in, names)
+    real = None if observed is None else find_chain(observed)
+    sources = _mock_sources(chains, real, truths)
+    rows = table.rows_of(sources) if table else np.zeros(len(sources), dtype=np.int64)
+    heights = None if table is None or table.log_posteriors is None else table.log_posteriors[rows]
+    joint = () if heights is None else reader.sampled_names(sources)
+    plan = plan_of(run, "chains", measured, points, from_prior, joint, {"burn_in": burn_in, "names": list(names or ())})
+    offered, posterior = reader.offer(sources, points[rows], heights), None
+    if real is not None:
+        posterior = _posterior(_with_evidence(reader.read_observed(real), real), measured, str(real.root))
+        content = content_of(real)
+        plan = _with_observed(plan, posterior, str(real.root), digest(content, side_digest(real)))
+        offered = [mock for mock in offered if mock.content != content]
+    return _ingest(plan, measured, offered, posterior, workers, mirror, progress, store)
+
+
+def ingest_samples(
+    run: str,
+    samples: Any,
+    truths: Any,
+    *,
+    names: Sequence[str] | None = None,
+    mock_axis: int | None = None,
+    weights: Any = None,
+    log_posteriors: Any = None,
+    log_posteriors_at_truths: Any = None,
+    from_prior: bool = False,
+    observed: Any = None,
+    observed_weights: Any = None,
+    derived: Mapping[str, str] | None = None,
+    params: Sequence[str] | None = None,
+    workers: int | None = None,
+    mirror: bool = True,
+    progress: bool = False,
+    store: StoreLike = None,
+) -> Ingestion:
+    """Make or extend a run from samples in memory, and measure its coverage. The other options are `ingest`'s.
+
+    Parameters
+    ----------
+    samples : a list with an array (n_samples, n_names) for each mock, or one array with a further axis of mocks.
+    truths : one point, or a row for each mock; or either as a dictionary by name.
+    names : of the columns; by default p1, p2, ...
+    mock_axis : 0, or 1 for the layout of sbi and tarp. It is needed where the truths do not show it.
+    weights, log_posteriors : of each sample of each mock.
+    log_posteriors_at_truths : one for each mock. With ``log_posteriors`` it gives the joint credibility.
+    observed, observed_weights : samples of the real data's posterior.
+    """
+    arrays = InMemory.of(samples, truths, names, mock_axis, weights, log_posteriors)
+    measured = Measured.of(arrays.names, derived, params)
+    offered = list(arrays.offer(measured, log_posteriors_at_truths))
+    points = np.array([mock.truth for mock in offered])
+    plan = plan_of(run, "arrays", measured, points, from_prior, () if log_posteriors is None else arrays.names, {})
+    posterior = None
+    if observed is not None:
+        real = read_arrays("The observed posterior", observed, arrays.names, observed_weights)
+        posterior = _posterior(measured.with_derived(real), measured, "The observed posterior")
+        plan = _with_observed(plan, posterior, "samples in memory", digest(real.values, real.weights))
+    return _ingest(plan, measured, offered, posterior, workers, mirror, progress, store)
+
+
+def _mock_sources(chains: Paths, observed: ChainSource | None, table: Path | str | None) -> list[ChainSource]:
+    """The observed chain and the table of truths often lie among the mocks."""
+    others = {*(observed.files if observed else ()), *([Path(table).expanduser().absolute()] if table else ())}
+    return [source for source in find_chains(chains) if others.isdisjoint(source.files)]
+
+
+def _with_evidence(samples: Samples, source: ChainSource) -> Samples:
+    from covertrack.analysis.bayes.chains import with_evidence
+
+    has_normalised_prior = source.format in ("Cobaya", "CosmoSIS") and samples.log_posterior is not None
+    return with_evidence(samples, source.format, f"No evidence for {source.label}") if has_normalised_prior else samples
+
+
+def _posterior(samples: Samples, measured: Measured, label: str) -> Posterior:
+    try:
+        with threadpool_limits(1, "blas"):
+            return posterior_of(samples, measured.parameters)
+    except FitError as error:
+        raise InputError(f"{label} cannot be used. {error}") from error
+
+
+def _with_observed(plan: RunPlan, posterior: Posterior, label: str, content: str) -> RunPlan:
+    for note in posterior.samples.notes:
+        _log.warning("%s: %s", label, note)
+    settings = plan.settings | {"observed": label}
+    return replace(plan, settings=settings, inputs={label: content}, notes=posterior.samples.notes)
+
+
+def _ingest(
+    plan: RunPlan,
+    measured: Measured,
+    offered: list[Offered],
+    observed: Posterior | None,
+    workers: int | None,
+    mirror: bool,
+    progress: bool,
+    store: StoreLike,
+) -> Ingestion:
+    if not offered:
+        raise InputError("There is no chain of a mock, only the observed one.")
+    with Workers(workers) as pool, threadpool_limits(1, "blas"):
+        store = open_store(store, create=True)
+        if mirror and (target := mirror_of(store)) is not None:
+            target.start()
+        recorded = record(plan, MeasureJob(measured, plan.regions), offered, observed, pool, progress, store)
+    run = recorded.run
+    record_measurement(store, run)
+    if mirror:
+        update_mirror(store, [run])
+    concerns = health(run, store=store).concerns()
+    return Ingestion(coverage(run, store=store), recorded.added, recorded.known, recorded.replaced, concerns)

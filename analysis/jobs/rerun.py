@@ -1,0 +1,113 @@
+"""Repeating a stored run from its record."""
+
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from covertrack.analysis.coverage.measuring import record_measurement
+from covertrack.analysis.results.result import Result, Row
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.experiment.identity import flattened
+from covertrack.tracker.experiment.planning import PlannedRun, plan_run
+from covertrack.tracker.records.fits import ARRAYS, Fits
+from covertrack.tracker.records.runs import Run
+from covertrack.tracker.running.runner import Runner
+from covertrack.tracker.running.workers import Workers
+from covertrack.tracker.store.arrays import load_posterior
+from covertrack.tracker.store.connection import Store, StoreLike, open_store
+from covertrack.tracker.store.fits import load_fits
+from covertrack.tracker.store.runs import RunLike, find_run
+
+_KEYS_THAT_RUN_CODE = (".function", ".simulator", ".command")
+
+
+@dataclass(frozen=True)
+class Repetition(Result):
+    """The largest difference of each stored quantity between a run and its repetition, over ``n`` simulations."""
+
+    run: Run
+    n: int
+    differences: dict[str, float]
+
+    @property
+    def is_exact(self) -> bool:
+        return not any(self.differences.values())
+
+    def summary(self) -> str:
+        outcome = "reproduces exactly" if self.is_exact else "differs as below"
+        return f"{self.run.title}, repeated from its record on {self.n:,} simulations, {outcome}."
+
+    def rows(self) -> list[Row]:
+        return [{"quantity": name, "largest_difference": value} for name, value in self.differences.items()]
+
+
+def rerun(
+    run: RunLike,
+    *,
+    into: StoreLike = None,
+    count: int | None = None,
+    trust_code: bool = False,
+    workers: int | None = None,
+    progress: bool = False,
+    store: StoreLike = None,
+) -> Repetition:
+    """Repeat a run from its stored settings, without its experiment file, and compare the numbers.
+
+    Parameters
+    ----------
+    into : a store that keeps the repetition. The run's own store resumes or extends it instead.
+    count : how many simulations; by default as many as the run was asked for.
+    trust_code : allow the Python files and commands that the record names to run.
+    """
+    store = open_store(store)
+    original = find_run(store, run)
+    if count is not None and count < 1:
+        raise InputError(f"The count must be at least 1, not {count}.")
+    planned = _plan_from_record(original, trust_code)
+    with tempfile.TemporaryDirectory() as folder, Workers(workers) as pool:
+        target = open_store(into or Path(folder) / "repeat.db", create=True)
+        repeated = Runner(planned, target, pool, progress).run(count or original.n_requested)
+        record_measurement(target, repeated)
+        return _compare(store, original, target, repeated)
+
+
+def _plan_from_record(run: Run, trust_code: bool) -> PlannedRun:
+    if not run.specification:
+        raise InputError(f"{run.title} was ingested, so covertrack cannot repeat its fits.")
+    settings: dict[str, Any] = flattened(run.specification)
+    code = [str(value) for key, value in settings.items() if key.endswith(_KEYS_THAT_RUN_CODE) and value]
+    if "'<array " in str(run.specification) or any(each.startswith("<function ") for each in code):
+        raise InputError(f"{run.title} was given arrays or functions in memory. Repeat the call that made it.")
+    if code and not trust_code:
+        raise InputError(f"Repeating {run.title} runs {', '.join(code)}. If you trust that, add --trust-code.")
+    planned = replace(plan_run(run.specification, run.scenario), position=run.position)
+    if planned.plan.identity != run.identity:
+        edited = [path for path, content in run.inputs.items() if planned.plan.inputs.get(path) != content]
+        what = ", ".join(edited) or "The model's predictions or covertrack's method"
+        raise InputError(f"{what} changed since {run.title} was made. Restore that, or `run` makes a new run.")
+    return planned
+
+
+def _compare(store: Store, original: Run, target: Store, repeated: Run) -> Repetition:
+    before, after = load_fits(store, original), load_fits(target, repeated)
+    _, old_rows, new_rows = np.intersect1d(before.simulations, after.simulations, return_indices=True)
+    differences = _largest_differences(before.fits.take(old_rows), after.fits.take(new_rows), "")
+    old, new = load_posterior(store, original), load_posterior(target, repeated)
+    if old is not None and new is not None:
+        differences |= _largest_differences(old.summary, new.summary, "observed ")
+    return Repetition(original, len(old_rows), differences)
+
+
+def _largest_differences(old: Fits, new: Fits, prefix: str) -> dict[str, float]:
+    """Infinite where only one of the two has a number."""
+    differences = {}
+    for name in ARRAYS:
+        before, after = getattr(old, name), getattr(new, name)
+        given = ~(np.isnan(before) & np.isnan(after))
+        if given.any():
+            changed = given & (before != after)
+            differences[prefix + name] = float(np.nan_to_num(abs(before - after)[changed], nan=np.inf).max(initial=0))
+    return differences

@@ -1,0 +1,155 @@
+"""What MLflow shows of the store."""
+
+import logging
+import math
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+
+from covertrack.analysis.results.result import Rows
+from covertrack.analysis.runs.selection import experiments_of
+from covertrack.analysis.runs.sweeps import setting_text, settings_of
+from covertrack.tracker.digests import digest, plain
+from covertrack.tracker.mirror.client import Mirror, chosen_address
+from covertrack.tracker.mirror.entry import MirrorEntry, MirrorError
+from covertrack.tracker.records.measurements import Curve
+from covertrack.tracker.records.posterior import Posterior
+from covertrack.tracker.records.runs import Run
+from covertrack.tracker.store.arrays import has_posterior
+from covertrack.tracker.store.connection import Store, StoreLike, open_store, store_path
+from covertrack.tracker.store.findings import StoredFinding, load_findings
+from covertrack.tracker.store.runs import list_runs
+
+_log = logging.getLogger(__name__)
+
+# A curve's step is its level in hundredths of a per cent, the smallest unit that holds all 120.
+_STEPS_PER_UNIT = 10_000
+# Those of four parameters. More pairs would bury the charts that matter.
+_MOST_CURVES = 11
+_READING_CURVES = "\nThe calibration charts show coverage against level: step 6800 is the 68% contour."
+_MOST_PASSES = 3
+_FINDINGS_EXPERIMENT = "findings"
+
+
+def mirror_of(store: StoreLike) -> Mirror | None:
+    """The folder beside the store, or the server in ``COVERTRACK_MIRROR``, or nothing if that says "off"."""
+    address = chosen_address()
+    return None if address == "off" else Mirror(store_path(store), address)
+
+
+def update_mirror(store: Store, runs: Sequence[Run]) -> None:
+    """Mirror these runs, those that they superseded, and new findings. A failure here is only a warning."""
+    try:
+        if (mirror := mirror_of(store)) is None:
+            return
+        names = {run.name for run in runs}
+        # Another process may finish a run while this one publishes its earlier state.
+        for _ in range(_MOST_PASSES):
+            versions = mirror.versions()
+            stored = [run for name in experiments_of(runs) for run in list_runs(store, name, superseded=True)]
+            shown = [run for run in stored if run.name in names and (run.current or run.identity in versions)]
+            if _publish(mirror, store, versions, shown, load_findings(store)) == (0, 0):
+                return
+    except MirrorError as error:
+        _log.warning("%s", error)
+
+
+def sync(*, store: StoreLike = None) -> Rows:
+    """Bring the MLflow mirror up to date with every run and finding in the store."""
+    store = open_store(store)
+    mirror = mirror_of(store) or Mirror(store.path)
+    # First, so that what another process stores and mirrors meanwhile is not taken for a stray.
+    versions = mirror.versions()
+    runs, findings = list_runs(store, superseded=True), load_findings(store)
+    if mirror.server is None:
+        mirror.remove(versions.keys() - {run.identity for run in runs} - {each.identity for each in findings})
+    n_runs, n_findings = _publish(mirror, store, versions, runs, findings)
+    sentence = f"The mirror is up to date: {n_runs} runs and {n_findings} findings were written."
+    return Rows([{"runs": n_runs, "findings": n_findings}], sentence)
+
+
+def _publish(
+    mirror: Mirror, store: Store, versions: Mapping[str, str], runs: Sequence[Run], findings: Sequence[StoredFinding]
+) -> tuple[int, int]:
+    """Write what the mirror lacks, and return how many runs and findings that was."""
+    by_number = {run.id: run for run in list_runs(store, superseded=True)} if findings else {}
+    bases = [(each, [by_number[number] for number in each.finding.run_ids]) for each in findings]
+    stale_runs = [run for run in runs if versions.get(run.identity) != _run_version(store, run)]
+    stale_findings = [pair for pair in bases if versions.get(pair[0].identity) != _finding_version(*pair)]
+    if stale_runs or stale_findings:
+        mirror.start()
+        with tempfile.TemporaryDirectory() as scratch:
+            of_runs = (_run_entry(store, run, Path(scratch, f"run{run.id}")) for run in stale_runs)
+            of_findings = (_finding_entry(*pair, Path(scratch, f"finding{pair[0].id}")) for pair in stale_findings)
+            mirror.publish(chain(of_runs, of_findings))
+    return len(stale_runs), len(stale_findings)
+
+
+def _run_version(store: Store, run: Run) -> str:
+    state = [run.id, run.title, run.state, run.error, run.n, run.n_requested, run.verdict, has_posterior(store, run)]
+    return digest(plain([state, run.tags, run.note, run.notes, run.metrics, run.settings, run.labels]))
+
+
+def _run_entry(store: Store, run: Run, folder: Path) -> MirrorEntry:
+    from covertrack.analysis.figures.style import line_style, save_figures
+    from covertrack.analysis.output.description import show
+    from covertrack.analysis.output.plotting import run_figures
+
+    description = show(run, store=store)
+    return MirrorEntry(
+        key=run.identity,
+        experiment=run.experiment,
+        name=run.scenario if run.current else f"{run.scenario} (superseded run {run.id})",
+        version=_run_version(store, run),
+        state={"complete": "finished", "partial": "interrupted"}.get(run.state, run.state),
+        colour=line_style(run.id - 1)["color"],
+        params=settings_of(run),
+        tags=run.tags | {"run": str(run.id), "verdict": run.verdict or "none"},
+        metrics=_metrics(run, description.posterior),
+        curves=dict(_curves(description.coverage.measurement.curves)) if description.coverage else {},
+        files=save_figures(run_figures(store, run), folder),
+        description=description.summary() + (_READING_CURVES if description.coverage else ""),
+    )
+
+
+def _metrics(run: Run, posterior: Posterior | None) -> dict[str, float]:
+    # MLflow orders groups of charts by name, and the calibration curves belong on top.
+    metrics = {f"fits/{key}" if "/" in key else key: value for key, value in run.metrics.items()}
+    for key in ("chi2", "log_evidence"):
+        if posterior is not None and math.isfinite(value := getattr(posterior.summary, key)[0]):
+            metrics[f"observed_{key}"] = value
+    return metrics | {"n": run.n, "n_failed": run.n_failed}
+
+
+def _curves(curves: Sequence[Curve]) -> Iterator[tuple[str, list[tuple[int, float]]]]:
+    for place, curve in enumerate(curves):
+        if place == 0 or len(curve.parameters) == 1 or len(curves) <= _MOST_CURVES:
+            # One key for every run's widest marginal lets runs with different parameters overlay.
+            name = "joint" if place == 0 else " and ".join(curve.parameters)
+            steps = (curve.levels * _STEPS_PER_UNIT).round().astype(int).tolist()
+            yield f"calibration/{name}", list(zip(steps, curve.coverage.tolist(), strict=True))
+
+
+def _finding_version(stored: StoredFinding, runs: Sequence[Run]) -> str:
+    finding = stored.finding
+    return digest(stored.id, finding.title, finding.metrics, finding.values, [run.title for run in runs])
+
+
+def _finding_entry(stored: StoredFinding, runs: Sequence[Run], folder: Path) -> MirrorEntry:
+    from covertrack.analysis.figures.registry import finding_figures
+    from covertrack.analysis.figures.style import save_figures
+
+    finding = stored.finding
+    return MirrorEntry(
+        key=stored.identity,
+        experiment=f"{runs[0].experiment} {_FINDINGS_EXPERIMENT}" if runs else _FINDINGS_EXPERIMENT,
+        name=f"{finding.kind} {stored.id}",
+        version=_finding_version(stored, runs),
+        state="finished",
+        params={key: setting_text(value) for key, value in finding.inputs.items()},
+        tags={"kind": finding.kind, "runs": ", ".join(run.title for run in runs)},
+        metrics=finding.metrics,
+        files=save_figures(finding_figures(finding), folder),
+        description=finding.title,
+    )

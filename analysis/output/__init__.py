@@ -1,0 +1,1 @@
+"""What is shown of stored runs: descriptions, tables, figures and the report."""

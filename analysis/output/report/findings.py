@@ -1,0 +1,72 @@
+"""Bayes factors and other findings, as the report shows them."""
+
+from collections.abc import Sequence
+
+from covertrack.analysis.bayes.comparison import bayes_factors
+from covertrack.analysis.bayes.observed import stored_fit
+from covertrack.analysis.coverage.map_check import CHECK
+from covertrack.analysis.figures.registry import finding_figures
+from covertrack.analysis.figures.style import shortened
+from covertrack.analysis.output.report.blocks import Block, Section, Words, gallery, listing
+from covertrack.analysis.results.result import Rows, cell_text, filled
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.records.measurements import Finding
+from covertrack.tracker.records.runs import Run
+from covertrack.tracker.store.connection import Store
+from covertrack.tracker.store.findings import StoredFinding
+from covertrack.tracker.store.runs import find_run
+
+_BAYES_FACTORS = "bayes-factors"
+# Past so many, a finding's sentences only repeat its table.
+_MOST_SENTENCES = 8
+# So many runs are a sweep, not rival models.
+_MOST_UNASKED = 12
+
+
+def bayes_blocks(store: Store, runs: Sequence[Run], findings: Sequence[StoredFinding]) -> list[Block]:
+    """The comparisons that were asked for; or failing any, that of the runs which fitted the first one's data."""
+    asked = [each for each in findings if each.finding.kind == _BAYES_FACTORS]
+    if asked:
+        return [block for each in asked for block in _stored(store, each)]
+    observed = [run for run in runs if run.observed_identity is not None]
+    alike = [run for run in observed if run.observed_identity == observed[0].observed_identity]
+    if len(alike) > _MOST_UNASKED:
+        return []
+    fits = [fit for run in alike if (fit := stored_fit(store, run)) is not None and fit.evidence is not None]
+    if len(fits) < 2:
+        return []
+    try:
+        return _shown(bayes_factors(fits).finding())
+    except InputError as refusal:
+        return [Words(str(refusal), "guide")]
+
+
+def other_blocks(store: Store, findings: Sequence[StoredFinding]) -> list[Block]:
+    return [
+        Section(f"finding-{each.id}", each.finding.kind.replace("-", " ").title(), _stored(store, each))
+        for each in findings
+        if each.finding.kind not in (_BAYES_FACTORS, CHECK)
+    ]
+
+
+def _stored(store: Store, stored: StoredFinding) -> list[Block]:
+    finding = stored.finding
+    basis = ", ".join(find_run(store, number).title for number in finding.run_ids) or "fits of its own"
+    inputs = {
+        key: value
+        for key, value in finding.inputs.items()
+        if value not in (None, {}, []) and key not in ("fits", "identities")
+    }
+    given = "".join(f"; {key}: {shortened(cell_text(value), 200)}" for key, value in inputs.items())
+    return [*_shown(finding), Words(f"Finding {stored.id}, stored {stored.created}, from {basis}{given}.", "guide")]
+
+
+def _shown(finding: Finding) -> list[Block]:
+    rows = finding.values.get("rows") or [{"quantity": key, "value": each} for key, each in finding.metrics.items()]
+    tables = finding.values.get("tables") or [{"title": "", "rows": rows}]
+    lines = finding.title.splitlines()
+    sentences: list[Block] = [Words(line) for line in lines]
+    if len(lines) > _MOST_SENTENCES:
+        sentences = [Section(f"{finding.kind}-in-words", "In words", sentences, folded=True)]
+    listings = [block for each in tables for block in listing(filled(each["rows"], each["title"]), Rows(rows))]
+    return [*sentences, *gallery(finding_figures(finding).items()), *listings]

@@ -1,0 +1,244 @@
+"""What the report says, in the order that a reader wants it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import chain
+
+from covertrack.analysis.coverage import measuring
+from covertrack.analysis.coverage.comparison import Comparison, compare
+from covertrack.analysis.coverage.curves import answer_in_words
+from covertrack.analysis.coverage.diagnostics import diagnose
+from covertrack.analysis.coverage.health import health
+from covertrack.analysis.coverage.map_check import CHECK
+from covertrack.analysis.coverage.maps import every_truth_results
+from covertrack.analysis.figures.registry import finding_figures
+from covertrack.analysis.output import overview
+from covertrack.analysis.output.description import show
+from covertrack.analysis.output.plotting import Drawing
+from covertrack.analysis.output.report.blocks import Block, Section, Words, gallery, listing, told
+from covertrack.analysis.output.report.findings import bayes_blocks, other_blocks
+from covertrack.analysis.results.result import Row, Table, filled
+from covertrack.analysis.runs.selection import findings_about, short_names
+from covertrack.analysis.runs.sweeps import settings_of
+from covertrack.tracker.records.measurements import Finding
+from covertrack.tracker.records.runs import Run
+from covertrack.tracker.store.connection import Store
+
+# Past so many runs, only the first and those that cover least are told and drawn one by one.
+_MOST_IN_DETAIL = 8
+_MOST_CONTOUR_PANELS = 12
+_MOST_INTERVALS = 24
+
+_READING_LEVELS = (
+    "A contour's credibility is the posterior mass inside it. Its coverage is how often it holds the truth in "
+    "simulations. Drawn at the corrected level, it covers as labelled on average; at the guaranteed level, with 95% "
+    "confidence. The verdict judges all of a run's levels and marginals together, and the numbers are those of its "
+    "widest marginal. An effect that is missing from both the simulations and the analysis cannot be seen."
+)
+_READING_CURVES = (
+    "Contours that cover as labelled lie on the dashed line. Below it they are too narrow, and above it too wide. "
+    "Bands and bars are 95% intervals."
+)
+_READING_COMPARISON = (
+    "'vs first' is the change of coverage from the first run, in percentage points, with its standard error. "
+    "'area cost' is the corrected region's size over the nominal one's."
+)
+_READING_CONTOURS = (
+    "Filled regions are the posterior as labelled, and lines are the corrected regions, which are the ones to publish. "
+    "A corrected region holds at the truth that was simulated, and a Neyman region at every truth."
+)
+_READING_NOMINAL = "These regions are as labelled. No simulations say whether they cover."
+
+
+def sections_of(store: Store, runs: Sequence[Run]) -> list[Section]:
+    """Those that have something to show."""
+    drawing = Drawing(store)
+    comparison = compare(runs, levels=overview.PUBLISHED_LEVELS, store=store)
+    detailed = _first_and_worst(comparison, _MOST_IN_DETAIL)
+    findings = findings_about(store, runs)
+    checks = {each.finding.run_ids[0]: each.finding for each in findings if each.finding.kind == CHECK}
+    sections = [
+        Section("verdicts", "Verdicts", _verdicts(store, comparison)),
+        Section("calibration", "Calibration", _calibration(drawing, comparison)),
+        Section("sweeps", "Sweeps", gallery(drawing.sweeps_of(runs))),
+        Section("contours", "Observed contours", _contours(drawing, comparison)),
+        Section("every-truth", "At every truth", _every_truth(drawing, runs, detailed, checks)),
+        Section("bayes-factors", "Bayes factors", bayes_blocks(store, runs, findings)),
+        Section("findings", "Other findings", other_blocks(store, findings)),
+        Section("differences", "What differs", told(overview.differences(runs))),
+        Section("failures", "Failed fits", told(overview.failures(store, runs))),
+        Section("runs", "Each run", _each_run(drawing, runs, detailed)),
+        Section("provenance", "Provenance", _provenance(runs)),
+    ]
+    return [section for section in sections if section.blocks]
+
+
+def _first_and_worst(comparison: Comparison, most: int) -> list[Run]:
+    """The first run and those that cover least, in the order given."""
+    coverage = {row["run"]: row["coverage"] for row in reversed(comparison.rows()) if row["coverage"] is not None}
+    first, *rest = comparison.runs
+    chosen = {run.id for run in sorted(rest, key=lambda run: coverage.get(run.title, 1))[: most - 1]}
+    return [first, *(run for run in rest if run.id in chosen)]
+
+
+def _verdicts(store: Store, comparison: Comparison) -> list[Block]:
+    runs = comparison.runs
+    names = dict(zip((run.id for run in runs), short_names(runs), strict=True))
+    measured = [run for run in runs if measuring.is_measurable(run)]
+    blocks: list[Block] = [Words(_tally(comparison), "answer")]
+    blocks += [Words(_unfinished(names[run.id], run), "warning") for run in runs if run.state != "complete"]
+    in_words = runs if len(runs) <= _MOST_IN_DETAIL else _first_and_worst(comparison, 2)
+    if len(in_words) < len(runs) and measured:
+        blocks.append(Words("Here are the first run and, of the others, the one that covers least.", "guide"))
+    for run in filter(measuring.is_measurable, in_words):
+        measurement = measuring.measurement_of(store, run)
+        answer = answer_in_words(run, measurement.curves[0], overview.PUBLISHED_LEVELS[0], measurement.confidence)
+        said = [Words(answer), Words(measurement.explanation, "guide")]
+        blocks.append(Section(f"verdict-{run.id}", names[run.id], said, verdict=measurement.verdict))
+    if measured:
+        verdicts = overview.verdicts(comparison)
+        blocks += [*listing(verdicts.table, verdicts), Words(_READING_LEVELS, "guide")]
+    return blocks
+
+
+def _tally(comparison: Comparison) -> str:
+    verdicts = Counter({row["run"]: row["verdict"] for row in comparison.rows()}.values())
+    n = len(comparison.runs)
+    if verdicts[None] == n:
+        return "No simulations were fitted, so coverage is not measured."
+    phrases = {
+        "too narrow": "too narrow",
+        "too wide": "too wide",
+        "covers": "consistent with their labels",
+        "undecided": "undecided",
+        None: "not measured",
+    }
+    if len(verdicts) == 1:
+        return f"The contours are {phrases[next(iter(verdicts))]}{f' in all {n} runs' * (n > 1)}."
+    *most, last = (f"{phrase} in {verdicts[verdict]}" for verdict, phrase in phrases.items() if verdicts[verdict])
+    return f"Of {n} runs, the contours are {', '.join(most)} and {last}."
+
+
+def _unfinished(name: str, run: Run) -> str:
+    state = f"{name} is unfinished ({run.state}), with {run.n:,} of {run.n_requested:,} simulations"
+    return f"{state}, so its numbers may change. {run.error or ''}"
+
+
+def _calibration(drawing: Drawing, comparison: Comparison) -> list[Block]:
+    if not (pictures := gallery(drawing.curves_of(comparison.runs))):
+        return []
+    tables = listing(filled(comparison.tables()[0].rows), comparison)
+    numbers = Section(
+        "differences-in-coverage", "Against the first run", [*tables, Words(_READING_COMPARISON, "guide")], True
+    )
+    return [*pictures, Words(_READING_CURVES, "guide"), numbers]
+
+
+def _contours(drawing: Drawing, comparison: Comparison) -> list[Block]:
+    runs = comparison.runs
+    shown = _first_and_worst(comparison, _MOST_CONTOUR_PANELS)
+    pictures = gallery(drawing.contours_of(shown))
+    intervals = overview.regions(drawing.store, runs, 1, overview.PUBLISHED_LEVELS)
+    table = listing(intervals.table, intervals)
+    if not pictures:
+        return table
+    guide = _READING_CONTOURS if any(map(measuring.is_measurable, shown)) else _READING_NOMINAL
+    choice = f" These are the first run and the {len(shown) - 1} that cover least." * (len(shown) < len(runs))
+    return [
+        *pictures,
+        Words(guide + choice, "guide"),
+        *(
+            [Section("intervals", "Intervals", table, folded=True)]
+            if len(intervals.table.rows) > _MOST_INTERVALS
+            else table
+        ),
+        Section("best-fits", "Best fits", listing(comparison.tables()[1]), folded=True),
+    ]
+
+
+def _every_truth(
+    drawing: Drawing, runs: Sequence[Run], detailed: Sequence[Run], checks: Mapping[int, Finding]
+) -> list[Block]:
+    blocks: list[Block] = []
+    for name, run in zip(short_names(runs), runs, strict=True):
+        if not (results := every_truth_results(drawing.store, run)):
+            continue
+        content = [Words(line) for result in results for line in result.summary().splitlines()]
+        check = checks.get(run.id) if run.verdict else None
+        if check and not any(check.title in each.text for each in content):
+            content.append(Words(check.title))
+        figures = chain(drawing.maps_of(run), finding_figures(check).items() if check else ())
+        pictures = gallery(figures) if run in detailed else []
+        tables = [block for result in results for table in result.tables() for block in listing(table)]
+        blocks.append(Section(f"every-truth-{run.id}", name, [*content, *pictures, *tables], folded=not pictures))
+    return blocks
+
+
+def _each_run(drawing: Drawing, runs: Sequence[Run], detailed: Sequence[Run]) -> list[Block]:
+    blocks: list[Block] = []
+    if len(detailed) < len(runs):
+        choice = f"Figures are drawn for the first run and the {len(detailed) - 1} that cover least."
+        blocks.append(Words(f"{choice} A report on fewer runs has the others.", "guide"))
+    for name, run in zip(short_names(runs), runs, strict=True):
+        description = show(run, store=drawing.store)
+        *tables, _ = description.tables()
+        content = [
+            *(Words(line) for line in description.summary().splitlines() if line),
+            *(gallery(drawing.of_run(run)) if run in detailed else ()),
+            *(block for table in tables for block in listing(filled(table.rows, table.title))),
+            *_diagnostics(drawing.store, run),
+            *listing(_pairs("tag", run.tags, "Tags")),
+            *listing(_pairs("setting", settings_of(run), "Settings")),
+        ]
+        verdict = description.coverage.verdict if description.coverage else None
+        blocks.append(Section(f"run-{run.id}", name, content, folded=len(runs) > 1, verdict=verdict))
+    return blocks
+
+
+def _diagnostics(store: Store, run: Run) -> list[Block]:
+    """SBC and TARP where they apply, and the health of fits that were made from samples."""
+    if not measuring.is_measurable(run) or run.n == run.n_failed:
+        return []
+    if run.truths_from_fitted_prior:
+        return told(diagnose(run, store=store))
+    return [] if run.source == "lattice" else told(health(run, store=store))
+
+
+def _pairs(noun: str, values: dict[str, str], title: str) -> Table:
+    return Table([{noun: key, "value": value} for key, value in values.items()], title)
+
+
+def _provenance(runs: Sequence[Run]) -> list[Block]:
+    records = [
+        {
+            "run": name,
+            "number": run.id,
+            "state": run.state,
+            "created": run.created,
+            "fitted by": run.source,
+            "simulation set": run.simulation_set_id,
+            "identity": run.identity[:12],
+            "tags": run.tags or None,
+            "note": run.note or None,
+        }
+        for name, run in zip(short_names(runs), runs, strict=True)
+    ]
+    files = _with_runs(runs, "input", "sha256", [run.inputs for run in runs])
+    versions = _with_runs(runs, "package", "version", [run.versions for run in runs])
+    return [
+        *listing(filled(records, "Runs")),
+        *listing(Table(files, "Inputs")),
+        *listing(Table(versions, "Software")),
+    ]
+
+
+def _with_runs(runs: Sequence[Run], key: str, value: str, tables: Sequence[dict[str, str]]) -> list[Row]:
+    """Each distinct entry once, with the numbers of the runs that have it."""
+    users: dict[tuple[str, str], list[int]] = {}
+    for run, table in zip(runs, tables, strict=True):
+        for entry in table.items():
+            users.setdefault(entry, []).append(run.id)
+    return [
+        {key: entry[0], value: entry[1], "runs": "all" if len(numbers) == len(runs) else numbers}
+        for entry, numbers in users.items()
+    ]

@@ -1,1 +1,0 @@
-"""Choosing figures and tables, and writing them as files."""

@@ -1,0 +1,1 @@
+"""Stored runs as they are: one typed view, lists, settings and arrays."""

@@ -1,0 +1,69 @@
+"""What is stored, handed back as it is: simulations, fits, posteriors and rows."""
+
+from collections import Counter
+
+from covertrack.analysis.coverage.regions import observed_posterior
+from covertrack.analysis.results.result import Rows
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.records.posterior import Posterior
+from covertrack.tracker.records.simulations import Simulations
+from covertrack.tracker.store.connection import StoreLike, open_store
+from covertrack.tracker.store.findings import load_findings
+from covertrack.tracker.store.fits import StoredFits, load_fits
+from covertrack.tracker.store.query import read_only_query
+from covertrack.tracker.store.runs import RunLike, find_run
+from covertrack.tracker.store.simulations import load_simulations
+
+
+def fits(run: RunLike, *, store: StoreLike = None) -> StoredFits:
+    """The summary of each simulation's posterior, as arrays."""
+    store = open_store(store)
+    return load_fits(store, find_run(store, run))
+
+
+def simulations(run: RunLike, *, numbers: range | None = None, store: StoreLike = None) -> Simulations:
+    """A run's data vectors and truths, exactly as they were fitted: all of them, or a range."""
+    store = open_store(store)
+    found = find_run(store, run)
+    numbers = range(found.n) if numbers is None else numbers
+    if found.simulation_set_id is None or not numbers:
+        raise InputError(f"{found.title} has no simulations to give.")
+    return load_simulations(store, found.simulation_set_id, numbers)
+
+
+def posterior(run: RunLike, *, store: StoreLike = None) -> Posterior:
+    """The observed data's posterior: its summary, marginal densities and weighted samples."""
+    store = open_store(store)
+    return observed_posterior(store, find_run(store, run))
+
+
+def findings(kind: str | None = None, *, store: StoreLike = None) -> Rows:
+    """The stored Bayes factors, forecasts and checks, oldest first."""
+    found = load_findings(open_store(store), kind)
+    rows = [
+        {
+            "id": each.id,
+            "kind": each.finding.kind,
+            "title": each.finding.title,
+            "metrics": each.finding.metrics,
+        }
+        for each in found
+    ]
+    return Rows(rows, "" if rows else "There are none.")
+
+
+def sql(query: str, *, store: StoreLike = None) -> Rows:
+    """The rows of one SQL statement, which can only read."""
+    names, values = read_only_query(open_store(store), query)
+    seen: Counter[str] = Counter()
+    for place, name in enumerate(names):
+        seen[name] += 1
+        names[place] = name if seen[name] == 1 else f"{name}:{seen[name]}"
+    rows = [
+        {
+            name: f"<{len(cell):,} bytes>" if isinstance(cell, bytes) else cell
+            for name, cell in zip(names, row, strict=True)
+        }
+        for row in values
+    ]
+    return Rows(rows, "" if rows else "No rows.")

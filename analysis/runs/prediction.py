@@ -1,0 +1,86 @@
+"""The model at one point."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from covertrack.analysis.results.result import Result, Row, cell_text
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.digests import plain
+from covertrack.tracker.errors import InputError, suggestion
+from covertrack.tracker.experiment.loading import ExperimentLike
+from covertrack.tracker.experiment.planning import plan_run, setup_of
+from covertrack.tracker.experiment.setup import Setup
+from covertrack.tracker.inference.likelihoods import bind
+from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood
+
+
+@dataclass(frozen=True)
+class Prediction(Result):
+    """``chi2`` is that of the observed data, where there are any."""
+
+    point: dict[str, float]
+    prediction: Floats
+    observed: Floats | None
+    chi2: float | None
+    labels: tuple[str, ...] = ()
+
+    def summary(self) -> str:
+        where = f"At {cell_text(self.point)}"
+        if self.chi2 is None:
+            return f"{where} the model predicts:"
+        return f"{where} the observed data have chi2 = {self.chi2:.3f}."
+
+    def rows(self) -> list[Row]:
+        columns = {"label": self.labels or None, "prediction": self.prediction, "observed": self.observed}
+        given = {name: values for name, values in columns.items() if values is not None}
+        places = range(len(self.prediction))
+        return [{"point": place + 1} | {name: values[place] for name, values in given.items()} for place in places]
+
+    def to_json(self) -> Any:
+        return plain({"at": self.point, "prediction": self.prediction, "chi2": self.chi2})
+
+
+def predict(
+    experiment: ExperimentLike, at: Mapping[str, float] | None = None, *, scenario: str | None = None
+) -> Prediction:
+    """The model's data vector at a point; a parameter left out takes its truth.
+
+    chi2 uses the true covariance, or else the likelihood of the named scenario.
+    """
+    planned = None if scenario is None else plan_run(experiment, scenario)
+    setup = planned.setup if planned else setup_of(experiment)
+    at, fixed = at or {}, planned.scenario.fixed if planned else {}
+    for name, value in fixed.items():
+        if at.get(name, value) != value:
+            raise InputError(f"'{scenario}' fixes {name} at {value:g}. Leave it out, or choose another scenario.")
+    point = complete_point(setup, {**at, **fixed})
+    theta = np.array([list(point.values())])
+    prediction = setup.model.predict(theta)[0]
+    if not np.isfinite(prediction).all():
+        raise InputError(f"The model is unphysical at {cell_text(point)}. Choose another point.")
+    chi2 = None
+    if setup.observed is not None and planned and planned.assumptions.observed_likelihood:
+        fit = planned.assumptions
+        log_likelihood = bind(planned.assumptions.observed_likelihood, fit.observed_data_set(setup.observed))
+        chi2 = -2 * log_likelihood(theta[:, fit.complete.free]).item()
+    elif setup.observed is not None and setup.covariance is not None:
+        data = DataSets(setup.observed[None], np.zeros(1, dtype=np.int64))
+        chi2 = -2 * bind(GaussianLikelihood(setup.model, setup.covariance), data)(theta).item()
+    return Prediction(point, prediction, setup.observed, chi2, setup.built.labels if setup.built else ())
+
+
+def complete_point(setup: Setup, at: Mapping[str, float]) -> dict[str, float]:
+    """A value for every parameter, in order: the one given, or else its truth."""
+    for name in at:
+        if name not in setup.parameters:
+            raise InputError(f"The experiment has no parameter '{name}'. {suggestion(name, setup.parameters)}")
+    point = {}
+    for name, parameter in setup.experiment.parameters.items():
+        if (value := at.get(name, parameter.truth)) is None:
+            raise InputError(f"Give a value for {name}, as in --at {name}=1.")
+        point[name] = float(value)
+    setup.check_in_domain(point, "The point")
+    return point

@@ -1,1 +1,0 @@
-"""Calibration where the truth varies: maps, Neyman regions and tension."""

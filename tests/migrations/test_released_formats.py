@@ -1,0 +1,43 @@
+"""A store of every released format opens, whole."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+import covertrack
+from covertrack.tracker.store.schema import REVISION, metadata
+from support.saved_store import contents_of
+
+FORMATS = Path(__file__).parents[1] / "store" / "formats"
+
+
+def restore(revision):
+    Path("covertrack.db").write_bytes(gzip.decompress((FORMATS / f"{revision}.db.gz").read_bytes()))
+
+
+def assert_holds(found, saved):
+    """A later release may add keys, but loses and changes nothing."""
+    if isinstance(saved, dict):
+        for key, value in saved.items():
+            assert_holds(found[key], value)
+    elif isinstance(saved, list):
+        for pair in zip(found, saved, strict=True):
+            assert_holds(*pair)
+    else:
+        assert found == saved
+
+
+@pytest.mark.parametrize("revision", sorted(path.stem for path in FORMATS.glob("*.json")))
+def test_a_saved_store_opens_whole_and_can_be_used(revision, cli):
+    restore(revision)
+    assert_holds(contents_of("covertrack.db"), json.loads((FORMATS / f"{revision}.json").read_text()))
+    for command in ("db check", "compare line", "bayes compare line", "calibrate spread", "show 1", "report chains"):
+        outcome = cli(*command.split())
+        assert outcome.status == 0, outcome.err
+
+
+def test_todays_format_is_saved_with_a_row_in_every_table():
+    restore(REVISION)
+    assert [name for name in metadata.tables if not covertrack.sql(f"SELECT 1 FROM {name} LIMIT 1").rows()] == []

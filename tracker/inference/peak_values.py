@@ -1,0 +1,98 @@
+"""The few values of an observed fit that model comparison needs and that samples alone cannot give.
+
+They are taken while the model is at hand, since a query on the store never runs it.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.inference.derivatives import (
+    LogDensity,
+    is_positive_definite,
+    slope_and_curvature,
+    weighted_moments,
+)
+from covertrack.tracker.inference.priors import Prior, even_points
+from covertrack.tracker.records.posterior import Posterior
+
+BUNDLE = "landmarks"
+_MOST_STEPS = 20
+_STEP_LENGTHS = 0.5 ** np.arange(12)[:, None]
+
+
+@dataclass(frozen=True)
+class PeakValues:
+    """chi2 is -2 ln L. NaN marks what does not exist, such as a curvature on the prior's edge.
+
+    Attributes
+    ----------
+    least_chi2, chi2_at_mean
+        At the likelihood's peak within the prior, and at the posterior mean.
+    laplace
+        ln Z of the Gaussian with the posterior's curvature at its peak.
+    information
+        ln(prior width / likelihood width), summed over the parameters (Trotta 2007a).
+    """
+
+    n_data: float = math.nan
+    least_chi2: float = math.nan
+    chi2_at_mean: float = math.nan
+    laplace: float = math.nan
+    information: float = math.nan
+
+
+def peak_values_of(prior: Prior, log_likelihood: LogDensity, posterior: Posterior, n_data: int) -> PeakValues:
+    summary, samples = posterior.summary, posterior.samples
+    if not prior.parameters:
+        chi2 = float(summary.chi2[0])
+        return PeakValues(n_data, chi2, chi2, -chi2 / 2, 0.0)
+    columns = [samples.names.index(name) for name in prior.parameters]
+    mean, covariance = weighted_moments(samples.values[:, columns], samples.weights)
+    if not is_positive_definite(covariance):
+        return PeakValues(n_data)
+
+    def within_prior(theta: Floats) -> Floats:
+        values, allowed = np.full(len(theta), -np.inf), prior.allows(theta)
+        values[allowed] = log_likelihood(theta[allowed])
+        return values
+
+    def log_posterior(theta: Floats) -> Floats:
+        return within_prior(theta) + prior.log_density(theta)
+
+    peak, height, precision = _climb(log_posterior, summary.best[0], covariance)
+    _, most_likely, fisher = _climb(within_prior, peak, covariance)
+    spread = prior.from_unit_cube(even_points(2**14, len(columns)))
+    prior_covariance = weighted_moments(spread, prior.allows(spread).astype(float))[1]
+    return PeakValues(
+        n_data,
+        least_chi2=-2 * most_likely,
+        chi2_at_mean=-2 * float(within_prior(mean[None])[0]),
+        laplace=height - _log_root_determinant(precision / (2 * math.pi)),
+        information=_log_root_determinant(fisher) + _log_root_determinant(prior_covariance),
+    )
+
+
+def _climb(log_density: LogDensity, point: Floats, covariance: Floats) -> tuple[Floats, float, Floats]:
+    """The nearby peak, its height and its curvature, by Newton's method. It stops where it meets an edge.
+
+    The engines start it close, and importing SciPy's optimisers would take longer than a small run's fits.
+    """
+    height = float(log_density(point[None])[0])
+    for _ in range(_MOST_STEPS):
+        slope, curvature = slope_and_curvature(log_density, point, covariance)
+        if np.isnan(slope).any():
+            break
+        step = np.linalg.solve(curvature, slope) if is_positive_definite(curvature) else covariance @ slope
+        candidates = point + _STEP_LENGTHS * step
+        heights = log_density(candidates)
+        if heights.max() < height + 1e-7:
+            break
+        point, height = candidates[heights.argmax()], float(heights.max())
+    return point, height, curvature
+
+
+def _log_root_determinant(matrix: Floats) -> float:
+    return 0.5 * float(np.linalg.slogdet(matrix)[1]) if is_positive_definite(matrix) else math.nan

@@ -1,0 +1,1 @@
+"""The user's whole analysis as an engine."""

@@ -1,0 +1,80 @@
+"""The experiment file's ``[pipeline]`` table."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import Field, PlainValidator, PrivateAttr, ValidationInfo, field_validator, model_validator
+
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.settings import InputPath, Settings, folder_of
+from covertrack.tracker.user_code import UserFunction, check_loads
+
+if TYPE_CHECKING:
+    from covertrack.tracker.inference.pipelines.engine import PipelineEngine
+
+
+def _command(value: Any, info: ValidationInfo) -> tuple[str | Path, ...]:
+    if not isinstance(value, list | tuple) or not value:
+        raise ValueError('give a list, as in ["python", "fit.py", "{data}", "{output}"]. No shell reads it')
+    arguments = tuple(_file_or_word(str(each), folder_of(info)) for each in value)
+    for placeholder, meaning in (("{data}", "the file of data to fit"), ("{output}", "the folder for its chain")):
+        if not any(placeholder in str(each) for each in arguments):
+            raise ValueError(f"no argument holds {placeholder}, which stands for {meaning}")
+    if shutil.which(arguments[0]) is None:
+        raise ValueError(f"'{arguments[0]}' is not a program that can be run. Give its path, or its interpreter first")
+    return arguments
+
+
+def _file_or_word(argument: str, folder: Path) -> str | Path:
+    """As a path, a file's content enters the run's identity. Links are kept: an environment's Python is one."""
+    path = os.path.abspath(folder / argument)
+    return Path(path) if {".", "/"} & set(argument) and os.path.isfile(path) else argument
+
+
+class PipelineSettings(Settings):
+    """The user's own analysis of one data vector.
+
+    Attributes
+    ----------
+    function : from a data vector and a NumPy generator to samples.
+    command : a program and its arguments, which may hold {data}, {output} and {seed}.
+    burn_in : the fraction to drop from each Markov chain that the command writes.
+    inputs : further files whose content enters the run's identity. Those that the command names are added.
+    """
+
+    function: UserFunction | None = None
+    command: Annotated[tuple[str | Path, ...], PlainValidator(_command)] | None = None
+    burn_in: float | None = Field(None, ge=0, lt=1)
+    inputs: tuple[InputPath, ...] | None = Field(None, validate_default=True)
+    # No setting, so that moving the experiment makes no new run.
+    _folder: Path = PrivateAttr(default_factory=Path)
+
+    @field_validator("inputs")
+    @classmethod
+    def _with_named_files(cls, given: tuple[Path, ...] | None, info: ValidationInfo) -> tuple[Path, ...] | None:
+        """A bare word, or what follows "=", may only happen to be a file's name. So it is passed on as typed."""
+        words = [each for each in (info.data.get("command") or ())[1:] if isinstance(each, str)]
+        paths = [folder_of(info) / name for word in words for name in (word, word.partition("=")[2])]
+        named = [path.resolve() for path in paths if os.path.isfile(path)]
+        return tuple(dict.fromkeys([*(given or ()), *named])) or None
+
+    @model_validator(mode="after")
+    def _one_way(self, info: ValidationInfo) -> Self:
+        if (self.function is None) == (self.command is None):
+            raise ValueError("give either function or command")
+        if self.function is not None and self.burn_in is not None:
+            raise ValueError("burn_in applies to a command's chains. A function drops its own")
+        self._folder = folder_of(info).absolute()
+        return self
+
+    def engine(self, parameters: tuple[str, ...], measured: tuple[str, ...], widths: Floats) -> "PipelineEngine":
+        from covertrack.tracker.inference.pipelines.engine import CommandPipeline, FunctionPipeline, PipelineEngine
+
+        if self.function is None:
+            arguments = [str(each) for each in self.command or ()]
+            command = CommandPipeline(arguments, self._folder, self.burn_in, parameters, measured)
+            return PipelineEngine(command, parameters, measured, widths)
+        check_loads(self.function)
+        return PipelineEngine(FunctionPipeline(self.function, parameters), parameters, measured, widths)

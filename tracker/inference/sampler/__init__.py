@@ -1,5 +1,0 @@
-"""The engine for more parameters than a lattice can hold."""
-
-from covertrack.tracker.inference.sampler.engine import SamplerEngine
-
-__all__ = ["SamplerEngine"]
