@@ -9,7 +9,7 @@ import numpy as np
 import covertrack
 from benchmarks.harness import Case, Cost, time_call
 from covertrack.tracker.experiment.planning import plan_run
-from covertrack.tracker.inference.monte_carlo import SamplerEngine
+from covertrack.tracker.inference.monte_carlo.engine import SamplerEngine
 from covertrack.tracker.inference.samples.health import effective_samples
 from tests.support.many_parameters import COVARIANCE, DESIGN, linear_experiment
 

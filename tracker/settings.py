@@ -28,6 +28,12 @@ class Settings(BaseModel):
                 raise ValueError(f"'{key}' is no switch, so it cannot be true or false")
         return table
 
+    def changes(self, *keys: str) -> list[str]:
+        """Those of these keys that are set to something other than the default."""
+        defaults = {key: type(self).model_fields[key].get_default(call_default_factory=True) for key in keys}
+        values = {key: getattr(self, key) for key in keys}
+        return [key for key in keys if type(values[key]) is np.ndarray or values[key] != defaults[key]]
+
 
 def folder_of(info: ValidationInfo) -> Path:
     """The folder that relative paths start from: the experiment file's, or else the working directory."""

@@ -7,8 +7,8 @@ import inspect
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -35,13 +35,15 @@ class FileFunction:
     sources: Sources
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.load()(*arguments)
+        function = self.load()
+        with _importing_from(_run_file(self.path, self.sources)[0]):
+            return function(*arguments)
 
     def __str__(self) -> str:
         return f"{self.path}:{self.name}"
 
     def load(self) -> Callable[..., Any]:
-        contents = _run_file(self.path, self.sources)
+        _, contents = _run_file(self.path, self.sources)
         functions = {name: value for name, value in contents.items() if callable(value)}
         if self.name not in functions:
             raise InputError(f"{self.path} has no function '{self.name}'. {suggestion(self.name, functions)}")
@@ -93,8 +95,19 @@ def _imported_names(file: Path, text: bytes) -> set[str]:
 _copies: list[tempfile.TemporaryDirectory[str]] = []
 
 
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # The user's code may have replaced the path.
+            sys.path.remove(str(folder))
+
+
 @cache
-def _run_file(path: Path, sources: Sources) -> dict[str, Any]:
+def _run_file(path: Path, sources: Sources) -> tuple[Path, dict[str, Any]]:
+    """The folder that it ran in, and what it defined."""
     folder = path.parent
     if not all((folder / name).is_file() and (folder / name).read_bytes() == text for name, text in sources):
         # On another machine, or after an edit in mid-run: use the code that the run was started with.
@@ -104,16 +117,16 @@ def _run_file(path: Path, sources: Sources) -> dict[str, Any]:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(text)
     _forget_imports(folder, sources)
-    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
     specification = importlib.util.spec_from_file_location(f"covertrack_user_{path.stem}", folder / path.name)
     assert specification is not None
     assert specification.loader is not None
     module = sys.modules[specification.name] = importlib.util.module_from_spec(specification)
     try:
-        specification.loader.exec_module(module)
+        with _importing_from(folder):
+            specification.loader.exec_module(module)
     except (Exception, SystemExit) as error:
         raise InputError(f"{path} could not be loaded: {describe_failure(error)}") from error
-    return vars(module)
+    return folder, vars(module)
 
 
 def _forget_imports(folder: Path, sources: Sources) -> None:

@@ -11,7 +11,7 @@ from covertrack.analysis.results.result import Row
 from covertrack.analysis.stats.marginals import Mixture, density_at
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.density import Density
-from covertrack.tracker.store.connection import StoreLike
+from covertrack.tracker.store.opening import StoreLike
 
 _QUANTILES = {"lower_95": 0.025, "lower_68": 0.16, "median": 0.5, "upper_68": 0.84, "upper_95": 0.975}
 

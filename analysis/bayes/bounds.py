@@ -19,7 +19,7 @@ from covertrack.analysis.stats.odds import (
     strength,
 )
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.store.connection import StoreLike
+from covertrack.tracker.store.opening import StoreLike
 
 TABLE_P_VALUES = (0.05, 0.04, 0.01, 0.006, 0.003, 0.001, 0.0003, 6e-7)
 _METHOD = "-1 / (e p ln p), after Sellke, Bayarri & Berger (2001)"

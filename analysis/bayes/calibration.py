@@ -20,8 +20,9 @@ from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.connection import Store, StoreLike, open_store
+from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.fits import load_fits
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import find_runs
 from covertrack.tracker.store.simulations import load_truths
 

@@ -23,7 +23,7 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.posterior import Evidence
 from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.connection import StoreLike
+from covertrack.tracker.store.opening import StoreLike
 
 _MODEL_TABLES = ("priors", "fixed", "constraints")
 _SIMULATION_TABLES = ("simulations", "truth", "systematic", "noise")

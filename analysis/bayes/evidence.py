@@ -15,7 +15,7 @@ from covertrack.analysis.bayes.observed import (
 from covertrack.analysis.results.answers import Answer, check_between, table_of
 from covertrack.analysis.results.result import Row
 from covertrack.tracker.inference.derivatives import weighted_moments
-from covertrack.tracker.store.connection import StoreLike
+from covertrack.tracker.store.opening import StoreLike
 
 _CRITERIA = {
     "run": "run",

@@ -19,11 +19,10 @@ from covertrack.analysis.stats.odds import odds, strength, verdict
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.parameters import PriorSettings
-from covertrack.tracker.experiment.setup import Constraints
 from covertrack.tracker.expressions import Expression
-from covertrack.tracker.inference.priors import Normal, Prior
+from covertrack.tracker.inference.priors import Constraints, Normal, Prior
 from covertrack.tracker.records.density import Density
-from covertrack.tracker.store.connection import StoreLike
+from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.runs import RunLike
 
 _log = logging.getLogger(__name__)

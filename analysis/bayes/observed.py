@@ -24,7 +24,8 @@ from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.posterior import Evidence, Samples
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.arrays import load_bundle, load_posterior
-from covertrack.tracker.store.connection import Store, StoreLike, open_store
+from covertrack.tracker.store.connection import Store
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_runs
 
 _log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from covertrack.analysis.stats.odds import strength
 from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.experiment.planning import PlannedRun, plan_runs
-from covertrack.tracker.store.connection import StoreLike
+from covertrack.tracker.store.opening import StoreLike
 
 SCALES = (0.03, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0)
 

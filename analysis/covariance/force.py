@@ -14,7 +14,7 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.experiment.scenarios import Bias
-from covertrack.tracker.store.connection import StoreLike
+from covertrack.tracker.store.opening import StoreLike
 
 # The optimiser's time grows as the cube of this.
 MOST_DATA_POINTS = 2000

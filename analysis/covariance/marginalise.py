@@ -19,7 +19,7 @@ from covertrack.tracker.inference.derivatives import weighted_moments
 from covertrack.tracker.inference.samples.summary import posterior_of
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.posterior import Posterior, Samples
-from covertrack.tracker.store.connection import StoreLike
+from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.streams import stream
 
 _METHOD = "Importance sampling over B, from Laplace's approximation at each point."
@@ -109,11 +109,9 @@ def _coarsened(density: Density) -> Density:
 
 
 def _moments(study: Study, samples: Samples) -> dict[str, tuple[float, float]]:
-    columns = dict(zip(samples.names, samples.values.T, strict=True))
-    values = study.planned.scenario.fixed | {name: columns[name] for name in study.parameters}
-    derived = {name: expression(values) for name, expression in study.planned.setup.derived.items()}
-    shown = {name: columns[name] for name in study.parameters} | derived
-    means, covariance = weighted_moments(np.column_stack(np.broadcast_arrays(*shown.values())), samples.weights)
+    free = {name: samples.columns[name] for name in study.parameters}
+    shown = free | study.planned.derived(free)
+    means, covariance = weighted_moments(np.column_stack(list(shown.values())), samples.weights)
     return dict(zip(shown, zip(means.tolist(), np.sqrt(covariance.diagonal()).tolist(), strict=True), strict=True))
 
 

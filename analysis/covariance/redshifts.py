@@ -14,7 +14,7 @@ from covertrack.tracker.experiment.planning import setup_of
 from covertrack.tracker.models.shear.model import ShearModel
 from covertrack.tracker.models.shear.redshifts import realise
 from covertrack.tracker.models.shear.settings import RedshiftSettings
-from covertrack.tracker.store.connection import StoreLike, open_store
+from covertrack.tracker.store.opening import StoreLike, open_store
 
 _MOST_MEASURED, _MOST_DRAWN = 1000, 8
 
@@ -27,8 +27,9 @@ def redshift_errors(
     There is a row for each scenario and level, with the mean and the scatter of each bin's change of mean redshift.
     """
     setup = setup_of(experiment)
-    changing = {each.name: each.redshifts for each in setup.experiment.scenarios if each.redshifts}
-    reference = next((each.name for each in setup.experiment.scenarios if not each.redshifts), None)
+    given = {each.name: dict(each).get("redshifts") for each in setup.experiment.scenarios}
+    changing = {name: settings for name, settings in given.items() if settings}
+    reference = next((name for name in given if name not in changing), None)
     model = setup.built.model if setup.built else None
     if not (changing and reference and setup.experiment.simulations and isinstance(model, ShearModel)):
         raise InputError(

@@ -15,7 +15,7 @@ from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.inference.derivatives import is_positive_definite
 from covertrack.tracker.inference.priors import Normal
-from covertrack.tracker.store.connection import StoreLike, open_store
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import run_of_plan
 
 

@@ -21,7 +21,7 @@ from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.running.fitting import fit_observed
-from covertrack.tracker.store.connection import StoreLike, open_store
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import run_of_plan
 
 # The paper's figures draw these.
@@ -113,9 +113,8 @@ class Study:
 
     def named(self, point: Floats) -> dict[str, float]:
         """The free parameters and the derived ones."""
-        free = dict(zip(self.parameters, point.tolist(), strict=True))
-        values = self.planned.scenario.fixed | free
-        return free | {name: float(expression(values)) for name, expression in self.planned.setup.derived.items()}
+        free = dict(zip(self.parameters, point[:, None], strict=True))
+        return {name: value.item() for name, value in (free | self.planned.derived(free)).items()}
 
     def data_points(self) -> list[Row]:
         """The number of each fitted point, counted from 1, and what the model calls it."""

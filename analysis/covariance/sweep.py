@@ -22,7 +22,7 @@ from covertrack.tracker.experiment.scenarios import Bias, Scenario
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.measurements import Curve
 from covertrack.tracker.store.arrays import load_posterior
-from covertrack.tracker.store.connection import StoreLike, open_store
+from covertrack.tracker.store.opening import StoreLike, open_store
 
 _log = logging.getLogger(__name__)
 

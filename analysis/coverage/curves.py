@@ -22,7 +22,7 @@ from covertrack.analysis.results.result import Result, Row, Table, cell_text
 from covertrack.analysis.stats import coverage as stats
 from covertrack.tracker.records.measurements import Curve, Measurement
 from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.connection import StoreLike, open_store
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_run
 
 _ABOUT_DASHES = "\nA level shown as a dash takes more simulations, fewer failed fits, or fits that reach further out."

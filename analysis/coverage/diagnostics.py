@@ -24,8 +24,8 @@ from covertrack.tracker.digests import plain
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.measurements import Curve
-from covertrack.tracker.store.connection import StoreLike, open_store
 from covertrack.tracker.store.mocks import load_mocks
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_run
 
 

@@ -11,8 +11,8 @@ from covertrack.analysis.coverage import measuring
 from covertrack.analysis.results.result import Result, Row, Table
 from covertrack.tracker.arrays import Booleans, Integers
 from covertrack.tracker.records.fits import Fits
-from covertrack.tracker.store.connection import StoreLike, open_store
 from covertrack.tracker.store.mocks import Mock, load_mocks
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_run
 
 # Below this a credibility is uncertain by more than about five points.

@@ -24,8 +24,9 @@ from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.connection import Store, StoreLike, open_store
+from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.findings import load_findings
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_run
 
 ALLOWED_LEVEL = 0.99

@@ -14,7 +14,8 @@ from covertrack.tracker.records.measurements import Measurement
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.arrays import load_posterior
-from covertrack.tracker.store.connection import Store, StoreLike, open_store
+from covertrack.tracker.store.connection import Store
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_run
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,21 +14,19 @@ from covertrack.analysis.stats.coverage import clopper_pearson
 from covertrack.analysis.stats.significance import sigma_of
 from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.errors import FitError, InputError, suggestion
+from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.experiment.planning import PlannedRun, plan_run
 from covertrack.tracker.experiment.schema import SimulationSettings, TruthSettings
 from covertrack.tracker.experiment.simulating import FromFile
-from covertrack.tracker.experiment.truths import changed
-from covertrack.tracker.records.fits import Fits, Region
+from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.records.runs import Run
-from covertrack.tracker.records.simulations import Simulations
-from covertrack.tracker.running.fitting import fit_job, fit_observed
+from covertrack.tracker.running.fitting import fit_observed, fit_observed_at_truth
 from covertrack.tracker.running.runner import Runner
 from covertrack.tracker.running.workers import Workers
-from covertrack.tracker.store.connection import StoreLike, open_store
 from covertrack.tracker.store.findings import save_finding
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import find_run
 
 TENSION = "tension"
@@ -145,7 +143,7 @@ def tension(
     region = measuring.region_of(given.plan, params or named or list(at))
     planned = _planned_at(given, _completed(given, at), count or given.count or _DEFAULT_COUNT)
     planned.check()
-    place, observed = planned.plan.regions.index(region), _observed_fit(planned)
+    place, observed = planned.plan.regions.index(region), fit_observed_at_truth(planned)
     store = open_store(store, create=True)
     with Workers(workers) as pool:
         run = Runner(planned, store, pool, progress).run()
@@ -195,7 +193,7 @@ def _completed(planned: PlannedRun, at: Mapping[str, float]) -> dict[str, float]
         everything = {
             name: each.model_copy(update={"nuisance": False}) for name, each in setup.experiment.parameters.items()
         }
-        summary = fit_observed(PlannedRun(changed(setup, simulations=None, parameters=everything), fixed)).summary
+        summary = fit_observed(PlannedRun(setup.changed(simulations=None, parameters=everything), fixed)).summary
         for name, best, sd in zip(summary.parameters, summary.best[0].tolist(), summary.sd[0].tolist(), strict=True):
             # Rounded, so that asking again finds the same run.
             rounded = round(best, 2 - math.floor(math.log10(sd)))
@@ -211,23 +209,7 @@ def _planned_at(planned: PlannedRun, truth: dict[str, float], count: int) -> Pla
     settings = {"count": count, "truths": TruthSettings(points=(truth,)), "model": None, "precision": None}
     simulations = (experiment.simulations or SimulationSettings(count=count)).model_copy(update=settings)
     title = f"{experiment.name}-{TENSION}"[-_LONGEST_NAME:]
-    return PlannedRun(changed(planned.setup, name=title, simulations=simulations, scenarios=(scenario,)), scenario)
-
-
-def _observed_fit(planned: PlannedRun) -> Fits:
-    """The observed data, fitted as one more simulation so that their credibility is measured in the same way."""
-    assert planned.source is not None
-    assert planned.setup.observed is not None
-    assumptions = planned.assumptions
-    as_observed = PlannedRun(planned.setup, planned.scenario)
-    vars(as_observed)["assumptions"] = replace(
-        assumptions, likelihood=assumptions.observed_likelihood, redrawn_sigma=None, redshifts=None
-    )
-    data = Simulations(0, planned.setup.observed[None], planned.source.truths.at(range(1)))
-    fits = fit_job(as_observed, lambda: data)(data)
-    if fits.failures:
-        raise FitError(f"The observed data could not be fitted: {fits.failures[0]}")
-    return fits
+    return PlannedRun(planned.setup.changed(name=title, simulations=simulations, scenarios=(scenario,)), scenario)
 
 
 def _finding(result: Tension, tails: Floats, about: str) -> Finding:

@@ -26,7 +26,7 @@ from covertrack.tracker.inference.derivatives import (
 from covertrack.tracker.inference.likelihoods import bind
 from covertrack.tracker.inference.priors import Normal
 from covertrack.tracker.inference.problem import GaussianLikelihood
-from covertrack.tracker.store.connection import StoreLike
+from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.runs import RunLike
 
 # An experiment file (named *.toml) or dictionary, or else a run.

@@ -21,7 +21,7 @@ from covertrack.analysis.stats.predictive_odds import Belief, GaussianOutlook, S
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.inference.priors import even_points
-from covertrack.tracker.store.connection import StoreLike
+from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.runs import RunLike
 
 # One error; two errors and perhaps their correlation; or an experiment or run to take them from.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from covertrack.analysis.results.answers import Answer, check_between
 from covertrack.analysis.stats import predictive_odds
-from covertrack.tracker.store.connection import StoreLike
+from covertrack.tracker.store.opening import StoreLike
 
 # Trotta's alternatives to a cosmological constant: how far w reaches above and below -1.
 DARK_ENERGY_MODELS = {"phantom": (0.0, 10.0), "fluid-like": (2 / 3, 0.0), "small departures": (0.01, 0.01)}

@@ -18,7 +18,7 @@ from covertrack.analysis.stats.simulations_needed import (
     simulations_for_loss,
 )
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.store.connection import StoreLike
+from covertrack.tracker.store.opening import StoreLike
 
 PAPER_COUNTS = (625, 400, 225, 100, 49, 25)
 EUCLID_ERRORS = (0.02, 0.1)

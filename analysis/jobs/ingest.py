@@ -30,7 +30,7 @@ from covertrack.tracker.readers.chains.discovery import Paths
 from covertrack.tracker.records.posterior import Posterior, Samples
 from covertrack.tracker.records.runs import Run, RunPlan
 from covertrack.tracker.running.workers import Workers
-from covertrack.tracker.store.connection import StoreLike, open_store
+from covertrack.tracker.store.opening import StoreLike, open_store
 
 _log = logging.getLogger(__name__)
 
@@ -172,7 +172,7 @@ def ingest_samples(
     posterior = None
     if observed is not None:
         real = read_arrays("The observed posterior", observed, arrays.names, observed_weights)
-        posterior = _posterior(measured.with_derived(real), measured, "The observed posterior")
+        posterior = _posterior(measured.derived.added_to(real), measured, "The observed posterior")
         plan = _with_observed(plan, posterior, "samples in memory", digest(real.values, real.weights))
     return _ingest(plan, measured, offered, posterior, workers, mirror, progress, store)
 

@@ -10,7 +10,7 @@ import numpy as np
 from covertrack.analysis.coverage.comparison import Comparison
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, suggestion
-from covertrack.tracker.store.connection import StoreLike
+from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.streams import stream
 
 _EXPERIMENT = "experiment.toml"

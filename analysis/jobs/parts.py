@@ -9,7 +9,7 @@ from covertrack.tracker.experiment.planning import plan_runs
 from covertrack.tracker.running.runner import Runner
 from covertrack.tracker.running.tasks import Part
 from covertrack.tracker.running.workers import Workers
-from covertrack.tracker.store.connection import StoreLike, open_store
+from covertrack.tracker.store.opening import StoreLike, open_store
 
 
 def run_part(

@@ -17,8 +17,9 @@ from covertrack.tracker.records.runs import Run
 from covertrack.tracker.running.runner import Runner
 from covertrack.tracker.running.workers import Workers
 from covertrack.tracker.store.arrays import load_posterior
-from covertrack.tracker.store.connection import Store, StoreLike, open_store
+from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.fits import load_fits
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_run
 
 _KEYS_THAT_RUN_CODE = (".function", ".simulator", ".command")

@@ -17,8 +17,9 @@ from covertrack.tracker.records.measurements import Curve
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.arrays import has_posterior
-from covertrack.tracker.store.connection import Store, StoreLike, open_store, store_path
+from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.findings import StoredFinding, load_findings
+from covertrack.tracker.store.opening import StoreLike, open_store, store_path
 from covertrack.tracker.store.runs import list_runs
 
 _log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from covertrack.analysis.jobs.sync import mirror_of, sync
 from covertrack.tracker.mirror.client import Mirror
 from covertrack.tracker.mirror.ui import Site, serve
-from covertrack.tracker.store.connection import StoreLike, open_store
+from covertrack.tracker.store.opening import StoreLike, open_store
 
 
 @contextmanager

@@ -12,9 +12,10 @@ from covertrack.tracker.mirror.entry import MirrorError
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.backup import back_up
 from covertrack.tracker.store.check import Problem, problems_in
-from covertrack.tracker.store.connection import Store, StoreLike, open_store, store_path
+from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.delete import Dependents, delete_runs, dependents_of
 from covertrack.tracker.store.merge import MergedStore, merge_store
+from covertrack.tracker.store.opening import StoreLike, open_store, store_path
 from covertrack.tracker.store.runs import RunLike, find_runs, list_runs
 
 PathLike = str | os.PathLike[str]

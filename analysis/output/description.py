@@ -15,8 +15,8 @@ from covertrack.tracker.inference.derivatives import weighted_moments
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.arrays import load_posterior
-from covertrack.tracker.store.connection import StoreLike, open_store
 from covertrack.tracker.store.fits import failure_counts
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_run
 
 

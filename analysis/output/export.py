@@ -17,7 +17,8 @@ from covertrack.analysis.results.result import Result
 from covertrack.analysis.runs.selection import file_stem
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.connection import Store, StoreLike, open_store
+from covertrack.tracker.store.connection import Store
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_runs
 from covertrack.tracker.store.simulations import set_of
 

@@ -23,8 +23,9 @@ from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import Measurement
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.arrays import load_posterior
-from covertrack.tracker.store.connection import Store, StoreLike, open_store
+from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.findings import load_findings
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_runs
 
 # Unless they are asked for by name, more parameters get their intervals alone.

@@ -10,8 +10,8 @@ from covertrack.analysis.results.result import Result, Row, Table
 from covertrack.tracker.digests import plain
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.measurements import Finding
-from covertrack.tracker.store.connection import StoreLike, open_store
 from covertrack.tracker.store.findings import save_finding
+from covertrack.tracker.store.opening import StoreLike, open_store
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

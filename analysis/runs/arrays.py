@@ -7,9 +7,9 @@ from covertrack.analysis.results.result import Rows
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.simulations import Simulations
-from covertrack.tracker.store.connection import StoreLike, open_store
 from covertrack.tracker.store.findings import load_findings
 from covertrack.tracker.store.fits import StoredFits, load_fits
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.query import read_only_query
 from covertrack.tracker.store.runs import RunLike, find_run
 from covertrack.tracker.store.simulations import load_simulations

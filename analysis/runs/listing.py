@@ -12,7 +12,7 @@ from covertrack.analysis.results.result import Result, Row, Table, cell_text
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store import runs as stored
-from covertrack.tracker.store.connection import StoreLike, open_store
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike
 
 _TESTS: dict[str, Callable[[Any, Any], bool]] = {

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from covertrack.tracker.store.connection import open_store
+from covertrack.tracker.store.opening import open_store
 from covertrack.tracker.store.runs import find_run
 from covertrack.tracker.store.simulations import load_simulations
 

@@ -6,7 +6,7 @@ import covertrack
 from covertrack.tracker.digests import digest, plain
 from covertrack.tracker.records.fits import ARRAYS
 from covertrack.tracker.store import arrays, findings, measurements, mocks
-from covertrack.tracker.store.connection import open_store
+from covertrack.tracker.store.opening import open_store
 
 
 def _run_contents(store, run):

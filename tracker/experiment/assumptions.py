@@ -9,9 +9,9 @@ import numpy as np
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.experiment import covariances
-from covertrack.tracker.experiment.redshifts import Redshifts, redshifts_of
 from covertrack.tracker.experiment.scenarios import Scenario
 from covertrack.tracker.experiment.setup import Setup
+from covertrack.tracker.experiment.variations import Variation, variation_of
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import CustomLikelihood, DataSets, GaussianLikelihood, Likelihood
 from covertrack.tracker.models.base import Model
@@ -104,7 +104,7 @@ class Assumptions:
     observed_likelihood: Likelihood | None = None
     kept: Integers | slice = field(default_factory=lambda: slice(None))
     redrawn_sigma: float | None = None
-    redshifts: Redshifts | None = None
+    variation: Variation | None = None
     with_references: bool = False
     draws: Mapping[str, Floats] = field(default_factory=dict)
 
@@ -124,10 +124,10 @@ class Assumptions:
         return DataSets(observed[None, self.kept], stream(self.seed, "observed").integers(_SEED_RANGE, size=1))
 
     def likelihood_of(self, simulation: int) -> Likelihood | None:
-        """It differs between simulations only where each assumes its own n(z)."""
-        if self.redshifts is None or not isinstance(self.likelihood, GaussianLikelihood):
+        """It differs between simulations only where each assumes its own realisation of the model."""
+        if self.variation is None or not isinstance(self.likelihood, GaussianLikelihood):
             return self.likelihood
-        model = RestrictedModel(self.redshifts.model_for(simulation), self.complete, self.kept)
+        model = RestrictedModel(self.variation.model_for(simulation), self.complete, self.kept)
         return replace(self.likelihood, model=model)
 
 
@@ -147,9 +147,7 @@ def assumptions_of(setup: Setup, scenario: Scenario) -> Assumptions:
 
 
 def _refuse(keys: list[str], scenario: Scenario, table: str) -> None:
-    if scenario.redshifts and scenario.redshifts.where == "theory":
-        keys = [*keys, "redshifts"]
-    if keys:
+    if keys := [*keys, *scenario.model_changes("theory")]:
         raise InputError(f"'{keys[0]}' cannot change what your own {table} assumes. Change that in its code.")
 
 
@@ -157,9 +155,9 @@ def _gaussian(setup: Setup, scenario: Scenario, basis: Assumptions) -> Assumptio
     assert setup.n_data is not None
     positions = covariances.kept_points(scenario, setup.n_data)
     kept = positions if len(positions) < setup.n_data else slice(None)
-    redshifts = redshifts_of(setup, scenario, "theory")
+    variation = variation_of(setup, scenario, "theory")
     # A shift with no noise is one wrong theory, which the observed fit assumes too.
-    shared = redshifts.model_for(0) if redshifts and redshifts.count == 1 else None
+    shared = variation.model_for(0) if variation and variation.count == 1 else None
     model = RestrictedModel(shared or setup.model, basis.complete, kept)
 
     draws = {}
@@ -196,6 +194,6 @@ def _gaussian(setup: Setup, scenario: Scenario, basis: Assumptions) -> Assumptio
         observed_likelihood=observed_likelihood,
         kept=kept,
         redrawn_sigma=scenario.bias.sigma if scenario.bias and scenario.bias.redraw else None,
-        redshifts=None if shared else redshifts,
+        variation=None if shared else variation,
         draws=draws,
     )

@@ -11,15 +11,35 @@ from covertrack.tracker.settings import Settings
 from covertrack.tracker.user_code import FileFunction, function_digest, function_name
 
 _LARGEST_RECORDED_ARRAY = 1000
+# A key at its default is no part of an identity, so a new key changes none. These are the exceptions,
+# which stored identities hold. Never add to them.
+_COUNTED_AT_DEFAULT = {
+    "Scenario": "diagonal correlation_shift precision_shift covariance_scale priors constraints fixed truth",
+    "Systematic": "scale",
+    "Bias": "redraw draw",
+    "Estimated": "likelihood redraw draw",
+    "Noise": "skew",
+    "DistancesSettings": "bao",
+    "BaoSettings": "rs_fid skip",
+    "ShearSettings": "cuts cosmology transfer",
+    "Cosmology": "omega_m sigma8 h n_s omega_b w0 wa a_ia",
+    "SyntheticSurvey": "area density shape_noise median_redshift redshift_scatter n_bins angles n_angles",
+    "RedshiftSettings": "noise hold_mean shift where",
+}
 
 
-def _convert(value: Any, leaf: Callable[[Any], Any]) -> Any:
+def _counted(settings: Settings) -> dict[str, Any]:
+    always = _COUNTED_AT_DEFAULT.get(type(settings).__name__, "").split()
+    return {key: getattr(settings, key) for key in [*settings.changes(*type(settings).model_fields), *always]}
+
+
+def _convert(value: Any, leaf: Callable[[Any], Any], table: Callable[[Settings], dict[str, Any]] = dict) -> Any:
     if isinstance(value, Settings):
-        value = dict(value)
+        value = table(value)
     if isinstance(value, Mapping):
-        return {key: _convert(each, leaf) for key, each in value.items() if each is not None}
+        return {key: _convert(each, leaf, table) for key, each in value.items() if each is not None}
     if isinstance(value, list | tuple):
-        return [_convert(each, leaf) for each in value]
+        return [_convert(each, leaf, table) for each in value]
     return leaf(value)
 
 
@@ -52,7 +72,7 @@ class Contents:
         self._digests: dict[Path | int, str] = {}
 
     def identity(self, *values: Any) -> str:
-        return digest(_convert(values, self._leaf))
+        return digest(_convert(values, self._leaf, _counted))
 
     def files(self, *values: Any) -> dict[str, str]:
         """The digest of each file and function file in the settings."""

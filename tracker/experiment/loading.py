@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from covertrack.tracker import limits
-from covertrack.tracker.errors import InputError, suggestion
+from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.scenarios import expand_sweeps
 from covertrack.tracker.experiment.schema import Experiment
 
@@ -63,11 +63,6 @@ def _explain(error: ErrorDetails, content: Mapping[str, Any]) -> str:
         case "missing":
             problem = f"too few values in {error['input']!r}"
             location.pop()
-        case "union_tag_invalid":
-            kinds = context["expected_tags"].replace("'", "").split(", ")
-            problem = f"unknown kind '{context['tag']}'. {suggestion(context['tag'], kinds)}"
-        case "union_tag_not_found":
-            problem = 'say which kind it is, as in kind = "linear"'
         case "model_type" | "dict_type" | "model_attributes_type":
             problem = f"expected a table, {{ key = value }}, not {error['input']!r:.60}"
         case "tuple_type":
@@ -85,6 +80,6 @@ def _place(location: list[int | str], content: Mapping[str, Any]) -> str:
             name = table.get("name") if isinstance(table, dict) else None
             scenario = f"scenario '{name}'" if name else f"scenario {position + 1}"
             return f"{scenario}, {_place(keys, {})}" if keys else scenario
-        case ["model", _, *keys]:
+        case ["model", *keys]:
             return _place(["[model]", *keys], {})
     return ".".join(f"item {key + 1}" if isinstance(key, int) else key for key in location)

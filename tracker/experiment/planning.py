@@ -17,14 +17,14 @@ from covertrack.tracker.experiment.scenarios import Scenario
 from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.experiment.simulating import FromFile, FromSimulator, Source, source_of
 from covertrack.tracker.experiment.truths import outside_prior, prior_identity, truths_of
+from covertrack.tracker.inference.derived import Derived
+from covertrack.tracker.inference.engines import Engine, Problem, engine_for
 from covertrack.tracker.inference.priors import Normal
-from covertrack.tracker.records.fits import standard_regions
 from covertrack.tracker.records.runs import RunPlan
 from covertrack.tracker.records.simulations import SimulationSet
 
 # Raise this whenever a change would alter the numbers of a run, so that old and new fits never mix.
 METHOD_VERSION = 1
-MOST_LATTICE_PARAMETERS = 4
 _CUT_WORTH_A_NOTE = 1e-3
 _LARGEST_SHOWN_ARRAY = 16
 
@@ -59,6 +59,15 @@ class PlannedRun:
         parameters = self.setup.experiment.parameters
         return tuple(name for name in self.assumptions.prior.parameters if not parameters[name].nuisance)
 
+    @property
+    def derived(self) -> Derived:
+        return Derived(self.setup.derived, self.scenario.fixed)
+
+    @cached_property
+    def engine(self) -> Engine:
+        fit = self.assumptions
+        return engine_for(Problem(fit.prior, self.measured, fit.likelihood, self.setup.experiment.pipeline))
+
     @cached_property
     def simulation_set(self) -> SimulationSet | None:
         setup, scenario, source = self.setup, self.scenario, self.source
@@ -72,8 +81,10 @@ class PlannedRun:
         elif isinstance(source, FromSimulator):
             n_data, making = source.n_data, [simulations.simulator]
         else:
-            redshifts = source.redshifts.settings if source.redshifts else None
-            n_data, making = len(source.covariance), [self._model, noise, source.noise, redshifts]
+            changes = scenario.model_changes("simulations")
+            # Stored identities give n(z) a place of its own.
+            making = [self._model, noise, source.noise, changes.pop("redshifts", None), *changes.items()]
+            n_data = len(source.covariance)
         truths = [setup.parameters, source.truths.mode, source.truths.identity]
         identity = setup.contents.identity(METHOD_VERSION, setup.experiment.seed, making, truths, scenario.systematic)
         return SimulationSet(identity, setup.parameters, n_data)
@@ -81,17 +92,15 @@ class PlannedRun:
     @cached_property
     def plan(self) -> RunPlan:
         setup, experiment = self.setup, self.setup.experiment
-        free = self.assumptions.prior.parameters
-        on_lattice = len(free) <= MOST_LATTICE_PARAMETERS
         observed = None if setup.observed is None else digest(setup.observed[self.assumptions.kept])
         specification = recorded(experiment.model_copy(update={"scenarios": self._scenarios_needed()}))
         return RunPlan(
             experiment=experiment.name,
             scenario=self.scenario.name,
             identity=self._identity(),
-            source="pipeline" if experiment.pipeline else "lattice" if on_lattice else "sampler",
-            parameters=free,
-            regions=standard_regions(self.measured, joint=self.measured == free and not experiment.pipeline),
+            source=self.engine.name,
+            parameters=self.assumptions.prior.parameters,
+            regions=self.engine.regions,
             truths=self.source.truths.mode if self.source else "none",
             position=self.position,
             truth=self._fixed_truth(),

@@ -4,15 +4,25 @@ import copy
 import math
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    TypeAdapter,
+    ValidationInfo,
+    create_model,
+    model_validator,
+)
 
 from covertrack.tracker import limits
 from covertrack.tracker.experiment.parameters import Name, PriorSettings
-from covertrack.tracker.models.shear.settings import RedshiftSettings
+from covertrack.tracker.models.base import ModelChange, ModelSettings
 from covertrack.tracker.settings import Numbers, Settings
 
 # A path or a list, where a table could stand, is short for { file = ... }.
@@ -107,7 +117,6 @@ class Scenario(Settings):
     truth: dict[str, float] = {}
     systematic: Annotated[Systematic, FileOrTable] | None = None
     noise: Noise | None = None
-    redshifts: RedshiftSettings | None = None
 
     # Expanded before validation; a field so that a misspelling is offered it.
     sweep: None = None
@@ -120,13 +129,26 @@ class Scenario(Settings):
             raise ValueError(f"'{name}' is both fixed and given a prior. Keep one")
         return self
 
-    def changes(self, *keys: str) -> list[str]:
-        """Those of these keys that the scenario sets to something other than the default."""
-        defaults = {key: type(self).model_fields[key].default for key in keys}
-        values = {key: getattr(self, key) for key in keys}
-        return [
-            key for key in keys if values[key] is not None and (defaults[key] is None or values[key] != defaults[key])
-        ]
+    def model_changes(self, where: str) -> dict[str, ModelChange]:
+        """The keys of the model's own that it sets for the "simulations", or for the fits' "theory"."""
+        return {key: each for key, each in self if isinstance(each, ModelChange) and each.where == where}
+
+
+@cache
+def _validator(*added: tuple[str, Any]) -> TypeAdapter[tuple[Scenario, ...]]:
+    keys: dict[str, Any] = {key: (change | None, None) for key, change in added}
+    scenario: Any = create_model("Scenario", __base__=Scenario, **keys) if keys else Scenario
+    return TypeAdapter(Annotated[tuple[scenario, ...], Field(min_length=1)])
+
+
+def scenarios_of(tables: Any, info: ValidationInfo) -> tuple[Scenario, ...]:
+    """Validated, with their sweeps expanded. They may have the keys that the experiment's kind of model adds."""
+    kind, tables = type(model) if (model := info.data.get("model")) else ModelSettings, expand_sweeps(tables)
+    others = {key: name for name, each in ModelSettings.kinds.items() for key in each.scenario_keys}
+    for table in tables if isinstance(tables, list) and "model" in info.data else ():
+        for key in table.keys() & others.keys() - kind.scenario_keys.keys() if isinstance(table, dict) else ():
+            raise ValueError(f"'{key}' needs the {others[key]} model")
+    return _validator(*kind.scenario_keys.items()).validate_python(tables, context=info.context)
 
 
 def expand_sweeps(tables: Any) -> Any:

@@ -4,22 +4,17 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PlainValidator, PositiveFloat, PositiveInt, model_validator
 
 from covertrack.tracker import limits
 from covertrack.tracker.errors import suggestion
 from covertrack.tracker.experiment.parameters import Name, ParameterSettings
-from covertrack.tracker.experiment.scenarios import FileOrTable, Scenario, Vector, expand_sweeps
+from covertrack.tracker.experiment.scenarios import FileOrTable, Scenario, Vector, scenarios_of
 from covertrack.tracker.inference.pipelines.settings import PipelineSettings
-from covertrack.tracker.models.distances import DistancesSettings
-from covertrack.tracker.models.linear import LinearSettings
-from covertrack.tracker.models.python import PythonSettings
-from covertrack.tracker.models.shear.settings import ShearSettings
-from covertrack.tracker.models.table import TableSettings
+from covertrack.tracker.models.base import ModelSettings
+from covertrack.tracker.models.kinds import model_settings
 from covertrack.tracker.settings import InputPath, Numbers, Settings
 from covertrack.tracker.user_code import UserFunction
-
-AnyModel = LinearSettings | TableSettings | PythonSettings | ShearSettings | DistancesSettings
 
 
 class DataSettings(Settings):
@@ -93,13 +88,13 @@ class Experiment(Settings):
     constraints: tuple[str, ...] = ()
     derived: dict[Name, str] = {}
     data: DataSettings = Field(default_factory=DataSettings)
-    model: Annotated[AnyModel, Field(discriminator="kind")] | None = None
+    model: Annotated[ModelSettings, PlainValidator(model_settings)] | None = None
     likelihood: LikelihoodSettings | None = None
     pipeline: PipelineSettings | None = None
     parameters: dict[Name, ParameterSettings] = Field(min_length=1)
     simulations: SimulationSettings | None = None
-    scenarios: Annotated[tuple[Scenario, ...], BeforeValidator(expand_sweeps)] = Field(
-        default_factory=lambda: (Scenario(name="default"),), min_length=1
+    scenarios: Annotated[tuple[Scenario, ...], PlainValidator(scenarios_of)] = Field(
+        default_factory=lambda: (Scenario(name="default"),)
     )
 
     @model_validator(mode="after")

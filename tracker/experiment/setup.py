@@ -1,21 +1,23 @@
 """An experiment with its model built and its data read: what all its scenarios share."""
 
+import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
 from covertrack.tracker import limits
-from covertrack.tracker.arrays import Booleans, Floats
+from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.identity import Contents
 from covertrack.tracker.experiment.parameters import PriorSettings
 from covertrack.tracker.experiment.scenarios import Scenario
 from covertrack.tracker.experiment.schema import Experiment
 from covertrack.tracker.expressions import Expression
-from covertrack.tracker.inference.priors import Distribution, Normal, Prior
+from covertrack.tracker.inference.priors import Constraints, Distribution, Normal, Prior
 from covertrack.tracker.models.base import BuiltModel, Model, Ranges
 from covertrack.tracker.readers.arrays import check_finite
 from covertrack.tracker.readers.numbers import covariance_of, vector_of
@@ -23,22 +25,6 @@ from covertrack.tracker.readers.tables import read_matrix, read_vector
 from covertrack.tracker.streams import stream
 
 _SMALLEST_USABLE_MASS = 1e-6
-
-
-@dataclass(frozen=True)
-class Constraints:
-    """Inequalities on the free parameters, with the others at their fixed values."""
-
-    expressions: tuple[Expression, ...]
-    free: tuple[str, ...]
-    fixed: Mapping[str, float]
-
-    def __call__(self, theta: Floats) -> Booleans:
-        values = {**self.fixed, **dict(zip(self.free, theta.T, strict=True))}
-        allowed = np.ones(len(theta), dtype=bool)
-        for expression in self.expressions:
-            allowed &= expression(values)
-        return allowed
 
 
 class Setup:
@@ -63,6 +49,12 @@ class Setup:
         if self.built is None:
             raise InputError("this needs a [model].")
         return self.built.model
+
+    def changed(self, **settings: Any) -> Self:
+        """The same model and data, with other settings of the experiment."""
+        other = copy.copy(self)
+        other.experiment = self.experiment.model_copy(update=settings)
+        return other
 
     def _ranges(self) -> Ranges:
         scenarios = self.experiment.scenarios

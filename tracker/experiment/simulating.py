@@ -11,10 +11,10 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.experiment.redshifts import Redshifts, redshifts_of
 from covertrack.tracker.experiment.scenarios import Noise, Scenario
 from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.experiment.truths import ListedTruths, TruthPlan
+from covertrack.tracker.experiment.variations import Variation, variation_of
 from covertrack.tracker.models.base import Model
 from covertrack.tracker.readers.numbers import origin_of, vector_of
 from covertrack.tracker.records.simulations import Simulations
@@ -32,7 +32,7 @@ class Drawn:
     model: Model
     covariance: Floats
     noise: Noise
-    redshifts: Redshifts | None
+    variation: Variation | None
     _fixed_means: dict[int, Floats] = field(default_factory=dict, init=False)
 
     def __call__(self, numbers: range) -> Simulations:
@@ -47,10 +47,10 @@ class Drawn:
         data = unit_noise(self.noise, rng, (len(numbers), len(self.covariance))) @ self._colouring
         if not self._is_fixed:
             data += self._mean(numbers)
-        elif self.redshifts is None:
+        elif self.variation is None:
             data += self._fixed_mean(0)
         else:
-            data += np.concatenate([self._fixed_mean(number % self.redshifts.count) for number in numbers])
+            data += np.concatenate([self._fixed_mean(number % self.variation.count) for number in numbers])
         return data
 
     @cached_property
@@ -64,10 +64,10 @@ class Drawn:
 
     def _mean(self, numbers: range) -> Floats:
         truths = self.truths.at(numbers)
-        if self.redshifts is None:
+        if self.variation is None:
             mean = self.model.predict(truths)
         else:
-            models = map(self.redshifts.model_for, numbers)
+            models = map(self.variation.model_for, numbers)
             mean = np.concatenate([model.predict(truth[None]) for model, truth in zip(models, truths, strict=True)])
         for truth in truths[~np.isfinite(mean).all(axis=1)][:1]:
             raise InputError(f"The model is unphysical at the truth {truth}. Exclude it by a prior or a constraint.")
@@ -142,14 +142,15 @@ Source = Drawn | FromFile | FromSimulator
 def source_of(setup: Setup, scenario: Scenario, truths: TruthPlan) -> Source:
     simulations, seed = setup.experiment.simulations, setup.experiment.seed
     assert simulations is not None
-    redshifts = redshifts_of(setup, scenario, "simulations")
+    variation = variation_of(setup, scenario, "simulations")
     if simulations.file is None and simulations.simulator is None:
         if setup.built is None or setup.covariance is None:
             raise InputError("drawing simulations needs a [model] and data.covariance. Or give a file or a simulator.")
         offset = _systematic(scenario, len(setup.covariance))
-        return Drawn(truths, offset, seed, setup.model, setup.covariance, scenario.noise or Noise(), redshifts)
-    if scenario.noise or redshifts or (scenario.truth and simulations.file is not None):
-        raise InputError("noise, redshifts and truth cannot change simulations that you supply. Remove the key.")
+        return Drawn(truths, offset, seed, setup.model, setup.covariance, scenario.noise or Noise(), variation)
+    of_drawing = ["noise"] if simulations.file is None else ["noise", "truth"]
+    for key in [*scenario.changes(*of_drawing), *scenario.model_changes("simulations")]:
+        raise InputError(f"'{key}' cannot change simulations that you supply. Remove the key.")
     if simulations.simulator is not None:
         check_loads(simulations.simulator)
         n_data = setup.n_data or _probe_size(simulations.simulator, truths, seed)

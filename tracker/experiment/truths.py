@@ -1,35 +1,26 @@
 """Where the simulations' truths lie."""
 
-import copy
 import difflib
-import logging
-import threading
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
-from weakref import WeakKeyDictionary
+from typing import Any, Protocol, Self
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.errors import FitError, InputError
+from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.assumptions import Completion
 from covertrack.tracker.experiment.scenarios import Scenario
 from covertrack.tracker.experiment.schema import TruthSettings
 from covertrack.tracker.experiment.setup import Setup
-from covertrack.tracker.experiment.spread import Neighbourhood, Territory, draw_spread
+from covertrack.tracker.experiment.spread import Territory, draw_spread
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.readers.tables import TextTable, read_table
 from covertrack.tracker.records.runs import Truths
 from covertrack.tracker.streams import drawn
 
-_log = logging.getLogger(__name__)
-
 # What a scenario may change without changing the fit of the observed data.
 _NOT_OF_THE_FIT: dict[str, Any] = {"name": "any", "truth": {}, "systematic": None, "noise": None}
-_territories: WeakKeyDictionary[Setup, dict[str, tuple[Territory, ...]]] = WeakKeyDictionary()
-_fitting = threading.Lock()
 
 
 class TruthPlan(Protocol):
@@ -80,69 +71,31 @@ class PriorTruths:
 
 @dataclass(frozen=True)
 class SpreadTruths:
-    territories: tuple[Territory, ...]
-    seed: int
-    identity: Any
-    mode: Truths = "spread"
-
-    def at(self, numbers: range) -> Floats:
-        return drawn(self.seed, "truths", numbers, partial(draw_spread, self.territories))
-
-
-class SpreadOnDemand:
-    """Spread truths that fit the observed data only once a truth is needed.
+    """Truths around the observed posteriors of some ``scenarios``. They can be drawn once those have been fitted.
 
     Their identity is that of the fits' inputs. So planning a run fits nothing, and a pipeline
     that never gives quite the same answer twice still resumes.
     """
 
+    scenarios: tuple[Scenario, ...]
+    held: dict[str, float]
+    seed: int
+    identity: Any
+    territories: tuple[Territory, ...] = ()
     mode: Truths = "spread"
 
-    def __init__(self, setup: Setup, held: dict[str, float]) -> None:
-        self._setup, self._held = setup, held
+    @classmethod
+    def of(cls, setup: Setup, held: dict[str, float]) -> Self:
         experiment = setup.experiment
         scenarios = (each.model_copy(update=_NOT_OF_THE_FIT) for each in experiment.scenarios)
-        self._fits = dict(sorted({setup.contents.identity(each): each for each in scenarios}.items()))
+        fits = dict(sorted({setup.contents.identity(each): each for each in scenarios}.items()))
         priors = [[name, each.prior, each.nuisance] for name, each in experiment.parameters.items()]
         fitting = [experiment.model, setup.fingerprint, experiment.data, experiment.likelihood, experiment.pipeline]
-        self.identity = setup.contents.identity(list(self._fits), priors, experiment.constraints, fitting, held)
+        identity = setup.contents.identity(list(fits), priors, experiment.constraints, fitting, held)
+        return cls(tuple(fits.values()), held, experiment.seed, identity)
 
     def at(self, numbers: range) -> Floats:
-        return self._settled().at(numbers)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Workers get the outcome of the fits."""
-        return SpreadTruths, (self._settled().territories, self._setup.experiment.seed, self.identity)
-
-    def _settled(self) -> SpreadTruths:
-        with _fitting:
-            known = _territories.setdefault(self._setup, {})
-            if self.identity not in known:
-                known[self.identity] = tuple(map(self._territory, self._fits.values()))
-        return SpreadTruths(known[self.identity], self._setup.experiment.seed, self.identity)
-
-    def _territory(self, scenario: Scenario) -> Territory:
-        # Fitting rests on planning, which rests on this module.
-        from covertrack.tracker.experiment.planning import PlannedRun
-        from covertrack.tracker.running.fitting import fit_observed
-
-        setup = changed(self._setup, simulations=None)
-        planned, prior, neighbourhood = PlannedRun(setup, scenario), setup.prior_of(scenario), None
-        try:
-            if planned.measured:
-                with threadpool_limits(1, "blas"):
-                    neighbourhood = Neighbourhood.of(fit_observed(planned).samples, prior, planned.measured)
-        except FitError as error:
-            _log.warning("The observed data could not be fitted, so truths are spread over the prior: %s", error)
-        held = Completion.of(setup.parameters, self._held).template
-        return Territory(prior, Completion.of(setup.parameters, scenario.fixed), held, neighbourhood)
-
-
-def changed(setup: Setup, **settings: Any) -> Setup:
-    """The same model and data, with other settings of the experiment."""
-    other = copy.copy(setup)
-    other.experiment = setup.experiment.model_copy(update=settings)
-    return other
+        return drawn(self.seed, "truths", numbers, partial(draw_spread, self.territories))
 
 
 def prior_identity(setup: Setup, scenario: Scenario | None, held: dict[str, float]) -> Any:
@@ -165,7 +118,7 @@ def truths_of(setup: Setup, scenario: Scenario) -> TruthPlan:
                 'or set truths = { file = "truths.csv" } with one row for each simulation.'
             )
         if settings.rule == "spread" and setup.observed is not None:
-            return SpreadOnDemand(setup, held)
+            return SpreadTruths.of(setup, held)
         prior = setup.prior_of((maker or Scenario(name="truths")).model_copy(update={"fixed": held}))
         complete = Completion.of(setup.parameters, held)
         return PriorTruths(prior, complete, setup.experiment.seed, prior_identity(setup, maker, held), settings.rule)

@@ -1,7 +1,7 @@
 """Priors: independent distributions, optionally cut by constraints."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -10,6 +10,7 @@ import numpy as np
 
 from covertrack.tracker.arrays import Booleans, Floats
 from covertrack.tracker.errors import InputError
+from covertrack.tracker.expressions import Expression
 
 _SMALLEST_ALLOWED_FRACTION = 1e-4
 
@@ -65,6 +66,28 @@ class Normal:
 
 
 Distribution = Uniform | LogUniform | Normal
+# As the experiment file names them.
+DISTRIBUTIONS: dict[str, Callable[..., Distribution]] = {
+    "uniform": Uniform,
+    "normal": Normal,
+    "log_uniform": LogUniform,
+}
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """Inequalities on the free parameters, with the others at their fixed values."""
+
+    expressions: tuple[Expression, ...]
+    free: tuple[str, ...]
+    fixed: Mapping[str, float]
+
+    def __call__(self, theta: Floats) -> Booleans:
+        values = {**self.fixed, **dict(zip(self.free, theta.T, strict=True))}
+        allowed = np.ones(len(theta), dtype=bool)
+        for expression in self.expressions:
+            allowed &= expression(values)
+        return allowed
 
 
 @dataclass(frozen=True)

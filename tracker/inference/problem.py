@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal, Protocol, Self
 
 import numpy as np
 
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.models.base import Model
+from covertrack.tracker.records.fits import Fits
 
 
 @dataclass(frozen=True)
@@ -84,3 +85,14 @@ class CustomLikelihood:
 
 
 Likelihood = GaussianLikelihood | CustomLikelihood
+
+
+class Fitter(Protocol):
+    """An engine made ready for a run's simulations. It is picklable."""
+
+    @property
+    def releases_gil(self) -> bool:
+        """Whether threads can share it."""
+        ...
+
+    def fit(self, data_sets: DataSets) -> Fits: ...

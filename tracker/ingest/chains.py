@@ -68,12 +68,12 @@ class ChainReader:
 
     def read_observed(self, source: ChainSource) -> Samples:
         """With all its columns, for questions asked later, unless it is very large."""
-        own = self.measured.with_derived(self.read(source))
+        own = self.measured.derived.added_to(self.read(source))
         if sum(path.stat().st_size for path in source.files) > _LARGEST_KEPT_WHOLE:
             # The joint density would mislead without all the parameters that it is a density of.
             return replace(own, log_posterior=None, log_likelihood=None)
         whole = read_chain(source, burn_in=self.burn_in, names=self.names)
-        columns = dict(zip(whole.names, whole.values.T, strict=True)) | dict(zip(own.names, own.values.T, strict=True))
+        columns = whole.columns | own.columns
         return replace(
             whole,
             names=tuple(columns),

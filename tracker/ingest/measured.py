@@ -1,7 +1,7 @@
 """Which parameters an ingested run measures."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.expressions import Expression
-from covertrack.tracker.records.posterior import Samples
+from covertrack.tracker.inference.derived import Derived
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Measured:
     """Parameters that have truths. Some may be ``derived`` from the samples' columns."""
 
     parameters: tuple[str, ...]
-    derived: Mapping[str, Expression]
+    derived: Derived
 
     @classmethod
     def of(cls, given: Sequence[str], derived: Mapping[str, str] | None, chosen: Sequence[str] | None) -> Self:
@@ -39,33 +39,19 @@ class Measured:
         if not parameters:
             raise InputError("Give the truth of at least one parameter.")
         limits.PARAMETERS.check(len(parameters), "The truths")
-        return cls(parameters, {name: each for name, each in expressions.items() if name in parameters})
+        return cls(parameters, Derived({name: each for name, each in expressions.items() if name in parameters}))
 
     @property
     def columns(self) -> tuple[str, ...]:
         """What must be read from each chain."""
-        needed = (self.derived[name].names if name in self.derived else (name,) for name in self.parameters)
+        expressions = self.derived.expressions
+        needed = (expressions[name].names if name in expressions else (name,) for name in self.parameters)
         return tuple(dict.fromkeys(name for names in needed for name in names))
 
     def truths(self, given: Mapping[str, Floats]) -> Floats:
         """Shape (n, n_parameters), from columns of n truths."""
-        n = len(next(iter(given.values())))
-        columns = [given[name] if name in given else self.derived[name](given) for name in self.parameters]
-        for name, column in zip(self.parameters, columns, strict=True):
-            if not np.isfinite(column).all():
+        columns = self.derived(given) | dict(given)
+        for name in self.parameters:
+            if not np.isfinite(columns[name]).all():
                 raise InputError(f"A truth of '{name}' is not a finite number.")
-        return np.column_stack([np.broadcast_to(column, n) for column in columns]).astype(float)
-
-    def with_derived(self, samples: Samples) -> Samples:
-        """An expression takes the place of a column with its name."""
-        if not self.derived:
-            return samples
-        columns = dict(zip(samples.names, samples.values.T, strict=True))
-        columns |= {name: np.broadcast_to(each(columns), len(samples.values)) for name, each in self.derived.items()}
-        return replace(
-            samples,
-            names=tuple(columns),
-            values=np.column_stack(list(columns.values())),
-            derived=tuple(dict.fromkeys([*samples.derived, *self.derived])),
-            bounds={name: each for name, each in samples.bounds.items() if name not in self.derived},
-        )
+        return np.column_stack([columns[name] for name in self.parameters]).astype(float)

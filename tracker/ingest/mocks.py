@@ -59,7 +59,7 @@ class MeasureJob:
 
     def __call__(self, mock: Offered) -> MeasuredMock:
         try:
-            samples = self.measured.with_derived(mock.read())
+            samples = self.measured.derived.added_to(mock.read())
         except InputError as error:
             return MeasuredMock(self.failed(str(error)), unreadable=True)
         # Seeded by the mock itself, so that neither order nor workers change a result.

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, ClassVar, Literal, Protocol, get_args
 
 from covertrack.tracker.arrays import Floats
+from covertrack.tracker.errors import InputError
 from covertrack.tracker.settings import Settings
 
 Ranges = Mapping[str, tuple[float, float]]
@@ -40,8 +41,34 @@ class BuiltModel:
     labels: tuple[str, ...] = ()
 
 
+class ModelChange(Settings):
+    """The table under a scenario key that one kind of model adds.
+
+    It changes the model that makes the simulations, or the one that their fits assume, as ``where`` says.
+    """
+
+    where: Literal["simulations", "theory"] = "simulations"
+
+    def count(self, model: Any) -> int:
+        """How many realisations it has. The simulations take them in turn."""
+        return 1
+
+    def applied(self, model: Any, realisation: int, seed: int) -> Model:
+        raise NotImplementedError
+
+
 class ModelSettings(Settings):
-    """The ``[model]`` table of one kind."""
+    """The ``[model]`` table of one kind. A subclass registers itself under the one value of its field ``kind``."""
+
+    scenario_keys: ClassVar[Mapping[str, type[ModelChange]]] = {}
+    kinds: ClassVar[dict[str, type["ModelSettings"]]] = {}
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        for kind in get_args(cls.model_fields["kind"].annotation) if "kind" in cls.model_fields else ():
+            if ModelSettings.kinds.setdefault(kind, cls).__qualname__ != cls.__qualname__:
+                raise InputError(f"Two packages add the kind of model '{kind}'. Uninstall one.")
+            ModelSettings.kinds[kind] = cls
 
     def build(self, ranges: Ranges) -> BuiltModel:
         """The model whose columns are the keys of ``ranges``, in order.

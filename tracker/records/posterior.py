@@ -48,6 +48,10 @@ class Samples:
     evidence: Evidence | None = None
     notes: tuple[str, ...] = ()
 
+    @property
+    def columns(self) -> dict[str, Floats]:
+        return dict(zip(self.names, self.values.T, strict=True))
+
 
 @dataclass(frozen=True)
 class Posterior:

@@ -1,48 +1,22 @@
-"""Choosing an engine for a run, and the job that turns simulations into summaries."""
+"""Fitting a planned run: the job that turns simulations into summaries, and the observed data."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
-from typing import Protocol
 
 import numpy as np
 
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.experiment.assumptions import Assumptions
 from covertrack.tracker.experiment.planning import PlannedRun
-from covertrack.tracker.inference.problem import CustomLikelihood, DataSets, Likelihood
+from covertrack.tracker.inference.engines import Engine
+from covertrack.tracker.inference.problem import DataSets, Fitter
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.posterior import Posterior
-from covertrack.tracker.records.runs import RunPlan
+from covertrack.tracker.records.ranges import SLOW_BLOCK
 from covertrack.tracker.records.simulations import Simulations
-from covertrack.tracker.running.tasks import Lost, quick_block
+from covertrack.tracker.running.tasks import Lost
 from covertrack.tracker.running.workers import Workers
-
-# Simulations to a task where a fit takes milliseconds.
-_SLOW_BLOCK = 64
-
-
-class Engine(Protocol):
-    @property
-    def releases_gil(self) -> bool: ...
-
-    def fit(self, data_sets: DataSets) -> Fits: ...
-
-
-def _engine(plan: RunPlan, assumptions: Assumptions, likelihood: Likelihood | None, pilot: DataSets) -> Engine:
-    assert likelihood is not None
-    if plan.source == "sampler":
-        from covertrack.tracker.inference.monte_carlo import SamplerEngine
-
-        return SamplerEngine(assumptions.prior, likelihood, _measured(plan))
-    from covertrack.tracker.inference.lattice.engine import LatticeEngine
-
-    return LatticeEngine(assumptions.prior, likelihood, pilot)
-
-
-def _measured(plan: RunPlan) -> tuple[str, ...]:
-    return tuple(region[0] for region in plan.regions if len(region) == 1)
 
 
 @dataclass(frozen=True)
@@ -51,22 +25,25 @@ class FitJob:
 
     Attributes
     ----------
-    engine
-        The one that serves every simulation. Without it, each gets its own.
+    shared
+        The fitter that serves every simulation. Without it, each gets its own.
     block
         Simulations are fitted together in aligned blocks of this size, or else one by one.
     """
 
-    plan: RunPlan
+    engine: Engine
     assumptions: Assumptions
-    engine: Engine | None
-    block: int | None
-    in_threads: bool
+    shared: Fitter | None = None
+    block: int | None = None
+
+    @property
+    def in_threads(self) -> bool:
+        return self.shared is not None and self.shared.releases_gil
 
     @property
     def is_quick(self) -> bool:
         """Whether a fit takes about as long as storing its simulation."""
-        return (self.block or 0) > _SLOW_BLOCK
+        return (self.block or 0) > SLOW_BLOCK
 
     def __call__(self, simulations: Simulations) -> Fits:
         data_sets = self.assumptions.data_sets(simulations)
@@ -74,102 +51,81 @@ class FitJob:
         for number, reason in simulations.failures.items():
             fits.fail(number - simulations.first, reason)
         usable = np.flatnonzero(~fits.failed)
-        if self.block and self.engine and not fits.failures:
-            return self.engine.fit(data_sets).restricted_to(self.plan.regions)
+        if self.block and self.shared and not fits.failures:
+            return self.shared.fit(data_sets).restricted_to(self.engine.regions)
         for rows in [usable] if self.block and len(usable) else usable[:, None]:
             fits.put(rows, self._fit(data_sets.take(rows), simulations.first + int(rows[0])))
         return fits
 
     def _fit(self, data_sets: DataSets, first: int) -> Fits:
         try:
-            likelihood = self.assumptions.likelihood_of(first)
-            engine = self.engine or _engine(self.plan, self.assumptions, likelihood, data_sets)
-            return engine.fit(data_sets).restricted_to(self.plan.regions)
+            fitter = self.shared or self.engine.assuming(self.assumptions.likelihood_of(first)).fitter(data_sets)
+            return fitter.fit(data_sets).restricted_to(self.engine.regions)
         except FitError as error:
             return self.failed(len(data_sets), str(error))
 
     def _blank(self, n: int) -> Fits:
-        return Fits.blank(self.plan.parameters, self.plan.regions, n)
+        return Fits.blank(self.engine.problem.prior.parameters, self.engine.regions, n)
 
     def failed(self, n: int, reason: str) -> Fits:
         return replace(self._blank(n), failures=dict.fromkeys(range(n), reason))
 
 
-def fit_job(planned: PlannedRun, pilot: Callable[[], Simulations]) -> FitJob:
+def fit_job(planned: PlannedRun, pilot: Callable[[], Simulations], assumptions: Assumptions | None = None) -> FitJob:
     """Prepare the engine on the first few simulations, so that no later one can change how the rest are fitted."""
-    plan, assumptions, experiment = planned.plan, planned.assumptions, planned.setup.experiment
-    if experiment.pipeline is not None:
-        engine: Engine = experiment.pipeline.engine(plan.parameters, planned.measured, assumptions.prior.widths)
-        return FitJob(plan, assumptions, engine, None, engine.releases_gil)
-    one_engine_each = FitJob(plan, assumptions, None, None, in_threads=False)
-    is_custom = isinstance(assumptions.likelihood, CustomLikelihood)
+    assumptions = assumptions or planned.assumptions
+    each_alone = FitJob(engine := planned.engine.assuming(assumptions.likelihood), assumptions)
     # A likelihood that may hang is only ever called in a worker that can be stopped.
-    may_hang = is_custom and experiment.simulations is not None and experiment.simulations.timeout is not None
-    if assumptions.redshifts is not None or may_hang or plan.source == "sampler":
-        return one_engine_each
+    if assumptions.variation is not None or _may_hang(planned):
+        return each_alone
+    if not engine.uses_pilots:
+        return replace(each_alone, shared=engine.fitter(None))
     simulations = pilot()
     usable = np.flatnonzero([number not in simulations.failures for number in simulations.numbers])
     if not len(usable):
-        return one_engine_each
+        return each_alone
     try:
-        engine = _engine(plan, assumptions, assumptions.likelihood, assumptions.data_sets(simulations).take(usable))
+        shared = engine.fitter(assumptions.data_sets(simulations).take(usable))
     except FitError:
-        return one_engine_each
-    if is_custom:
-        return FitJob(plan, assumptions, engine, None, in_threads=False)
-    is_quick = engine.releases_gil and len(plan.parameters) <= 2
-    return FitJob(
-        plan,
-        assumptions,
-        engine,
-        quick_block(simulations.data.shape[1]) if is_quick else _SLOW_BLOCK,
-        engine.releases_gil,
-    )
+        return each_alone
+    block = engine.block(simulations.data.shape[1])
+    return FitJob(engine, assumptions, shared, block if shared.releases_gil else block and SLOW_BLOCK)
+
+
+def _timeout(planned: PlannedRun) -> float | None:
+    simulations = planned.setup.experiment.simulations
+    return simulations.timeout if simulations else None
+
+
+def _may_hang(planned: PlannedRun) -> bool:
+    return planned.setup.experiment.likelihood is not None and _timeout(planned) is not None
 
 
 def fit_observed(planned: PlannedRun) -> Posterior:
     """The posterior of the observed data, with the derived parameters among its samples."""
-    assumptions, experiment = planned.assumptions, planned.setup.experiment
+    assumptions = planned.assumptions
     assert planned.setup.observed is not None
-    data, fit = assumptions.observed_data_set(planned.setup.observed), _observed_fitter(planned)
-    timeout = experiment.simulations.timeout if experiment.simulations else None
-    if not (experiment.pipeline or (experiment.likelihood and timeout)):
-        return _with_derived(fit(data), planned)
-    # The user's code may crash or hang on these data as on any others.
-    with Workers(1) as workers:
-        ((_, outcome),) = chain.from_iterable(workers.map(fit, [(0, data)], in_threads=False, timeout=timeout))
-    if isinstance(outcome, Lost):
-        raise FitError(outcome.reason)
-    return _with_derived(outcome, planned)
+    data = assumptions.observed_data_set(planned.setup.observed)
+    fit = planned.engine.assuming(assumptions.observed_likelihood).fit_observed
+    if planned.setup.experiment.pipeline or _may_hang(planned):
+        # The user's code may crash or hang on these data as on any others.
+        with Workers(1) as workers:
+            batches = workers.map(fit, [(0, data)], in_threads=False, timeout=_timeout(planned))
+            ((_, posterior),) = chain.from_iterable(batches)
+        if isinstance(posterior, Lost):
+            raise FitError(posterior.reason)
+    else:
+        posterior = fit(data)
+    return replace(posterior, samples=planned.derived.added_to(posterior.samples))
 
 
-def _observed_fitter(planned: PlannedRun) -> Callable[[DataSets], Posterior]:
-    prior, likelihood = planned.assumptions.prior, planned.assumptions.observed_likelihood
-    if likelihood is None:
-        assert planned.setup.experiment.pipeline is not None
-        return planned.setup.experiment.pipeline.engine(prior.parameters, planned.measured, prior.widths).fit_observed
-    if planned.plan.source == "sampler":
-        from covertrack.tracker.inference.monte_carlo import SamplerEngine
-
-        return SamplerEngine(prior, likelihood, planned.measured).fit_observed
-    from covertrack.tracker.inference.lattice import engine
-
-    return partial(engine.fit_observed, prior, likelihood)
-
-
-def _with_derived(posterior: Posterior, planned: PlannedRun) -> Posterior:
-    samples = posterior.samples
-    values = planned.scenario.fixed | dict(zip(samples.names, samples.values.T, strict=True))
-    derived = {
-        name: np.broadcast_to(expression(values), len(samples.values))
-        for name, expression in planned.setup.derived.items()
-        # A pipeline need not return its nuisance parameters.
-        if name not in samples.names and values.keys() >= set(expression.names)
-    }
-    extended = replace(
-        samples,
-        names=(*samples.names, *derived),
-        values=np.column_stack([samples.values, *derived.values()]),
-        derived=(*samples.derived, *derived),
-    )
-    return replace(posterior, samples=extended)
+def fit_observed_at_truth(planned: PlannedRun) -> Fits:
+    """The observed data as one more simulation, so that the credibility of the truth is measured in the same way."""
+    assert planned.source is not None and planned.setup.observed is not None
+    fit = planned.assumptions
+    as_observed = replace(fit, likelihood=fit.observed_likelihood, redrawn_sigma=None, variation=None)
+    data = Simulations(0, planned.setup.observed[None], planned.source.truths.at(range(1)))
+    fits = fit_job(planned, lambda: data, as_observed)(data)
+    if fits.failures:
+        raise FitError(f"The observed data could not be fitted: {fits.failures[0]}")
+    return fits

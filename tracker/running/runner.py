@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -19,10 +19,12 @@ from covertrack.tracker.models.python import PythonModel
 from covertrack.tracker.progress import progress_bar
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.posterior import Posterior
+from covertrack.tracker.records.ranges import in_blocks, missing, quick_block
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.records.simulations import Simulations
 from covertrack.tracker.running.fitting import FitJob, fit_job, fit_observed
-from covertrack.tracker.running.tasks import Lost, Pace, Part, in_blocks, missing, quick_block
+from covertrack.tracker.running.spreading import placed_source
+from covertrack.tracker.running.tasks import Lost, Pace, Part
 from covertrack.tracker.running.workers import Workers
 from covertrack.tracker.store import arrays, fits, runs, simulations
 from covertrack.tracker.store.connection import Store
@@ -72,6 +74,10 @@ class Runner:
         with threadpool_limits(1, "blas"):
             return runs.find_run(self.store, self._run(self.planned.count if count is None else count))
 
+    @cached_property
+    def _source(self) -> Source:
+        return placed_source(self.planned)
+
     def _run(self, count: int) -> Run:
         planned, store, plan = self.planned, self.store, self.planned.plan
         known = runs.run_of_plan(store, plan)
@@ -89,7 +95,7 @@ class Runner:
                 plan = replace(plan, notes=(*plan.notes, f"The observed data could not be fitted: {error}"))
         source = planned.source
         if source and not isinstance(source, FromSimulator) and (known is None or known.n < count):
-            job = fit_job(planned, partial(source, range(_PILOT)))
+            job = fit_job(planned, partial(self._source, range(_PILOT)))
         set_id = simulations.register_set(store, planned.simulation_set) if planned.simulation_set else None
         for note in plan.notes:
             _log.warning("%s: %s", plan.name, note)
@@ -112,8 +118,8 @@ class Runner:
 
     def _simulate_and_fit(self, run: Run, set_id: int, job: FitJob, share: range) -> None:
         """Both at once for blocks that are wholly new, since reading them back costs a fifth of a quick fit."""
-        source, simulation_set, block = self.planned.source, self.planned.simulation_set, job.block
-        assert source is not None and simulation_set is not None and block is not None
+        source, simulation_set, block = self._source, self.planned.simulation_set, job.block
+        assert simulation_set is not None and block is not None
         stage = Stage[range, tuple[Simulations, Fits]](
             title=f"Fitting {run.name}",
             job=partial(_made_and_fitted, source, job),
@@ -155,8 +161,7 @@ class Runner:
             arrays.save_bundle(self.store, run, peak_values.BUNDLE, arrays.Bundle(numbers, {}))
 
     def _simulate(self, set_id: int, wanted: range) -> None:
-        source, simulation_set = self.planned.source, self.planned.simulation_set
-        assert source is not None
+        source, simulation_set = self._source, self.planned.simulation_set
         assert simulation_set is not None
         is_users = isinstance(source, FromSimulator)
         block = quick_block(simulation_set.n_data)

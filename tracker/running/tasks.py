@@ -5,11 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.streams import BLOCK
 
 _SECONDS_PER_TASK = 0.1
 _LARGEST_PACED_TASK = 256
-_LARGEST_BLOCK = 4096
 
 
 @dataclass(frozen=True)
@@ -33,27 +31,6 @@ class Part:
     def share_of(self, count: int) -> range:
         # Rounding up leaves no first part empty.
         return range(-(-count * (self.number - 1) // self.of), -(-count * self.number // self.of))
-
-
-def quick_block(n_data: int) -> int:
-    """Simulations to a task where each takes microseconds: a power of two, of at most 8 MB for most data."""
-    return min(max(2**20 >> (n_data - 1).bit_length(), BLOCK), _LARGEST_BLOCK)
-
-
-def missing(done: Iterable[range], count: int) -> list[range]:
-    """The numbers below ``count`` that are in none of the ranges."""
-    gaps, position = [], 0
-    for each in sorted(done, key=lambda numbers: numbers.start):
-        gaps.append(range(position, min(each.start, count)))
-        position = max(position, each.stop)
-    return [gap for gap in [*gaps, range(position, count)] if gap]
-
-
-def in_blocks(gaps: Iterable[range], block: int) -> Iterator[range]:
-    """The gaps, cut at multiples of ``block``."""
-    for gap in filter(None, gaps):
-        for start in range(gap.start - gap.start % block, gap.stop, block):
-            yield range(max(start, gap.start), min(start + block, gap.stop))
 
 
 class Pace:

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import CovertrackError
 from covertrack.tracker.records.fits import PER_FIT, PER_PARAMETER, Fits
+from covertrack.tracker.records.ranges import missing
 from covertrack.tracker.records.runs import Run
-from covertrack.tracker.running.tasks import missing
 from covertrack.tracker.store import schema
 from covertrack.tracker.store.arrays import load_bundle
 from covertrack.tracker.store.connection import Store

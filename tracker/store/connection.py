@@ -1,11 +1,10 @@
-"""Opening a store, and its transactions."""
+"""A store's file, and its transactions."""
 
 import json
-import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -16,7 +15,6 @@ from sqlalchemy.pool import NullPool
 
 from covertrack.tracker.digests import plain
 from covertrack.tracker.errors import InputError, StoreError
-from covertrack.tracker.store.schema import REVISION
 
 APPLICATION_ID = int.from_bytes(b"CVTK")
 # BEGIN alone takes no lock, and would leave the waiting to whichever statement came next.
@@ -35,6 +33,9 @@ class Store:
 
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r})"
+
+    def __reduce__(self) -> tuple[type["Store"], tuple[Path]]:
+        return Store, (self.path,)
 
     def reading(self) -> AbstractContextManager[sa.Connection]:
         """A transaction that sees one state of the store. For this package's modules only."""
@@ -77,62 +78,16 @@ def _when_free(connection: sa.Connection, statement: str) -> None:
             time.sleep(0.01)
 
 
-StoreLike = Store | str | os.PathLike[str] | None
-
-
-def store_path(store: StoreLike = None) -> Path:
-    """The given path, or ``COVERTRACK_STORE``, or ``covertrack.db`` in the working directory."""
-    if isinstance(store, Store):
-        return store.path
-    return Path(store or os.environ.get("COVERTRACK_STORE") or "covertrack.db").expanduser().resolve()
-
-
-def open_store(store: StoreLike = None, *, create: bool = False) -> Store:
-    """Open a store, bringing an older one up to date. Only ``create`` makes a new one."""
-    if isinstance(store, Store):
-        return store
-    path = store_path(store)
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. A store is one file, such as {path / 'covertrack.db'}.")
-    if create:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    opened = Store(path)
-    revision = None
-    if path.exists():
-        _refuse_if_foreign_with_log(path)
-        with opened.reading() as connection:
-            revision = revision_of(connection, path)
-    if revision is None and not create:
-        raise InputError(
-            f"There is no store at {path}. Make one with `covertrack run` or `covertrack demo`, "
-            "or name yours with --store."
-        )
-    if revision != REVISION:
-        from covertrack.tracker.store.upgrade import upgrade
-
-        upgrade(opened, revision)
-    return opened
-
-
 def revision_of(connection: sa.Connection, path: Path) -> str | None:
     """The store's format version, or None for an empty database. Another program's is refused."""
     if connection.exec_driver_sql("PRAGMA application_id").scalar() == APPLICATION_ID:
         return str(connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar_one())
     if connection.exec_driver_sql("SELECT count(*) FROM sqlite_master").scalar():
-        raise _foreign(path)
+        raise foreign_error(path)
     return None
 
 
-def _refuse_if_foreign_with_log(path: Path) -> None:
-    """Opening a database in the usual way would write its write-ahead log into it."""
-    if Path(f"{path}-wal").exists():
-        uri = f"{path.as_uri()}?immutable=1"
-        with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as untouched:
-            if untouched.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
-                raise _foreign(path)
-
-
-def _foreign(path: Path) -> InputError:
+def foreign_error(path: Path) -> InputError:
     return InputError(f"{path} is another program's database, and was left as it is. Choose another --store.")
 
 

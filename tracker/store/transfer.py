@@ -9,8 +9,8 @@ import numpy as np
 
 from covertrack.tracker.arrays import Integers
 from covertrack.tracker.records.fits import ARRAYS, Fits
+from covertrack.tracker.records.ranges import in_blocks, missing
 from covertrack.tracker.records.runs import Run
-from covertrack.tracker.running.tasks import in_blocks, missing
 from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.fits import StoredFits, add_fits, load_fits
 from covertrack.tracker.store.mocks import add_mocks, load_mocks

@@ -12,7 +12,7 @@ from covertrack.analysis.output.export import replacing
 from covertrack.analysis.output.report.sections import sections_of
 from covertrack.analysis.runs.selection import experiments_of, file_stem
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.store.connection import StoreLike, open_store
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_runs
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import covertrack
-from covertrack.tracker.store.connection import open_store
 from covertrack.tracker.store.findings import load_findings
+from covertrack.tracker.store.opening import open_store
 
 PLANCK = ("forecast", "ppod", "--at", "n_s=1", "--today", "0.95,0.015", "--prior-sd", 0.2)
 

@@ -15,8 +15,8 @@ from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.planning import plan_run
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.store.arrays import load_bundle
-from covertrack.tracker.store.connection import open_store
 from covertrack.tracker.store.findings import load_findings
+from covertrack.tracker.store.opening import open_store
 from covertrack.tracker.store.runs import find_run
 from support.biased_prior import PRIOR_MEAN, exact_coverage
 from support.experiments import PAPER_SCENARIOS, assert_covers, two_means

@@ -5,8 +5,8 @@ from scipy import stats
 import covertrack
 from covertrack.analysis.figures.every_truth import FINDING_FIGURES
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.store.connection import open_store
 from covertrack.tracker.store.findings import load_findings
+from covertrack.tracker.store.opening import open_store
 from support.biased_prior import PRIOR_MEAN
 from support.experiments import PAPER_SCENARIOS, assert_covers, two_means
 

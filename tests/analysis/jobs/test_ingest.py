@@ -10,8 +10,8 @@ from covertrack.tracker.errors import InputError
 from covertrack.tracker.ingest import recording
 from covertrack.tracker.ingest.chains import ChainReader
 from covertrack.tracker.store.arrays import has_posterior, load_posterior
-from covertrack.tracker.store.connection import open_store
 from covertrack.tracker.store.fits import load_fits
+from covertrack.tracker.store.opening import open_store
 from covertrack.tracker.store.runs import find_run, list_runs
 from support import mock_chains
 from support.experiments import assert_covers, paper_coverage

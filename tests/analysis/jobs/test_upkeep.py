@@ -11,8 +11,8 @@ import pytest
 
 import covertrack
 from covertrack.tracker.records.measurements import Finding
-from covertrack.tracker.store.connection import open_store
 from covertrack.tracker.store.findings import save_finding
+from covertrack.tracker.store.opening import open_store
 from support.experiments import PAPER_SCENARIOS, two_means
 from support.faults import assert_sound, results
 

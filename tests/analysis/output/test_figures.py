@@ -8,7 +8,7 @@ from PIL import Image
 import covertrack
 from covertrack.analysis.output.plotting import Drawing
 from covertrack.analysis.runs.sweeps import sweeps_among
-from covertrack.tracker.store.connection import open_store
+from covertrack.tracker.store.opening import open_store
 from support.experiments import assert_covers
 from support.showcase import AWKWARD, TWO_SCENARIOS, unit_gaussian, words_in
 

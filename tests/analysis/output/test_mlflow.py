@@ -8,8 +8,8 @@ import pytest
 import covertrack
 from covertrack.analysis.jobs.sync import mirror_of
 from covertrack.tracker.records.measurements import Finding
-from covertrack.tracker.store.connection import open_store
 from covertrack.tracker.store.findings import save_finding
+from covertrack.tracker.store.opening import open_store
 from support.mirrors import mlflow_rows
 from support.showcase import AWKWARD, TWO_SCENARIOS, browser_page, needs_chromium, run_awkward, unit_gaussian
 

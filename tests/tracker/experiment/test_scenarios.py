@@ -9,7 +9,7 @@ from covertrack.tracker.experiment.covariances import sample_covariance
 from covertrack.tracker.experiment.loading import load_experiment
 from covertrack.tracker.experiment.planning import plan_run
 from covertrack.tracker.store.arrays import load_bundle
-from covertrack.tracker.store.connection import open_store
+from covertrack.tracker.store.opening import open_store
 from support.experiments import assert_covers, two_means
 
 SIZE = 8

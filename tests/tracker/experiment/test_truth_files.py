@@ -5,7 +5,7 @@ import pytest
 
 import covertrack
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.store.connection import open_store
+from covertrack.tracker.store.opening import open_store
 from covertrack.tracker.store.runs import find_run
 from covertrack.tracker.store.simulations import load_truths
 from support.experiments import two_means

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import covertrack
 from covertrack.tracker.records.fits import ARRAYS
-from covertrack.tracker.running.tasks import in_blocks, missing
+from covertrack.tracker.records.ranges import in_blocks, missing
 from covertrack.tracker.user_code import function_digest
 from support.experiments import two_means
 

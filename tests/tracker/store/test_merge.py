@@ -13,8 +13,8 @@ from covertrack.tracker.records.runs import RunPlan
 from covertrack.tracker.records.simulations import SimulationSet
 from covertrack.tracker.running import runner
 from covertrack.tracker.store import mocks, runs, schema, simulations, transfer
-from covertrack.tracker.store.connection import open_store
 from covertrack.tracker.store.findings import load_findings, save_finding
+from covertrack.tracker.store.opening import open_store
 from support.experiments import PAPER_SCENARIOS, two_means
 from support.faults import assert_sound, results, write_experiment
 

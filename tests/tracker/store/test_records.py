@@ -15,7 +15,7 @@ from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.records.runs import RunPlan
 from covertrack.tracker.records.simulations import SimulationSet
 from covertrack.tracker.store import blobs, findings, mocks, runs, schema, simulations
-from covertrack.tracker.store.connection import open_store
+from covertrack.tracker.store.opening import open_store
 from support.experiments import two_means
 
 

@@ -7,19 +7,21 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError, InputError
+from covertrack.tracker.inference.pipelines.settings import PipelineSettings
+from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import DataSets
 from covertrack.tracker.inference.samples.arrays import samples_from
 from covertrack.tracker.inference.samples.summary import Reference, each_alone, posterior_of, summarise
 from covertrack.tracker.readers.chains import read_chain
 from covertrack.tracker.records.fits import PER_PARAMETER, Fits, Region, standard_regions
 from covertrack.tracker.records.posterior import Posterior, Samples
-from covertrack.tracker.user_code import describe_failure, function_name
+from covertrack.tracker.user_code import check_loads, describe_failure, function_name
 
 _LOG_BYTES = 4096
 
@@ -98,6 +100,16 @@ class PipelineEngine:
     measured: tuple[str, ...]
     widths: Floats
     releases_gil = False
+
+    @classmethod
+    def of(cls, settings: PipelineSettings, prior: Prior, measured: tuple[str, ...]) -> Self:
+        names = prior.parameters
+        if settings.function is not None:
+            check_loads(settings.function)
+            return cls(FunctionPipeline(settings.function, names), names, measured, prior.widths)
+        arguments = [str(each) for each in settings.command or ()]
+        command = CommandPipeline(arguments, settings.folder, settings.burn_in, names, measured)
+        return cls(command, names, measured, prior.widths)
 
     @property
     def regions(self) -> tuple[Region, ...]:

@@ -3,16 +3,12 @@
 import os
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, PlainValidator, PrivateAttr, ValidationInfo, field_validator, model_validator
 
-from covertrack.tracker.arrays import Floats
 from covertrack.tracker.settings import InputPath, Settings, folder_of
-from covertrack.tracker.user_code import UserFunction, check_loads
-
-if TYPE_CHECKING:
-    from covertrack.tracker.inference.pipelines.engine import PipelineEngine
+from covertrack.tracker.user_code import UserFunction
 
 
 def _command(value: Any, info: ValidationInfo) -> tuple[str | Path, ...]:
@@ -69,12 +65,7 @@ class PipelineSettings(Settings):
         self._folder = folder_of(info).absolute()
         return self
 
-    def engine(self, parameters: tuple[str, ...], measured: tuple[str, ...], widths: Floats) -> "PipelineEngine":
-        from covertrack.tracker.inference.pipelines.engine import CommandPipeline, FunctionPipeline, PipelineEngine
-
-        if self.function is None:
-            arguments = [str(each) for each in self.command or ()]
-            command = CommandPipeline(arguments, self._folder, self.burn_in, parameters, measured)
-            return PipelineEngine(command, parameters, measured, widths)
-        check_loads(self.function)
-        return PipelineEngine(FunctionPipeline(self.function, parameters), parameters, measured, widths)
+    @property
+    def folder(self) -> Path:
+        """Where its command runs."""
+        return self._folder

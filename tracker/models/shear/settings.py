@@ -1,10 +1,11 @@
 """The experiment file's tables for cosmic shear. Importing them loads no numerics."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from covertrack.tracker.models.base import BuiltModel, ModelSettings, Ranges
+from covertrack.tracker.models.base import BuiltModel, Model, ModelChange, ModelSettings, Ranges
 from covertrack.tracker.settings import InputPath, Settings
 
 LARGEST_SHIFT = 0.5
@@ -68,7 +69,7 @@ class SyntheticSurvey(Settings):
         return self
 
 
-class RedshiftSettings(Settings):
+class RedshiftSettings(ModelChange):
     """A scenario's ``redshifts``: how n(z) departs from the release's (Sellentin & Starck 2019, 3.5).
 
     Attributes
@@ -85,7 +86,6 @@ class RedshiftSettings(Settings):
     shift: Shift | tuple[Shift, ...] = 0.0
     realisations: int | None = Field(None, ge=1, le=1_000_000)
     galaxies: float | None = Field(None, ge=10, le=1e12)
-    where: Literal["simulations", "theory"] = "simulations"
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -94,6 +94,13 @@ class RedshiftSettings(Settings):
         if self.galaxies is not None and self.noise != "poisson":
             raise ValueError('galaxies needs noise = "poisson"')
         return self
+
+    def count(self, model: Any) -> int:
+        return int(model.n_realisations(self))
+
+    def applied(self, model: Any, realisation: int, seed: int) -> Model:
+        changed: Model = model.with_redshifts(self, realisation, seed)
+        return changed
 
 
 class ShearSettings(ModelSettings):
@@ -107,6 +114,7 @@ class ShearSettings(ModelSettings):
     transfer : the linear power spectrum. Eisenstein & Hu's is quick, and off by a few per cent.
     """
 
+    scenario_keys: ClassVar[Mapping[str, type[ModelChange]]] = {"redshifts": RedshiftSettings}
     kind: Literal["shear"]
     release: InputPath | None = None
     nz: str | None = None

@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 
 import covertrack
-from covertrack.tracker.inference.monte_carlo import SamplerEngine, ensemble
+from covertrack.tracker.inference.monte_carlo import ensemble
+from covertrack.tracker.inference.monte_carlo.engine import SamplerEngine
 from covertrack.tracker.inference.priors import LogUniform, Normal, Prior, Uniform
 from covertrack.tracker.inference.problem import CustomLikelihood, DataSets
 from covertrack.tracker.records.fits import ARRAYS

@@ -16,8 +16,8 @@ from covertrack.tracker.errors import InputError
 from covertrack.tracker.inference.pipelines.engine import FunctionPipeline, PipelineEngine
 from covertrack.tracker.inference.problem import DataSets
 from covertrack.tracker.store.arrays import load_posterior
-from covertrack.tracker.store.connection import open_store
 from covertrack.tracker.store.fits import load_fits
+from covertrack.tracker.store.opening import open_store
 from covertrack.tracker.store.runs import find_run
 from covertrack.tracker.store.simulations import load_simulations
 

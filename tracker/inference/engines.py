@@ -1,0 +1,130 @@
+"""The ways to compute a posterior, and the choice among them. Each loads its numerics when it is first used."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from covertrack.tracker.inference.pipelines.settings import PipelineSettings
+from covertrack.tracker.inference.priors import Prior
+from covertrack.tracker.inference.problem import CustomLikelihood, DataSets, Fitter, Likelihood
+from covertrack.tracker.records.fits import Region, standard_regions
+from covertrack.tracker.records.posterior import Posterior
+from covertrack.tracker.records.ranges import SLOW_BLOCK, quick_block
+from covertrack.tracker.records.runs import Source
+
+if TYPE_CHECKING:
+    from covertrack.tracker.inference.monte_carlo.engine import SamplerEngine
+    from covertrack.tracker.inference.pipelines.engine import PipelineEngine
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What is to be fitted: by a likelihood, or else by the user's pipeline. Those not ``measured`` are nuisances."""
+
+    prior: Prior
+    measured: tuple[str, ...]
+    likelihood: Likelihood | None
+    pipeline: PipelineSettings | None = None
+
+
+@dataclass(frozen=True)
+class Engine:
+    """One way to fit one problem.
+
+    Attributes
+    ----------
+    name
+        How the store records it.
+    uses_pilots
+        Whether it adapts to a run's first simulations.
+    """
+
+    problem: Problem
+    name: ClassVar[Source]
+    uses_pilots: ClassVar[bool] = False
+
+    @property
+    def can_fit(self) -> bool:
+        raise NotImplementedError
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        """The marginals that it measures."""
+        problem = self.problem
+        return standard_regions(problem.measured, problem.measured == problem.prior.parameters and not problem.pipeline)
+
+    def assuming(self, likelihood: Likelihood | None) -> Self:
+        return replace(self, problem=replace(self.problem, likelihood=likelihood))
+
+    def fitter(self, pilots: DataSets | None) -> Fitter:
+        raise NotImplementedError
+
+    def fit_observed(self, data_set: DataSets) -> Posterior:
+        raise NotImplementedError
+
+    def block(self, n_data: int) -> int | None:
+        """How many simulations are best fitted together, or None for one by one."""
+        return None
+
+
+class _Lattice(Engine):
+    name, uses_pilots = "lattice", True
+
+    @property
+    def can_fit(self) -> bool:
+        return self.problem.likelihood is not None and len(self.problem.prior.parameters) <= 4
+
+    def fitter(self, pilots: DataSets | None) -> Fitter:
+        from covertrack.tracker.inference.lattice.engine import LatticeEngine
+
+        assert self.problem.likelihood is not None and pilots is not None
+        return LatticeEngine(self.problem.prior, self.problem.likelihood, pilots)
+
+    def fit_observed(self, data_set: DataSets) -> Posterior:
+        from covertrack.tracker.inference.lattice.engine import fit_observed
+
+        assert self.problem.likelihood is not None
+        return fit_observed(self.problem.prior, self.problem.likelihood, data_set)
+
+    def block(self, n_data: int) -> int | None:
+        if isinstance(self.problem.likelihood, CustomLikelihood):
+            return None
+        return quick_block(n_data) if len(self.problem.prior.parameters) <= 2 else SLOW_BLOCK
+
+
+class _MonteCarlo(Engine):
+    name = "sampler"
+
+    @property
+    def can_fit(self) -> bool:
+        return self.problem.likelihood is not None
+
+    def fitter(self, pilots: DataSets | None) -> "SamplerEngine":
+        from covertrack.tracker.inference.monte_carlo.engine import SamplerEngine
+
+        assert self.problem.likelihood is not None
+        return SamplerEngine(self.problem.prior, self.problem.likelihood, self.problem.measured)
+
+    def fit_observed(self, data_set: DataSets) -> Posterior:
+        return self.fitter(None).fit_observed(data_set)
+
+
+class _Pipeline(Engine):
+    name = "pipeline"
+
+    @property
+    def can_fit(self) -> bool:
+        return self.problem.pipeline is not None
+
+    def fitter(self, pilots: DataSets | None) -> "PipelineEngine":
+        from covertrack.tracker.inference.pipelines.engine import PipelineEngine
+
+        assert self.problem.pipeline is not None
+        return PipelineEngine.of(self.problem.pipeline, self.problem.prior, self.problem.measured)
+
+    def fit_observed(self, data_set: DataSets) -> Posterior:
+        return self.fitter(None).fit_observed(data_set)
+
+
+def engine_for(problem: Problem) -> Engine:
+    """The first that can fit it."""
+    return next(engine for kind in (_Pipeline, _Lattice, _MonteCarlo) if (engine := kind(problem)).can_fit)

@@ -1,0 +1,43 @@
+"""Placing spread truths, which takes a fit of the observed data in each scenario."""
+
+import logging
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from threadpoolctl import threadpool_limits
+
+from covertrack.tracker.errors import FitError
+from covertrack.tracker.experiment.assumptions import Completion
+from covertrack.tracker.experiment.planning import PlannedRun
+from covertrack.tracker.experiment.setup import Setup
+from covertrack.tracker.experiment.simulating import Source
+from covertrack.tracker.experiment.spread import Neighbourhood, Territory
+from covertrack.tracker.experiment.truths import SpreadTruths
+from covertrack.tracker.running.fitting import fit_observed
+
+_log = logging.getLogger(__name__)
+# An experiment's scenarios share their truths.
+_territories: WeakKeyDictionary[Setup, dict[str, tuple[Territory, ...]]] = WeakKeyDictionary()
+
+
+def placed_source(planned: PlannedRun) -> Source:
+    """The run's source of simulations, ready to make them."""
+    assert planned.source is not None
+    if not isinstance(truths := planned.source.truths, SpreadTruths):
+        return planned.source
+    known = _territories.setdefault(planned.setup, {})
+    if truths.identity not in known:
+        setup = planned.setup.changed(simulations=None)
+        known[truths.identity] = tuple(_territory(PlannedRun(setup, each), truths.held) for each in truths.scenarios)
+    return replace(planned.source, truths=replace(truths, scenarios=(), territories=known[truths.identity]))
+
+
+def _territory(planned: PlannedRun, held: dict[str, float]) -> Territory:
+    prior, complete, neighbourhood = planned.assumptions.prior, planned.assumptions.complete, None
+    try:
+        if planned.measured:
+            with threadpool_limits(1, "blas"):
+                neighbourhood = Neighbourhood.of(fit_observed(planned).samples, prior, planned.measured)
+    except FitError as error:
+        _log.warning("The observed data could not be fitted, so truths are spread over the prior: %s", error)
+    return Territory(prior, complete, Completion.of(planned.setup.parameters, held).template, neighbourhood)
