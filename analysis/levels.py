@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,11 +10,16 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 
 HEADLINE_LEVELS = (0.68, 0.9, 0.95)
+# Those of figures, maps and tables for a paper.
+PUBLISHED_LEVELS = (0.68, 0.95)
+DEFAULT_CONFIDENCE = 0.95
 # The 120 levels of Sellentin & Starck's program.
 CURVE_LEVELS: Floats = np.r_[0:9000:100, 9000:9500:50, 9500:10000:25] / 10000
 
 
-def checked_levels(levels: Sequence[float]) -> Floats:
+def checked_levels(levels: Sequence[float] | None, default: Sequence[float] | Floats = HEADLINE_LEVELS) -> Floats:
+    if levels is None:
+        return np.array(default)
     if not len(levels):
         raise InputError("Give at least one level, such as 0.68.")
     for level in levels:
@@ -42,6 +48,17 @@ def optional_percent(fraction: float | None) -> str | None:
 def percent_interval(row: Mapping[str, float]) -> str:
     """From a row's ``lower`` to its ``upper``."""
     return f"{percent(row['lower'])} to {percent(row['upper'])}"
+
+
+def coverage_cells(row: Mapping[str, Any], confidence: float = DEFAULT_CONFIDENCE) -> dict[str, Any]:
+    """A row of coverage, for people. What the row lacks is None."""
+    return {
+        "level": percent(row["level"]),
+        "coverage": optional_percent(row["coverage"]),
+        f"{percent(confidence)} interval": percent_interval(row) if "lower" in row else None,
+        "corrected level": optional_percent(row.get("corrected_level")),
+        "guaranteed level": optional_percent(row.get("guaranteed_level")),
+    }
 
 
 def shape_of(parameters: Sequence[str]) -> str:

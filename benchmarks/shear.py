@@ -11,7 +11,8 @@ import numpy as np
 from benchmarks.harness import PUBLISHED_DATA, Case, Cost, time_call, time_command
 from benchmarks.pyccl_shear import pyccl_xi
 from covertrack.tracker.models.shear.build import survey_of
-from covertrack.tracker.models.shear.settings import Cosmology, RedshiftSettings, ShearSettings
+from covertrack.tracker.models.shear.kind import ShearSettings
+from covertrack.tracker.models.shear.settings import Cosmology, RedshiftSettings
 from covertrack.tracker.models.shear.spectra import pyccl_cosmology
 
 KIDS450 = PUBLISHED_DATA / "kids450" / "kidsdata"

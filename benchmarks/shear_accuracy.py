@@ -10,7 +10,8 @@ from benchmarks.harness import PUBLISHED_DATA, scratch
 from benchmarks.pyccl_shear import pyccl_xi
 from benchmarks.shear import EXAMPLES, KIDS450, RANGES
 from covertrack.tracker.models.shear.build import survey_of
-from covertrack.tracker.models.shear.settings import Cosmology, ShearSettings
+from covertrack.tracker.models.shear.kind import ShearSettings
+from covertrack.tracker.models.shear.settings import Cosmology
 from covertrack.tracker.models.shear.spectra import pyccl_cosmology
 
 KIDS1000 = PUBLISHED_DATA / "kids1000" / "xipm_kids1000.fits"

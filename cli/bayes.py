@@ -7,28 +7,26 @@ from typing import Annotated
 import typer
 
 import covertrack
-from covertrack.cli.answers import (
-    AnyRunArgument,
-    ChainOption,
-    ConstraintOption,
-    NullOption,
-    PlotOption,
-    UniformOption,
-    numbers_given,
-    parse_limits,
-    show,
-)
 from covertrack.cli.options import (
+    AnyRunArgument,
     AnyRunsArgument,
     BurnInOption,
+    ChainOption,
     ConfidenceOption,
+    ConstraintOption,
     FileArgument,
     Format,
     FormatOption,
+    NullOption,
+    PlotOption,
     RunsArgument,
     StoreOption,
+    UniformOption,
+    numbers_given,
+    parse_limits,
     parse_numbers,
     parse_point,
+    print_result,
     split_names,
 )
 
@@ -76,7 +74,7 @@ def compare(
         same_likelihood=same_likelihood,
         store=store,
     )
-    show(answer, output, plot)
+    print_result(answer, output, plot)
 
 
 @app.command()
@@ -96,7 +94,7 @@ def evidence(
     answer = covertrack.evidence(
         runs or (), chains=chains or (), burn_in=burn_in, uniform=parse_limits(uniform), n_data=n_data, store=store
     )
-    show(answer, output)
+    print_result(answer, output)
 
 
 @app.command()
@@ -117,7 +115,7 @@ def average(
     answer = covertrack.average_models(
         runs, params=split_names(params), prior_weights=weights, same_likelihood=same_likelihood, store=store
     )
-    show(answer, output, plot)
+    print_result(answer, output, plot)
 
 
 @app.command()
@@ -135,7 +133,7 @@ def width(
     Example: covertrack bayes width experiment.toml lcdm wcdm --scales 0.1,1,3
     """
     given = numbers_given(scales=(scales, "--scales"))
-    show(covertrack.prior_width(file, null, alternative, store=store, **given), output, plot)
+    print_result(covertrack.prior_width(file, null, alternative, store=store, **given), output, plot)
 
 
 @app.command("savage-dickey")
@@ -158,7 +156,7 @@ def savage_dickey(
     answer = covertrack.savage_dickey(
         run, at=null, chain=chain, burn_in=burn_in, uniform=limits, constraint=constraint, store=store
     )
-    show(answer, output)
+    print_result(answer, output)
 
 
 @app.command()
@@ -177,7 +175,7 @@ def calibrate(
     answer = covertrack.calibrate_bayes_factors(
         runs, confidence=confidence, same_likelihood=same_likelihood, store=store
     )
-    show(answer, output, plot)
+    print_result(answer, output, plot)
 
 
 @app.command()
@@ -193,7 +191,9 @@ def bound(
 
     Example: covertrack bayes bound --p 0.003
     """
-    show(covertrack.bayes_bound(p, sigma=sigma, delta_chi2=delta_chi2, extra_parameters=extra, store=store), output)
+    print_result(
+        covertrack.bayes_bound(p, sigma=sigma, delta_chi2=delta_chi2, extra_parameters=extra, store=store), output
+    )
 
 
 @app.command()
@@ -204,7 +204,7 @@ def table(
 
     Example: covertrack bayes table
     """
-    show(covertrack.bound_table(store=store, **numbers_given(p_values=(p, "--p"))), output, plot)
+    print_result(covertrack.bound_table(store=store, **numbers_given(p_values=(p, "--p"))), output, plot)
 
 
 @app.command()
@@ -232,7 +232,7 @@ def nulls(
         seed=seed,
         store=store,
     )
-    show(answer, output, plot)
+    print_result(answer, output, plot)
 
 
 @app.command()
@@ -248,4 +248,4 @@ def lindley(
     Example: covertrack bayes lindley --sigma 1.96,3 --widths 5,100
     """
     given = numbers_given(sigmas=(sigmas, "--sigma"), widths=(widths, "--widths"))
-    show(covertrack.lindley(store=store, **given), output, plot)
+    print_result(covertrack.lindley(store=store, **given), output, plot)

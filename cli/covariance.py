@@ -6,8 +6,16 @@ from typing import Annotated
 import typer
 
 import covertrack
-from covertrack.cli.answers import PlotOption, show
-from covertrack.cli.options import FileArgument, Format, FormatOption, StoreOption, WorkersOption, parse_point
+from covertrack.cli.options import (
+    FileArgument,
+    Format,
+    FormatOption,
+    PlotOption,
+    StoreOption,
+    WorkersOption,
+    parse_point,
+    print_result,
+)
 
 app = typer.Typer()
 group = typer.Typer(name="covariance", help="What an approximate covariance does to a posterior.", no_args_is_help=True)
@@ -28,7 +36,7 @@ def shift(
 
     Example: covertrack covariance shift experiment.toml --scenario diagonal
     """
-    show(covertrack.covariance_shift(file, scenario=scenario, store=store), output)
+    print_result(covertrack.covariance_shift(file, scenario=scenario, store=store), output)
 
 
 @group.command("fisher")
@@ -43,7 +51,7 @@ def fisher_scatter(
 
     Example: covertrack covariance fisher experiment.toml --scenario diagonal
     """
-    show(covertrack.fisher_scatter(file, scenario=scenario, at=parse_point(at, "--at"), store=store), output)
+    print_result(covertrack.fisher_scatter(file, scenario=scenario, at=parse_point(at, "--at"), store=store), output)
 
 
 @group.command()
@@ -62,7 +70,9 @@ def force(
     Example: covertrack covariance force experiment.toml --target omega_m=0.308,sigma8=0.83
     """
     point = parse_point(target, "--target") or {}
-    show(covertrack.force_best_fit(file, point, scenario=scenario, top=top, save=save, store=store), output, plot)
+    print_result(
+        covertrack.force_best_fit(file, point, scenario=scenario, top=top, save=save, store=store), output, plot
+    )
 
 
 @group.command()
@@ -78,7 +88,9 @@ def sweep(
 
     Example: covertrack covariance sweep experiment.toml --plot figures
     """
-    show(covertrack.bias_sweep(file, best_fits=best_fits, workers=workers, progress=True, store=store), output, plot)
+    print_result(
+        covertrack.bias_sweep(file, best_fits=best_fits, workers=workers, progress=True, store=store), output, plot
+    )
 
 
 @group.command()
@@ -96,7 +108,7 @@ def marginalise(
     Example: covertrack covariance marginalise experiment.toml --sigma 0.25
     """
     point = parse_point(at, "--at")
-    show(covertrack.marginalise_bias(file, sigma, at=point, scenario=scenario, store=store), output, plot)
+    print_result(covertrack.marginalise_bias(file, sigma, at=point, scenario=scenario, store=store), output, plot)
 
 
 @app.command()
@@ -111,4 +123,4 @@ def redshifts(
 
     Example: covertrack redshifts experiment.toml --plot figures
     """
-    show(covertrack.redshift_errors(file, workers=workers, progress=True, store=store), output, plot)
+    print_result(covertrack.redshift_errors(file, workers=workers, progress=True, store=store), output, plot)

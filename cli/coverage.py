@@ -1,4 +1,4 @@
-"""The coverage command."""
+"""Commands about coverage and the regions that have it."""
 
 from typing import Annotated
 
@@ -7,12 +7,15 @@ import typer
 import covertrack
 from covertrack.cli.options import (
     ConfidenceOption,
+    FileArgument,
     Format,
     FormatOption,
     LevelsOption,
     ParamsOption,
     RunArgument,
+    RunsArgument,
     StoreOption,
+    WorkersOption,
     parse_numbers,
     parse_point,
     print_result,
@@ -39,3 +42,118 @@ def coverage(
     names, chosen, truth = split_names(params), parse_numbers(levels, "--levels"), parse_point(at, "--at")
     result = covertrack.coverage(run, params=names, levels=chosen, confidence=confidence, at=truth, store=store)
     print_result(result, output)
+
+
+@app.command()
+def compare(
+    runs: RunsArgument,
+    params: ParamsOption = None,
+    levels: LevelsOption = None,
+    store: StoreOption = None,
+    output: FormatOption = Format.table,
+) -> None:
+    """Scenarios side by side, each against the first.
+
+    Example: covertrack compare demo --levels 0.68
+    """
+    chosen = parse_numbers(levels, "--levels")
+    print_result(covertrack.compare(runs, params=split_names(params), levels=chosen, store=store), output)
+
+
+@app.command()
+def contours(
+    run: RunArgument,
+    params: ParamsOption = None,
+    levels: LevelsOption = None,
+    confidence: ConfidenceOption = 0.95,
+    store: StoreOption = None,
+    output: FormatOption = Format.table,
+) -> None:
+    """The observed contours and intervals, nominal and corrected.
+
+    Example: covertrack contours demo/informative-prior --params p0,p1 --format csv
+    """
+    chosen = parse_numbers(levels, "--levels")
+    result = covertrack.contours(run, params=split_names(params), levels=chosen, confidence=confidence, store=store)
+    print_result(result, output)
+
+
+@app.command()
+def calibrate(
+    run: RunArgument,
+    params: ParamsOption = None,
+    levels: LevelsOption = None,
+    store: StoreOption = None,
+    output: FormatOption = Format.table,
+) -> None:
+    """The observed data's Neyman regions, which cover at every truth.
+
+    Example: covertrack calibrate spread/informative-prior --params p0,p1 --format csv
+    """
+    chosen = parse_numbers(levels, "--levels")
+    print_result(covertrack.calibrate(run, params=split_names(params), levels=chosen, store=store), output)
+
+
+@app.command("map")
+def coverage_map(
+    run: RunArgument,
+    params: ParamsOption = None,
+    levels: LevelsOption = None,
+    confidence: ConfidenceOption = 0.95,
+    store: StoreOption = None,
+    output: FormatOption = Format.table,
+) -> None:
+    """Coverage and corrected levels across the truths, with the worst case.
+
+    Example: covertrack map spread/informative-prior --levels 0.68
+    """
+    names, chosen = split_names(params), parse_numbers(levels, "--levels")
+    print_result(covertrack.coverage_map(run, params=names, levels=chosen, confidence=confidence, store=store), output)
+
+
+@app.command()
+def tension(
+    file: FileArgument,
+    at: Annotated[str, typer.Option(metavar="A=1,B=2", help="The point. Other parameters take their best fit.")],
+    scenario: Annotated[str | None, typer.Option(metavar="NAME", help="By default the first.")] = None,
+    params: ParamsOption = None,
+    count: Annotated[int | None, typer.Option(metavar="N", help="Simulations; by default the file's.")] = None,
+    confidence: ConfidenceOption = 0.95,
+    workers: WorkersOption = None,
+    store: StoreOption = None,
+    output: FormatOption = Format.table,
+) -> None:
+    """How significant a point is, nominally and by simulating there.
+
+    Example: covertrack tension experiment.toml --at w0=-1,wa=0
+    """
+    result = covertrack.tension(
+        file,
+        parse_point(at, "--at") or {},
+        scenario=scenario,
+        params=split_names(params),
+        count=count,
+        confidence=confidence,
+        workers=workers,
+        progress=True,
+        store=store,
+    )
+    print_result(result, output)
+
+
+@app.command()
+def diagnose(
+    run: RunArgument,
+    mocks: Annotated[bool, typer.Option("--mocks", help="Only the health of each mock.")] = False,
+    levels: LevelsOption = "0.68,0.9,0.95",
+    store: StoreOption = None,
+    output: FormatOption = Format.table,
+) -> None:
+    """The health of each mock, the coverage of equal-tailed intervals, SBC and TARP.
+
+    Example: covertrack diagnose demo/correct --levels 0.68,0.95
+    """
+    if mocks:
+        print_result(covertrack.health(run, store=store), output)
+    else:
+        print_result(covertrack.diagnose(run, levels=parse_numbers(levels, "--levels") or (), store=store), output)

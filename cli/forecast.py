@@ -6,26 +6,24 @@ from typing import Annotated, Any
 import typer
 
 import covertrack
-from covertrack.cli.answers import (
-    AnyRunArgument,
-    ChainOption,
-    ConstraintOption,
-    NullOption,
-    PlotOption,
-    UniformOption,
-    numbers_given,
-    parse_limits,
-    show,
-)
 from covertrack.cli.options import (
+    AnyRunArgument,
     BurnInOption,
+    ChainOption,
     ConfidenceOption,
+    ConstraintOption,
     Format,
     FormatOption,
     LevelsOption,
+    NullOption,
+    PlotOption,
     StoreOption,
+    UniformOption,
+    numbers_given,
+    parse_limits,
     parse_numbers,
     parse_point,
+    print_result,
     split_names,
 )
 from covertrack.tracker.errors import InputError
@@ -50,7 +48,9 @@ def fisher(
     Example: covertrack forecast fisher experiment.toml --params omega_m,w0
     """
     point = parse_point(at, "--at")
-    show(covertrack.fisher(sources, params=split_names(params), at=point, scenario=scenario, store=store), output, plot)
+    print_result(
+        covertrack.fisher(sources, params=split_names(params), at=point, scenario=scenario, store=store), output, plot
+    )
 
 
 def _parse_surveys(texts: list[str]) -> dict[str, Any]:
@@ -102,7 +102,7 @@ def ppod(
         constraint=constraint,
         store=store,
     )
-    show(answer, output, plot)
+    print_result(answer, output, plot)
 
 
 @app.command()
@@ -120,7 +120,7 @@ def precision(
     Example: covertrack forecast precision --above 0.5 --below 0.5
     """
     given = numbers_given(log_bayes_factors=(log_b, "--log-b"))
-    show(covertrack.precision_needed(above, below, error=error, store=store, **given), output, plot)
+    print_result(covertrack.precision_needed(above, below, error=error, store=store, **given), output, plot)
 
 
 @app.command()
@@ -141,7 +141,7 @@ def simulations(
     """
     given = numbers_given(counts=(counts, "--n"), levels=(levels, "--levels"), errors=(errors, "--errors"))
     names = split_names(params) or ()
-    show(
+    print_result(
         covertrack.simulations_needed(confidence=confidence, loss=loss, params=names, store=store, **given),
         output,
         plot,

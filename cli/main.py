@@ -6,33 +6,37 @@ import os
 import signal
 import sys
 from types import FrameType
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from covertrack.cli import (
-    bayes,
-    calibrate,
-    chain,
-    covariance,
-    coverage,
-    db,
-    diagnose,
-    experiments,
-    fetch,
-    forecast,
-    ingest,
-    outputs,
-    queries,
-    starting,
-    ui,
-)
+from covertrack.cli import bayes, covariance, coverage, forecast, jobs, output, runs, upkeep
 from covertrack.tracker.errors import CovertrackError, InputError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _module in (starting, experiments, coverage, queries, calibrate, outputs, chain, ingest, diagnose):
-    app.add_typer(_module.app)
-for _module in (bayes, forecast, covariance, fetch, ui, db):
+GROUPS = {
+    "Start: see an example, write an experiment file, get public data": "demo init fetch",
+    "Run: fit simulations, or take in chains from elsewhere": "run ingest rerun tension covariance redshifts",
+    "Ask: how often contours hold the truth, and which to draw": (
+        "coverage compare contours calibrate map diagnose chain predict sql"
+    ),
+    "Compare models: Bayes factors, and what a future survey can show": "bayes forecast",
+    "Show: what is stored, as tables, figures, a page or in MLflow": "runs findings show plot report export ui",
+    "Upkeep: notes, the mirror, checks and backups": "annotate delete sync db",
+}
+
+
+class _InGroups(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        formatter.write_paragraph()
+        for heading, names in GROUPS.items():
+            formatter.write(f"{heading}\n  {'  '.join(names.split())}\n")
+
+
+app = typer.Typer(
+    cls=_InGroups, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+for _module in (jobs, coverage, runs, output, bayes, forecast, covariance, upkeep):
     app.add_typer(_module.app)
 
 
@@ -51,7 +55,7 @@ def _covertrack(
 ) -> None:
     """Measure whether Bayesian contours hold the truth as often as they claim, and correct them.
 
-    Start with `covertrack demo`.
+    Start with `covertrack demo`. Each command has its own --help.
     """
     if store is not None:
         os.environ["COVERTRACK_STORE"] = store

@@ -44,9 +44,19 @@ NamesOption = Annotated[
     str | None, typer.Option("--names", metavar="A,B", help="A name for each column, where the files have none.")
 ]
 WorkersOption = Annotated[int | None, typer.Option("--workers", metavar="N", help="By default, one for each core.")]
+AnyRunArgument = Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run that leaves the parameters free.")]
+ChainOption = Annotated[
+    Path | None, typer.Option("--chain", metavar="PATH", help="A sampler's output, in place of a run.")
+]
+NullOption = Annotated[str, typer.Option("--at", metavar="A=1,B=2", help="The null values of one or two parameters.")]
+UniformOption = Annotated[
+    str | None, typer.Option("--uniform", metavar="A=LOW:HIGH", help="The limits of a chain's uniform priors.")
+]
+ConstraintOption = Annotated[str | None, typer.Option(metavar="'A+B<0'", help="A cut on a chain's uniform prior.")]
+PlotOption = Annotated[Path | None, typer.Option("--plot", metavar="FOLDER", help="Write the figure there.")]
 
 
-def print_result(result: "Result", output: Format) -> None:
+def print_result(result: "Result", output: Format, plot: Path | None = None) -> None:
     if output is Format.json:
         print(json.dumps(result.to_json(), indent=2, allow_nan=False))
     elif output is Format.csv:
@@ -55,6 +65,9 @@ def print_result(result: "Result", output: Format) -> None:
         print(result.to_latex(), end="")
     else:
         print(result)
+    if plot is not None:
+        written = ", ".join(map(str, result.plot(plot)))
+        typer.echo(f"Wrote {written}" if written else "There is nothing to draw.", err=True)
 
 
 def split_names(text: str | None) -> list[str] | None:
@@ -98,3 +111,20 @@ def parse_point(text: str | None, option: str) -> dict[str, float] | None:
             raise InputError(f"{option}: cannot use '{part}'. Write NAME=VALUE once for each name, as in a=1,b=2.")
         point[name.strip()] = parse_number(value, option)
     return point
+
+
+def numbers_given(**options: tuple[str | None, str]) -> dict[str, list[float]]:
+    """The lists of numbers that were given, by keyword, so that the others keep the Python call's defaults."""
+    return {key: numbers for key, option in options.items() if (numbers := parse_numbers(*option)) is not None}
+
+
+def parse_limits(text: str | None) -> dict[str, tuple[float, float]]:
+    """From ``w0=-3:1,wa=-3:2``."""
+    limits = {}
+    for part in split_names(text) or ():
+        name, _, span = part.rpartition("=")
+        low, colon, high = span.partition(":")
+        if not (name and colon):
+            raise InputError(f"--uniform: cannot use '{part}'. Write NAME=LOW:HIGH, as in w0=-3:1.")
+        limits[name.strip()] = parse_number(low, "--uniform"), parse_number(high, "--uniform")
+    return limits

@@ -42,3 +42,14 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise InputError(
             f"This needs {module}, which did not load ({error}). In covertrack's folder, run: pip install '.[{extra}]'"
         ) from error
+
+
+def check_between(name: str, values: Iterable[float], low: float = 0.0, high: float = 1e100) -> None:
+    """Refuse any value that is not strictly between the limits, or no value at all."""
+    values = list(values)
+    if not values:
+        raise InputError(f"Give at least one {name}.")
+    for value in values:
+        if not low < value < high or (0 < abs(value) < 1e-100 and high > 2):
+            limits = f"above {low:g}" + (f" and below {high:,.10g}" if high < 1e100 else ", and of ordinary size")
+            raise InputError(f"The {name} is {value:g}, but it must be {limits}.")

@@ -26,3 +26,15 @@ def by_block(numbers: range, make: Callable[[range], Floats]) -> Floats:
 def drawn(seed: int, purpose: str, numbers: range, draw: Callable[[np.random.Generator, int], Floats]) -> Floats:
     """One random row for each simulation; ``draw`` makes a given number of rows."""
     return by_block(numbers, lambda block: draw(stream(seed, purpose, block.start), BLOCK))
+
+
+def even_points(n: int, dimensions: int) -> Floats:
+    """A low-discrepancy sequence in the unit cube, by the generalised golden ratio.
+
+    SciPy's Sobol points would serve, but importing them takes longer than most runs' fits.
+    """
+    ratio = 2.0
+    for _ in range(40):
+        ratio = (1 + ratio) ** (1 / (dimensions + 1))
+    steps = ratio ** -np.arange(1.0, dimensions + 1)
+    return np.asarray((0.5 + np.outer(np.arange(1, n + 1), steps)) % 1, dtype=float)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from covertrack.analysis.bayes.comparison import comparable_evidences, probabilities_of
-from covertrack.analysis.bayes.observed import RunsLike, observed_fits, run_ids, sources_of
-from covertrack.analysis.results.answers import Answer
-from covertrack.analysis.results.result import Row
+from covertrack.analysis.bayes.observed import observed_fits, run_ids, sources_of
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row
+from covertrack.analysis.runs.view import RunsLike
 from covertrack.analysis.stats.marginals import Mixture, density_at
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.density import Density
@@ -23,7 +24,7 @@ def average_models(
     prior_weights: Sequence[float] | None = None,
     same_likelihood: bool = False,
     store: StoreLike = None,
-) -> Answer:
+) -> Result:
     """Each parameter's posterior, averaged over the models by their probabilities.
 
     A model that fixes a parameter adds a point mass there. By default, every parameter that all models have.
@@ -42,7 +43,7 @@ def average_models(
         rows.append({"parameter": name, "mean": mixture.mean, "sd": mixture.sd, **quantiles, "chance_fixed": fixed})
         curves[name] = _curves(mixture)
     weights = ", ".join(f"{fit.name} {chance:.1%}" for fit, chance in zip(fits, chances, strict=True))
-    return Answer(
+    return Result(
         kind="model-average",
         words=f"Posteriors averaged over the models, with weights {weights}.",
         method="mixture of the marginal posteriors, weighted by model probability",

@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from covertrack.analysis.results.answers import Answer, check_between, odds_text, table_of
-from covertrack.analysis.results.result import Row
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, table_of
 from covertrack.analysis.stats import significance
 from covertrack.analysis.stats.coverage import clopper_pearson
 from covertrack.analysis.stats.odds import (
@@ -15,10 +15,11 @@ from covertrack.analysis.stats.odds import (
     gaussian_log_bayes_factor,
     gaussian_posterior,
     odds,
+    odds_text,
     probability,
     strength,
 )
-from covertrack.tracker.errors import InputError
+from covertrack.tracker.errors import InputError, check_between
 from covertrack.tracker.store.opening import StoreLike
 
 TABLE_P_VALUES = (0.05, 0.04, 0.01, 0.006, 0.003, 0.001, 0.0003, 6e-7)
@@ -52,7 +53,7 @@ def bayes_bound(
     delta_chi2: float | None = None,
     extra_parameters: int = 1,
     store: StoreLike = None,
-) -> Answer:
+) -> Result:
     """The largest Bayes factor against the null that a p-value, a two-sided sigma or a chi2 improvement allows.
 
     For one extra parameter, the best Gaussian prior, the best symmetric one and the best of all are given too.
@@ -74,7 +75,7 @@ def bayes_bound(
         row["best_gaussian_prior"] = odds(significance.log_bound_for_gaussian_priors(row["sigma"]))
         row["best_symmetric_prior"] = odds(significance.log_bound_for_symmetric_priors(row["sigma"]))
         row["best_of_any_prior"] = odds(row["sigma"] ** 2 / 2)
-    return Answer(
+    return Result(
         kind="bound",
         words=f"p = {row['p']:.3g} ({row['sigma']:.2f} sigma) allows odds of at most {odds_text(row['log_bound'])} "
         f"against the null: ln B <= {row['log_bound']:.2f}, {row['strength_at_best']} at best.\n"
@@ -89,12 +90,12 @@ def bayes_bound(
     ).saved(store)
 
 
-def bound_table(p_values: Sequence[float] = TABLE_P_VALUES, *, store: StoreLike = None) -> Answer:
+def bound_table(p_values: Sequence[float] = TABLE_P_VALUES, *, store: StoreLike = None) -> Result:
     """The conversion from p-values and sigmas to the largest Bayes factor (Gordon & Trotta 2007)."""
     check_between("p-value", p_values, 0, 1)
     needed = {name: significance.p_for_log_bound(edge) for name, edge in JEFFREYS.items()}
     needs = [f"{name} p < {p:.3g} ({significance.sigma_of(math.log(p)):.2f} sigma)" for name, p in needed.items()]
-    return Answer(
+    return Result(
         kind="bound-table",
         words=f"Even with the kindest prior, each strength of evidence needs: {', '.join(needs)}.",
         method=_METHOD,
@@ -112,7 +113,7 @@ def true_nulls(
     experiments: int = 2_000_000,
     seed: int = 0,
     store: StoreLike = None,
-) -> Answer:
+) -> Result:
     """Among results with each p-value, the fraction in which the null is true: exactly, and by simulation.
 
     Parameters
@@ -143,7 +144,7 @@ def true_nulls(
             "n": kept,
         }
         rows.append(row | {"fraction_at_or_below": significance.null_fraction_below(p, effects, null_share)})
-    return Answer(
+    return Result(
         kind="true-nulls",
         words=f"If {null_share:.0%} of experiments have no effect and the rest have {alternative} effects of scale "
         f"{scale:g}, the null is true in {rows[0]['fraction']:.1%} of the results with p close to {rows[0]['p']:g}.",
@@ -163,7 +164,7 @@ def true_nulls(
 
 def lindley(
     sigmas: Sequence[float] = (1.96,), *, widths: Sequence[float] = (1, 5, 10, 100), store: StoreLike = None
-) -> Answer:
+) -> Result:
     """ln B for a Gaussian measurement some sigmas from the null, against Gaussian priors centred on the null.
 
     ``widths`` are the priors' sd in units of the error. A positive ln B favours the extra parameter.
@@ -180,7 +181,7 @@ def lindley(
             rows.append(row | {"favours": "the parameter" if log_b > 0 else "the null", "strength": strength(log_b)})
     headings = {"sigma": "sigma", "width": "prior sd / error", "information": "information"}
     headings |= {"complexity": "complexity", "log_bayes_factor": "ln B", "favours": "favours", "strength": "strength"}
-    return Answer(
+    return Result(
         kind="lindley",
         words="The same significance favours the null once the prior is wide enough: a model pays for the "
         "parameter space that it wastes.",

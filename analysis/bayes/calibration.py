@@ -6,12 +6,12 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from covertrack.analysis.bayes.comparison import analysis_of, check_same_scale, comparable_evidences, model_of
-from covertrack.analysis.bayes.observed import RunsLike, stored_fit
+from covertrack.analysis.bayes.comparison import check_same_scale, comparable_evidences
+from covertrack.analysis.bayes.observed import stored_fit
 from covertrack.analysis.levels import checked_confidence
-from covertrack.analysis.results.answers import Answer
-from covertrack.analysis.results.result import Row, Table
-from covertrack.analysis.runs.view import settings_under
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, Table
+from covertrack.analysis.runs.view import RunsLike, StoredRun, stored_runs
 from covertrack.analysis.stats.coverage import paired_difference
 from covertrack.analysis.stats.discoveries import rate_reaching, threshold_for
 from covertrack.analysis.stats.odds import JEFFREYS
@@ -19,11 +19,8 @@ from covertrack.analysis.stats.significance import sigma_of
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.fits import load_fits
-from covertrack.tracker.store.opening import StoreLike, open_store
-from covertrack.tracker.store.runs import find_runs
+from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.simulations import load_truths
 
 _FALSE_RATE = 0.05
@@ -34,8 +31,8 @@ _POINTS_ON_A_CURVE = 200
 class _Pair:
     """Two models fitted to the same simulations. A failed fit makes its ln B NaN."""
 
-    null: Run
-    alternative: Run
+    null: StoredRun
+    alternative: StoredRun
     simulations: Integers
     log_bayes_factors: Floats
     null_is_true: bool
@@ -44,7 +41,7 @@ class _Pair:
 
 def calibrate_bayes_factors(
     runs: RunsLike, *, confidence: float = 0.95, same_likelihood: bool = False, store: StoreLike = None
-) -> Answer:
+) -> Result:
     """How often simulations give a ln B as large as the observed one, or as each step of the Jeffreys scale.
 
     The first run's priors and fixed values define the null model. Each other model is paired with the run of
@@ -52,9 +49,8 @@ def calibrate_bayes_factors(
     false discoveries; otherwise they are the power. ``change`` is against the first pair of the same kind.
     """
     checked_confidence(confidence)
-    store = open_store(store)
-    found = find_runs(store, runs)
-    pairs = [_load(store, *each, same_likelihood) for each in _paired(found)]
+    found = stored_runs(runs, store)
+    pairs = [_load(*each, same_likelihood) for each in _paired(found)]
     pairs.sort(key=lambda pair: not pair.null_is_true)
     rows = [row for pair in pairs for row in _rows(pair, pairs, confidence)]
     headline = [next(row for row in rows if row["alternative"] == pair.alternative.title) for pair in pairs]
@@ -63,7 +59,7 @@ def calibrate_bayes_factors(
     lines = [_sentence(row, confidence) for row in headline]
     lines += [f"Left out, for want of a partner on the same simulations: {', '.join(unpaired)}."] * bool(unpaired)
     lines += [f"{run.title} is {run.state}: run it again for the rest." for run in found if run.state != "complete"]
-    return Answer(
+    return Result(
         kind="calibrated-bayes-factors",
         words="\n".join(lines),
         method="ln B of each stored simulation; exact binomial intervals",
@@ -76,7 +72,7 @@ def calibrate_bayes_factors(
     ).saved(store)
 
 
-def _paired(runs: list[Run]) -> list[tuple[Run, Run]]:
+def _paired(runs: list[StoredRun]) -> list[tuple[StoredRun, StoredRun]]:
     for run in runs:
         if not run.n:
             raise InputError(f"{run.title} has no simulations. Add a [simulations] table and run it again.")
@@ -84,10 +80,10 @@ def _paired(runs: list[Run]) -> list[tuple[Run, Run]]:
         return [(runs[0], runs[1])]
     groups = defaultdict(list)
     for run in runs:
-        groups[run.simulation_set_id, digest(analysis_of(run))].append(run)
+        groups[run.simulation_set_id, digest(run.likelihood_settings)].append(run)
     pairs = []
     for group in groups.values():
-        nulls = [run for run in group if model_of(run) == model_of(runs[0])]
+        nulls = [run for run in group if run.model == runs[0].model]
         pairs += [(nulls[0], run) for run in group if nulls and run not in nulls]
     if not pairs:
         raise InputError(
@@ -97,13 +93,13 @@ def _paired(runs: list[Run]) -> list[tuple[Run, Run]]:
     return pairs
 
 
-def _load(store: Store, null: Run, alternative: Run, same_likelihood: bool) -> _Pair:
+def _load(null: StoredRun, alternative: StoredRun, same_likelihood: bool) -> _Pair:
     runs = (null, alternative)
     names = [run.title for run in runs]
     if any(null.settings.get(key) != alternative.settings.get(key) for key in ("keep", "drop")):
         raise InputError(f"{names[0]} and {names[1]} keep different data, so their evidences cannot be compared.")
     check_same_scale(names, runs, same_likelihood)
-    stored = [load_fits(store, run, ("log_evidence", "log_normalisation")) for run in runs]
+    stored = [load_fits(run.store, run, ("log_evidence", "log_normalisation")) for run in runs]
     numbers, *rows = np.intersect1d(stored[0].simulations, stored[1].simulations, return_indices=True)
     evidences = [
         (each.fits.log_evidence + np.nan_to_num(each.fits.log_normalisation))[own]
@@ -112,17 +108,17 @@ def _load(store: Store, null: Run, alternative: Run, same_likelihood: bool) -> _
     if np.isnan(log_bayes_factors := evidences[1] - evidences[0]).all():
         raise InputError(f"No simulation has an evidence in both {names[0]} and {names[1]}. Check them with `show`.")
     observed = None
-    if len(fits := [fit for run in runs if (fit := stored_fit(store, run))]) == 2:
+    if len(fits := [fit for run in runs if (fit := stored_fit(run))]) == 2:
         simple, extended = comparable_evidences(fits, same_likelihood)
         observed = extended.log_evidence - simple.log_evidence
-    null_is_true = _null_is_true(null, alternative, load_truths(store, null, numbers))
+    null_is_true = _null_is_true(null, alternative, load_truths(null.store, null, numbers))
     return _Pair(null, alternative, numbers, log_bayes_factors, null_is_true, observed)
 
 
-def _null_is_true(null: Run, alternative: Run, truths: dict[str, Floats]) -> bool:
+def _null_is_true(null: StoredRun, alternative: StoredRun, truths: dict[str, Floats]) -> bool:
     """Whether every truth has the null's fixed values. Where it fixes no more than the alternative, who made them."""
-    fixed = settings_under(null, "fixed")
-    if fixed.keys() <= settings_under(alternative, "fixed").keys():
+    fixed = null.fixed
+    if fixed.keys() <= alternative.fixed.keys():
         models = {
             each["name"]: [each.get(key) for key in ("priors", "fixed", "constraints")]
             for each in alternative.specification["scenarios"]
@@ -133,7 +129,7 @@ def _null_is_true(null: Run, alternative: Run, truths: dict[str, Floats]) -> boo
 
 
 def _rows(pair: _Pair, pairs: list[_Pair], confidence: float) -> list[Row]:
-    same_models = [each for each in pairs if model_of(each.alternative) == model_of(pair.alternative)]
+    same_models = [each for each in pairs if each.alternative.model == pair.alternative.model]
     first = same_models[0]
     baseline = next(each for each in same_models if each.null_is_true == pair.null_is_true)
     thresholds = {"observed": pair.observed}

@@ -3,55 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from covertrack.analysis.bayes.chains import Limits
-from covertrack.analysis.bayes.observed import (
-    Chains,
-    ObservedFit,
-    RunsLike,
-    observed_fits,
-    run_ids,
-    sources_of,
-    with_evidences,
-)
-from covertrack.analysis.results.answers import Answer, check_between, odds_text, table_of
-from covertrack.analysis.results.result import Row
-from covertrack.analysis.runs.view import settings_under
-from covertrack.analysis.stats.odds import model_probabilities, odds, strength, verdict
+from covertrack.analysis.bayes.observed import Chains, ObservedFit, observed_fits, run_ids, sources_of, with_evidences
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, table_of
+from covertrack.analysis.runs.view import RunsLike, StoredRun
+from covertrack.analysis.stats.odds import model_probabilities, odds, odds_text, strength, verdict
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.errors import InputError
+from covertrack.tracker.errors import InputError, check_between
 from covertrack.tracker.records.posterior import Evidence
-from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.opening import StoreLike
 
-_MODEL_TABLES = ("priors", "fixed", "constraints")
-_SIMULATION_TABLES = ("simulations", "truth", "systematic", "noise")
 
-
-def analysis_of(run: Run) -> dict[str, Any]:
-    """The settings of a run's likelihood: all but its priors and its simulations."""
-    others = (*_MODEL_TABLES, *_SIMULATION_TABLES)
-    return {key: value for key, value in run.settings.items() if key.partition(".")[0] not in others}
-
-
-def model_of(run: Run) -> list[Any]:
-    return [settings_under(run, "priors"), settings_under(run, "fixed"), run.settings.get("constraints") or []]
-
-
-def _normalisation(run: Run | None) -> str | None:
-    """Equal for runs whose likelihoods are on one scale; None where the scale is unknown."""
-    if run is None or run.source not in ("lattice", "sampler"):
-        return None
-    if (function := run.settings.get("likelihood.function")) is None:
-        return "a density of the data"
-    # A function that is not in a file is known only by its name.
-    return run.inputs.get(function, f"{function} in {run.experiment}")
-
-
-def check_same_scale(names: Sequence[str], runs: Sequence[Run | None], same_likelihood: bool) -> None:
+def check_same_scale(names: Sequence[str], runs: Sequence[StoredRun | None], same_likelihood: bool) -> None:
     """Refuse evidences whose ratio would depend on a constant that nobody recorded."""
-    scales = [_normalisation(run) for run in runs]
+    scales = [run and run.likelihood_scale for run in runs]
     for name, scale in list(zip(names, scales, strict=True))[1:]:
         if not same_likelihood and (scale is None or scale != scales[0]):
             raise InputError(
@@ -64,7 +31,7 @@ def comparable_evidences(fits: Sequence[ObservedFit], same_likelihood: bool) -> 
     """Each fit's ln Z with its likelihood's normalisation, once their ratios are known to mean something."""
     if len(fits) < 2:
         raise InputError(f"A Bayes factor needs two models, and there is only {fits[0].name}. Name another run.")
-    known = [(fit.name, fit.run.observed_identity) for fit in fits if fit.run and fit.has_priors]
+    known = [(fit.name, fit.run.observed_identity) for fit in fits if fit.run and fit.run.observed_identity]
     for name, data in known[1:]:
         if data != known[0][1]:
             raise InputError(
@@ -97,7 +64,7 @@ def compare_models(
     prior_weights: Sequence[float] | None = None,
     same_likelihood: bool = False,
     store: StoreLike = None,
-) -> Answer:
+) -> Result:
     """Each model's Bayes factor against the first. A positive ln B favours the row's own model.
 
     ``log_evidence`` uses ln L = -chi2 / 2; ``log_normalisation`` is added to it in every Bayes factor.
@@ -116,7 +83,7 @@ def compare_models(
 
 def bayes_factors(
     fits: Sequence[ObservedFit], prior_weights: Sequence[float] | None = None, same_likelihood: bool = False
-) -> Answer:
+) -> Result:
     """The answer of `compare_models`, not stored."""
     evidences = comparable_evidences(fits, same_likelihood)
     first = evidences[0]
@@ -138,7 +105,7 @@ def bayes_factors(
         }
         rows.append(row | _improvement(fits[0], fit))
     headings = {"run": "run", "log_evidence": "ln Z", "log_bayes_factor": "ln B", "probability": "probability"}
-    return Answer(
+    return Result(
         kind="bayes-factors",
         words="\n".join(map(_sentence, rows[1:])),
         method="ratios of evidences, each with its likelihood's normalisation",
@@ -159,7 +126,7 @@ def _improvement(null: ObservedFit, fit: ObservedFit) -> Row:
     is_nested = bool(freed) and fit.fixed.items() <= null.fixed.items()
     is_regular = all(limits[name][0] < value < limits[name][1] for name, value in freed.items())
     gain = null.least_chi2 - fit.least_chi2
-    same_analysis = null.run and fit.run and analysis_of(null.run) == analysis_of(fit.run)
+    same_analysis = null.run and fit.run and null.run.likelihood_settings == fit.run.likelihood_settings
     if not (same_analysis and is_nested and is_regular and math.isfinite(gain)):
         return dict.fromkeys(("delta_chi2", "extra_parameters", "p_value", "sigma", "bound"))
     log_p = log_p_of_improvement(gain, len(freed))

@@ -3,17 +3,11 @@
 import math
 
 from covertrack.analysis.bayes.chains import Limits
-from covertrack.analysis.bayes.observed import (
-    Chains,
-    ObservedFit,
-    RunsLike,
-    observed_fits,
-    run_ids,
-    sources_of,
-    with_evidences,
-)
-from covertrack.analysis.results.answers import Answer, check_between, table_of
-from covertrack.analysis.results.result import Row
+from covertrack.analysis.bayes.observed import Chains, ObservedFit, observed_fits, run_ids, sources_of, with_evidences
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, table_of
+from covertrack.analysis.runs.view import RunsLike
+from covertrack.tracker.errors import check_between
 from covertrack.tracker.inference.derivatives import weighted_moments
 from covertrack.tracker.store.opening import StoreLike
 
@@ -44,7 +38,7 @@ def evidence(
     uniform: Limits | None = None,
     n_data: int | None = None,
     store: StoreLike = None,
-) -> Answer:
+) -> Result:
     """ln Z of each observed fit with its error; Laplace, AIC, BIC and DIC; information, KL and complexity.
 
     All of them use ln L = -chi2 / 2, without ``log_normalisation``.
@@ -59,7 +53,7 @@ def evidence(
         check_between("number of data points", [n_data])
     fits = with_evidences(observed_fits(runs, store, chains, burn_in, uniform), uniform)
     rows = [_row(fit, n_data) for fit in fits]
-    return Answer(
+    return Result(
         kind="evidence",
         words="\n".join(map(_sentence, fits)),
         method="each fit's own evidence; the other columns from its samples and the likelihood's peak",

@@ -11,16 +11,14 @@ import numpy as np
 
 from covertrack.analysis.bayes.chains import Limits, has_external_priors
 from covertrack.analysis.bayes.observed import ObservedFit, density_of, one_fit, run_ids, sources_of
-from covertrack.analysis.results.answers import Answer, odds_text
-from covertrack.analysis.results.result import cell_text
-from covertrack.analysis.runs.view import settings_under
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import cell_text
 from covertrack.analysis.stats.marginals import density_at
-from covertrack.analysis.stats.odds import odds, strength, verdict
+from covertrack.analysis.stats.odds import odds, odds_text, strength, verdict
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.experiment.parameters import PriorSettings
 from covertrack.tracker.expressions import Expression
-from covertrack.tracker.inference.priors import Constraints, Normal, Prior
+from covertrack.tracker.inference.priors import Constraints, Distribution, LogUniform, Normal, Prior, Uniform
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.runs import RunLike
@@ -33,16 +31,15 @@ _FEWEST_SAMPLES_BEYOND = 5
 _SMALLEST_LATTICE_TAIL = 1e-5
 
 
-def scaled(prior: PriorSettings, centre: float, factor: float) -> PriorSettings:
+def scaled(prior: Distribution, centre: float, factor: float) -> Distribution:
     """A prior stretched about a null value; in the logarithm, if it is log-uniform."""
-    if prior.normal:
-        return PriorSettings(normal=(centre + factor * (prior.normal[0] - centre), factor * prior.normal[1]))
-    low, high = prior.reach
-    if prior.uniform:
-        return PriorSettings(uniform=(centre + factor * (low - centre), centre + factor * (high - centre)))
-    if factor * math.log(high / low) > 300:
+    if isinstance(prior, Normal):
+        return Normal(centre + factor * (prior.mean - centre), factor * prior.sd)
+    if isinstance(prior, Uniform):
+        return Uniform(centre + factor * (prior.low - centre), centre + factor * (prior.high - centre))
+    if factor * math.log(prior.high / prior.low) > 300:
         raise InputError(f"the log-uniform prior cannot be stretched {factor:g} times")
-    return PriorSettings(log_uniform=(centre * (low / centre) ** factor, centre * (high / centre) ** factor))
+    return LogUniform(centre * (prior.low / centre) ** factor, centre * (prior.high / centre) ** factor)
 
 
 @dataclass(frozen=True)
@@ -52,12 +49,12 @@ class Nesting:
     fit: ObservedFit
     posterior: Density
     null_value: Floats
-    priors: tuple[PriorSettings, ...]
+    priors: tuple[Distribution, ...]
     constraints: tuple[Expression, ...]
 
     def prior(self, scale: float = 1.0) -> Prior:
         names = self.posterior.parameters
-        stretched = [scaled(*each, scale).distribution() for each in zip(self.priors, self.null_value, strict=True)]
+        stretched = [scaled(*each, scale) for each in zip(self.priors, self.null_value, strict=True)]
         # A normal prior was cut where the model ends.
         distributions = tuple(
             replace(each, low=low, high=high) if isinstance(each, Normal) else each
@@ -109,7 +106,7 @@ def nesting_of(fit: ObservedFit, at: Mapping[str, float], uniform: Limits | None
             )
     priors = tuple(_prior_of(fit, name, uniform or {}) for name in names)
     nesting = Nesting(fit, posterior, np.array([at[name] for name in names], dtype=float), priors, constraints)
-    is_positive = all(at[name] > 0 for name, prior in zip(names, priors, strict=True) if prior.log_uniform)
+    is_positive = all(at[name] > 0 for name, prior in zip(names, priors, strict=True) if isinstance(prior, LogUniform))
     if not (is_positive and nesting.prior().allows(nesting.null_value[None])[0]):
         raise InputError(f"The prior of {fit.name} does not allow {cell_text(dict(at))}. Choose a value inside it.")
     nesting.check_resolved()
@@ -120,24 +117,26 @@ def _constraints_of(fit: ObservedFit, given: str | None) -> list[Expression]:
     if given is None:
         if has_external_priors(fit.samples):
             _log.warning("%s has external priors. If one cuts the tested parameters, give --constraint.", fit.name)
-        return [Expression(text) for text in (fit.run and fit.run.settings.get("constraints")) or ()]
+        return list(fit.run.constraints) if fit.run and fit.has_priors else []
     if fit.has_priors:
         raise InputError(f"{fit.name} has its own constraints. Leave out --constraint.")
     samples = fit.samples
-    allowed = Expression(given)(dict(zip(samples.names, samples.values[samples.weights > 0].T, strict=True)))
+    allowed = Expression(given)({name: each[samples.weights > 0] for name, each in samples.columns.items()})
     if allowed.dtype != bool or not allowed.all():
         raise InputError(f"'{given}' is not an inequality that every sample of {fit.name} meets.")
     return [Expression(given)]
 
 
-def _prior_of(fit: ObservedFit, name: str, uniform: Limits) -> PriorSettings:
-    if recorded := settings_under(fit.run, f"priors.{name}") if fit.run else {}:
+def _prior_of(fit: ObservedFit, name: str, uniform: Limits) -> Distribution:
+    if fit.run and fit.has_priors:
+        if name not in fit.run.priors:
+            raise InputError(f"{name} is derived in {fit.name}, so it has no prior of its own. Test a sampled one.")
         if name in uniform:
             raise InputError(f"{fit.name} has its own prior for {name}. Leave out --uniform.")
-        return PriorSettings(**recorded)
+        return fit.run.priors[name]
     if name not in uniform:
         raise InputError(f"{fit.name} does not record a prior for {name}. Give it, as in --uniform {name}=-3:1.")
-    return PriorSettings(uniform=fit.samples.bounds[name])
+    return Uniform(*fit.samples.bounds[name])
 
 
 def savage_dickey(
@@ -149,7 +148,7 @@ def savage_dickey(
     uniform: Limits | None = None,
     constraint: str | None = None,
     store: StoreLike = None,
-) -> Answer:
+) -> Result:
     """The Bayes factor of a fit against the nested model that fixes one or two of its parameters.
 
     It needs no evidence, so it serves any Markov chain. A positive ln B favours leaving them free.
@@ -164,7 +163,7 @@ def savage_dickey(
     nesting = nesting_of(fit, at, uniform, constraint)
     log_b, error = -nesting.log_b01(), _error(nesting)
     words = verdict(log_b, fit.name, cell_text(dict(at)))
-    return Answer(
+    return Result(
         kind="savage-dickey",
         words=f"{words[0].upper()}{words[1:]}: ln B = {log_b:+.2f} +- {error:.2f}, odds of {odds_text(log_b)} "
         f"for {fit.name}.",

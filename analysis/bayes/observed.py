@@ -14,23 +14,20 @@ from covertrack.analysis.bayes.chains import (
     with_limits,
     without_approach,
 )
-from covertrack.analysis.results.result import printable
-from covertrack.analysis.runs.view import settings_under
+from covertrack.analysis.results.tables import printable
+from covertrack.analysis.runs.view import RunsLike, StoredRun, stored_runs
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.inference.peak_values import BUNDLE, PeakValues
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.posterior import Evidence, Samples
-from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.arrays import load_bundle, load_posterior
-from covertrack.tracker.store.connection import Store
-from covertrack.tracker.store.opening import StoreLike, open_store
-from covertrack.tracker.store.runs import RunLike, find_runs
+from covertrack.tracker.store.arrays import load_bundle
+from covertrack.tracker.store.opening import StoreLike
+from covertrack.tracker.store.runs import RunLike
 
 _log = logging.getLogger(__name__)
 
-RunsLike = RunLike | Iterable[RunLike]
 Chains = Sequence[Path | str]
 
 
@@ -42,15 +39,15 @@ class ObservedFit:
     samples: Samples
     evidence: Evidence | None
     log_normalisation: float = 0.0
-    run: Run | None = None
+    run: StoredRun | None = None
     densities: dict[Region, Density] = field(default_factory=dict)
     peak_values: PeakValues = field(default_factory=PeakValues)
     chain_format: str = ""
 
     @property
     def has_priors(self) -> bool:
-        """Whether its priors are on record, as they are not for a chain."""
-        return self.run is not None and self.run.source != "chains"
+        """Whether its priors are on record, as they are not for samples made elsewhere."""
+        return self.run is not None and self.run.has_priors
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -58,7 +55,7 @@ class ObservedFit:
 
     @property
     def fixed(self) -> dict[str, float]:
-        return settings_under(self.run, "fixed") if self.run else {}
+        return self.run.fixed if self.run else {}
 
     @property
     def least_chi2(self) -> float:
@@ -86,10 +83,10 @@ def density_of(samples: Samples, names: Sequence[str]) -> Density:
     return posterior_of(samples, names, [tuple(names)]).densities[tuple(names)]
 
 
-def stored_fit(store: Store, run: Run) -> ObservedFit | None:
-    if (posterior := load_posterior(store, run)) is None:
+def stored_fit(run: StoredRun) -> ObservedFit | None:
+    if (posterior := run.posterior()) is None:
         return None
-    summary, bundle = posterior.summary, load_bundle(store, run, BUNDLE)
+    summary, bundle = posterior.summary, load_bundle(run.store, run, BUNDLE)
     log_evidence, error, normalisation = (
         float(each[0]) for each in (summary.log_evidence, summary.log_evidence_error, summary.log_normalisation)
     )
@@ -112,9 +109,8 @@ def observed_fits(
     references = [runs] if isinstance(runs, RunLike) else list(runs)
     fits = []
     if references or not chains:
-        store = open_store(store)
-        for run in find_runs(store, references):
-            if (fit := stored_fit(store, run)) is None:
+        for run in stored_runs(references, store):
+            if (fit := stored_fit(run)) is None:
                 raise InputError(f"{run.title} has no fit of observed data. Give [data] observed, and run it again.")
             fits.append(fit)
     fits += [_chain_fit(Path(path), burn_in) for path in ([chains] if isinstance(chains, str | Path) else chains)]

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from covertrack.analysis.bayes.nested import scaled
-from covertrack.analysis.results.answers import Answer, check_between, table_of
-from covertrack.analysis.results.result import Row
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, table_of
 from covertrack.analysis.stats.odds import strength
-from covertrack.tracker.errors import FitError, InputError
+from covertrack.tracker.errors import FitError, InputError, check_between
 from covertrack.tracker.experiment.loading import ExperimentLike
+from covertrack.tracker.experiment.parameters import PriorSettings
 from covertrack.tracker.experiment.planning import PlannedRun, plan_runs
 from covertrack.tracker.store.opening import StoreLike
 
@@ -23,7 +24,7 @@ def prior_width(
     *,
     scales: Sequence[float] = SCALES,
     store: StoreLike = None,
-) -> Answer:
+) -> Result:
     """ln B as the priors of the parameters that ``null`` fixes are stretched about their null values.
 
     The observed data are fitted anew for each scale, so it holds where a prior cuts the likelihood too.
@@ -52,7 +53,7 @@ def prior_width(
         *(f"At scale {row['scale']:g}, {row['note']}" for row in rows if row["note"]),
     ]
     headings = {"scale": "scale", "log_bayes_factor": "ln B", "strength": "strength"}
-    return Answer(
+    return Result(
         kind="prior-width",
         words="\n".join(lines),
         method="evidences of new fits, one for each width",
@@ -87,7 +88,9 @@ def _row(planned: PlannedRun, tested: dict[str, float], scale: float, reference:
         for name, value in tested.items():
             if not priors[name].reach[0] <= value <= priors[name].reach[1]:
                 raise InputError(f"the null value of {name} is outside its prior.")
-        stretched = {name: scaled(priors[name], value, scale) for name, value in tested.items()}
+        stretched = {
+            name: PriorSettings.of(scaled(priors[name].distribution(), value, scale)) for name, value in tested.items()
+        }
         row |= {f"prior_{name}": prior.normal or prior.reach for name, prior in stretched.items()}
         scenario = planned.scenario.model_copy(update={"priors": planned.scenario.priors | stretched})
         log_evidence, error = _evidence(replace(planned, scenario=scenario))

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from covertrack.analysis.covariance.study import Study, outlines
-from covertrack.analysis.results.answers import Answer
-from covertrack.analysis.results.result import Row, Table, cell_text
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, Table, cell_text, spelt_out
 from covertrack.analysis.stats.biasing import relative_differences
 from covertrack.analysis.stats.forcing import forcing_factors, matching_factors
 from covertrack.tracker.arrays import Floats
@@ -29,7 +29,7 @@ def force_best_fit(
     top: int = 20,
     save: Path | str | None = None,
     store: StoreLike = None,
-) -> Answer:
+) -> Result:
     """The diagonal B of eq. 3.15, and the one nearest the identity that truly makes ``target`` the best fit.
 
     Both keep the best fit's chi2. There is a row for each data point, the most affected by eq. 3.15 first.
@@ -59,7 +59,7 @@ def force_best_fit(
     fits = {name: {"B": name} | _fit(study, each, at_target) for name, each in usable.items()}
     rows = _ranked(study, at_best, at_target, factors)
     drawn = {name: _outlines(study, each) for name, each in usable.items()}
-    answer = Answer(
+    answer = Result(
         kind="forced-best-fit",
         words="\n".join([_about_matching(study, fits), failure or _about_nearest(study, fits)]),
         method="Eq. 3.15; and constrained minimisation of |B - 1|, with each better point found as a new constraint.",
@@ -68,7 +68,7 @@ def force_best_fit(
         whole={"fits": list(fits.values())},
         drawing={"outlines": {name: each for name, each in drawn.items() if each}},
         shown=[
-            Table([{key.replace("_", " "): value for key, value in fit.items()} for fit in fits.values()]),
+            Table([spelt_out(fit) for fit in fits.values()]),
             Table(rows[: max(top, 0)], "The data points that eq. 3.15 changes most"),
         ],
         metrics={"rms_from_identity": fits.get(_NEAREST, {}).get("rms_from_1")},

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from covertrack.analysis.covariance.study import Study, outlines
-from covertrack.analysis.results.answers import Answer, check_between
-from covertrack.analysis.results.result import Row
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row
 from covertrack.analysis.stats.bias_marginal import Averages, average_over_bias
 from covertrack.analysis.stats.marginals import density_at
 from covertrack.analysis.stats.outlines import credible_outline
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.errors import FitError
+from covertrack.tracker.errors import FitError, check_between
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.inference.derivatives import weighted_moments
 from covertrack.tracker.inference.samples.summary import posterior_of
@@ -122,7 +122,7 @@ def marginalise_bias(
     at: Mapping[str, float] | None = None,
     scenario: str | None = None,
     store: StoreLike = None,
-) -> Answer:
+) -> Result:
     """The observed posterior marginalised over a diagonal B with b ~ N(1, sigma^2): eq. 3.24, with its determinant.
 
     With ``at``, only ln of the mean of abs(det B) exp(-chi2 / 2) at that point.
@@ -133,11 +133,11 @@ def marginalise_bias(
     return study.recorded(answer, store)
 
 
-def _at_one_point(study: Study, sigma: float, point: Floats) -> Answer:
+def _at_one_point(study: Study, sigma: float, point: Floats) -> Result:
     residuals = study.surface.residuals(point[None])
     found: Row = {name: values[0] for name, values in vars(_averages(study, residuals, sigma)).items()}
     found["log_likelihood_without_bias"] = -study.surface.chi2_of(residuals)[0] / 2
-    return Answer(
+    return Result(
         kind="bias-marginal-point",
         words=f"Averaged over B, ln L is {found['log_likelihood']:.2f} +- {found['error']:.2f}.",
         method=_METHOD,
@@ -147,7 +147,7 @@ def _at_one_point(study: Study, sigma: float, point: Floats) -> Answer:
     )
 
 
-def _whole_posterior(study: Study, sigma: float) -> Answer:
+def _whole_posterior(study: Study, sigma: float) -> Result:
     marginalised = Marginaliser(study)(sigma)
     plain = study.posterior()
     before, after = _moments(study, plain.samples), _moments(study, marginalised.samples)
@@ -156,7 +156,7 @@ def _whole_posterior(study: Study, sigma: float) -> Answer:
     effective = marginalised.averages.effective_samples
     whole = {"size_ratio": growth, "points": len(effective), "fewest_effective_samples": effective.min()}
     keys = ("mean", "sd", "mean_without_bias", "sd_without_bias")
-    return Answer(
+    return Result(
         kind="bias-marginal",
         words=(
             f"Marginalising {study.name} over B with sigma = {sigma:g} changes the size of the 68% region of "

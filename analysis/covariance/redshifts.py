@@ -5,23 +5,23 @@ import numpy as np
 from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.comparison import difference_text
 from covertrack.analysis.jobs.run import run
-from covertrack.analysis.levels import HEADLINE_LEVELS, optional_percent, percent
-from covertrack.analysis.results.answers import Answer, table_of
-from covertrack.analysis.results.result import Row
+from covertrack.analysis.levels import HEADLINE_LEVELS, coverage_cells, optional_percent, percent
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, Table
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.loading import ExperimentLike, origin
 from covertrack.tracker.experiment.planning import setup_of
 from covertrack.tracker.models.shear.model import ShearModel
 from covertrack.tracker.models.shear.redshifts import realise
 from covertrack.tracker.models.shear.settings import RedshiftSettings
-from covertrack.tracker.store.opening import StoreLike, open_store
+from covertrack.tracker.store.opening import StoreLike
 
 _MOST_MEASURED, _MOST_DRAWN = 1000, 8
 
 
 def redshift_errors(
     experiment: ExperimentLike, *, workers: int | None = None, progress: bool = False, store: StoreLike = None
-) -> Answer:
+) -> Result:
     """Run the scenarios that change n(z), and set their coverage beside that of the first one that does not.
 
     There is a row for each scenario and level, with the mean and the scatter of each bin's change of mean redshift.
@@ -37,13 +37,13 @@ def redshift_errors(
             'redshifts = { noise = "bootstrap" }, and one without.'
         )
     comparison = run(experiment, scenarios=[reference, *changing], workers=workers, progress=progress, store=store)
-    store, seed = open_store(store), setup.experiment.seed
+    seed = setup.experiment.seed
     changes = {name: _changes(model, settings, seed) for name, settings in changing.items()}
     scenario_of = {each.title: each.scenario for each in comparison.runs}
     rows = [row | changes.get(scenario_of[row["run"]], {}) for row in comparison.rows()]
     headline = [row for row in rows if row["level"] == HEADLINE_LEVELS[0]]
-    curves = {each.scenario: measuring.measurement_of(store, each).curves[0] for each in comparison.runs}
-    return Answer(
+    curves = {each.scenario: measuring.measurement_of(each).curves[0] for each in comparison.runs}
+    return Result(
         kind="redshift-errors",
         words=_in_words(headline),
         method="Simulation i takes realisation i of n(z), in turn.",
@@ -53,13 +53,9 @@ def redshift_errors(
             "curves": {name: [each.levels, each.coverage, each.lower, each.upper] for name, each in curves.items()},
             "first_bin": _first_bin(model, next(iter(changing.values())), seed),
         },
-        shown=[table_of([_for_people(row) for row in headline], _HEADINGS, f"At {percent(HEADLINE_LEVELS[0])}")],
+        shown=[Table(list(map(_for_people, headline)))],
         run_ids=tuple(each.id for each in comparison.runs),
     ).saved(store)
-
-
-_HEADINGS = {key: key.replace("_", " ") for key in ("run", "realisations", "coverage", "change", "corrected_level")}
-_HEADINGS |= {"mean_z_shift": "shift of mean z", "mean_z_scatter": "scatter of mean z"}
 
 
 def _changes(model: ShearModel, settings: RedshiftSettings, seed: int) -> Row:
@@ -86,13 +82,13 @@ def _first_bin(model: ShearModel, settings: RedshiftSettings, seed: int) -> list
 
 
 def _for_people(row: Row) -> Row:
-    return row | {
-        "realisations": row.get("realisations"),
-        "coverage": optional_percent(row["coverage"]),
-        "change": difference_text(row),
-        "corrected_level": optional_percent(row["corrected_level"]),
-        **{key: np.round(row[key], 3) + 0 if key in row else None for key in ("mean_z_shift", "mean_z_scatter")},
+    moves = {
+        f"{key} of mean z": np.round(row[f"mean_z_{key}"], 3) + 0
+        for key in ("shift", "scatter")
+        if "realisations" in row
     }
+    heading = {"run": row["run"], "realisations": row.get("realisations")}
+    return heading | coverage_cells(row) | {"change": difference_text(row)} | moves
 
 
 def _in_words(rows: list[Row]) -> str:

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from covertrack.analysis.covariance.study import Study
-from covertrack.analysis.results.answers import Answer
-from covertrack.analysis.results.result import Row, Table, cell_text
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, Table, cell_text, spelt_out
 from covertrack.analysis.stats import biasing
 from covertrack.analysis.stats.best_fits import Chi2Surface
 from covertrack.tracker.arrays import Floats
@@ -15,11 +15,10 @@ from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.inference.derivatives import is_positive_definite
 from covertrack.tracker.inference.priors import Normal
-from covertrack.tracker.store.opening import StoreLike, open_store
-from covertrack.tracker.store.runs import run_of_plan
+from covertrack.tracker.store.opening import StoreLike
 
 
-def covariance_shift(experiment: ExperimentLike, *, scenario: str | None = None, store: StoreLike = None) -> Answer:
+def covariance_shift(experiment: ExperimentLike, *, scenario: str | None = None, store: StoreLike = None) -> Result:
     """The best fit under a scenario's approximate covariance, beside the "equivalent" data of eqs. 3.8 and 3.10.
 
     The rows hold the two equations' vectors. By default the scenario is the first with another covariance.
@@ -42,7 +41,7 @@ def covariance_shift(experiment: ExperimentLike, *, scenario: str | None = None,
     vectors = {"observed": data, "best_fit": mean, "equivalent_data": equivalent, "converse_data": converse}
     vectors["preferred_mean"] = biasing.preferred_mean(data, mean, bias)
     first, moved, *_, imitated = (cell_text({name: fit["best"][name] for name in study.parameters}) for fit in fits)
-    answer = Answer(
+    answer = Result(
         kind="covariance-shift",
         words=(
             f"The covariance of {study.name} moves the best fit from {first} to {moved}.\n"
@@ -56,7 +55,7 @@ def covariance_shift(experiment: ExperimentLike, *, scenario: str | None = None,
             for place, point in enumerate(study.data_points())
         ],
         whole={"fits": fits},
-        shown=[Table([{key.replace("_", " "): value for key, value in fit.items()} for fit in fits])],
+        shown=[Table([spelt_out(fit) for fit in fits])],
         metrics={f"shift/{name}": fits[1]["best"][name] - value for name, value in fits[0]["best"].items()},
     )
     return study.recorded(answer, store)
@@ -85,7 +84,7 @@ def fisher_scatter(
     scenario: str | None = None,
     at: Mapping[str, float] | None = None,
     store: StoreLike = None,
-) -> Answer:
+) -> Result:
     """The errors that a Fisher forecast with an approximate covariance claims, beside the best fits' true scatter.
 
     Parameters
@@ -93,7 +92,7 @@ def fisher_scatter(
     scenario : by default the first with another covariance than the true one.
     at : where to linearise the model, in place of the truths.
     """
-    study, store = Study.approximate(experiment, scenario), open_store(store, create=True)
+    study = Study.approximate(experiment, scenario)
     point, prior = study.point(at or {}), study.planned.assumptions.prior
     slopes = study.surface_of(np.zeros(len(study.kept))).slopes(point[None])[0]
     from_priors = np.array([each.sd**-2 if isinstance(each, Normal) else 0 for each in prior.distributions])
@@ -102,7 +101,7 @@ def fisher_scatter(
         raise InputError("The data leave a direction unmeasured there. Fix a parameter, or give it a normal prior.")
     scatter = biasing.scatter_of(slopes, study.true_whitener, study.likelihood.whitener, from_priors)
     # A stored run measures the scatter with no linearisation, if it has this B and this truth.
-    run = None if at or study.planned.assumptions.redrawn_sigma else run_of_plan(store, study.planned.plan)
+    run = None if at or study.planned.assumptions.redrawn_sigma else study.run_in(store)
     simulated = run.metrics if run and run.truths == "fixed" else {}
     rows: list[Row] = []
     for name, gradient in _gradients(study, point).items():
@@ -113,7 +112,7 @@ def fisher_scatter(
                 {"parameter": name, **sd, "ratio": ratio, "simulated_sd": simulated.get(f"best_fit_scatter/{name}")}
             )
     worst = max(rows, key=lambda row: abs(np.log(row["ratio"])))
-    answer = Answer(
+    answer = Result(
         kind="fisher-scatter",
         words=(
             f"With the covariance of {study.name}, a Fisher forecast gives {worst['parameter']} an error of "

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from covertrack.analysis.results.answers import Answer
-from covertrack.analysis.results.result import Row
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row
 from covertrack.analysis.runs.prediction import complete_point
 from covertrack.analysis.stats.best_fits import Chi2Surface
 from covertrack.analysis.stats.outlines import credible_outline
@@ -20,8 +20,9 @@ from covertrack.tracker.inference.problem import GaussianLikelihood
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.posterior import Posterior
+from covertrack.tracker.records.runs import Run
 from covertrack.tracker.running.fitting import fit_observed
-from covertrack.tracker.store.opening import StoreLike, open_store
+from covertrack.tracker.store.opening import StoreLike, store_if_any
 from covertrack.tracker.store.runs import run_of_plan
 
 # The paper's figures draw these.
@@ -125,10 +126,13 @@ class Study:
         """Of the observed data, with some of the scenario's keys changed."""
         return fit_observed(PlannedRun(self.planned.setup, self.planned.scenario.model_copy(update=changes)))
 
-    def recorded(self, answer: Answer, store: StoreLike) -> Answer:
+    def run_in(self, store: StoreLike) -> Run | None:
+        opened = store_if_any(store)
+        return run_of_plan(opened, self.planned.plan) if opened else None
+
+    def recorded(self, answer: Result, store: StoreLike) -> Result:
         """Store an answer with what it rests on, and beside the scenario's run if that has been made."""
-        store, plan = open_store(store, create=True), self.planned.plan
-        run = run_of_plan(store, plan)
+        plan, run = self.planned.plan, self.run_in(store)
         return replace(
             answer,
             inputs={"scenario": self.name, "identity": plan.identity} | answer.inputs,

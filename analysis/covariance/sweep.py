@@ -10,19 +10,18 @@ from covertrack.analysis.covariance.marginalise import Marginaliser
 from covertrack.analysis.covariance.study import DRAWN_LEVELS, Study, outlines
 from covertrack.analysis.coverage import measuring
 from covertrack.analysis.jobs.run import run
-from covertrack.analysis.levels import HEADLINE_LEVELS, optional_percent, percent
-from covertrack.analysis.results.answers import Answer, check_between, table_of
-from covertrack.analysis.results.result import Row, Table
+from covertrack.analysis.levels import HEADLINE_LEVELS, coverage_cells, optional_percent, percent
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, Table, filled, table_of
 from covertrack.analysis.stats.biasing import relative_scatter
 from covertrack.analysis.stats.outlines import credible_outline
-from covertrack.tracker.errors import FitError, InputError
+from covertrack.tracker.errors import FitError, InputError, check_between
 from covertrack.tracker.experiment.covariances import bias_factors
 from covertrack.tracker.experiment.loading import ExperimentLike, load_experiment, origin
 from covertrack.tracker.experiment.scenarios import Bias, Scenario
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.measurements import Curve
-from covertrack.tracker.store.arrays import load_posterior
-from covertrack.tracker.store.opening import StoreLike, open_store
+from covertrack.tracker.store.opening import StoreLike
 
 _log = logging.getLogger(__name__)
 
@@ -34,7 +33,7 @@ def bias_sweep(
     workers: int | None = None,
     progress: bool = False,
     store: StoreLike = None,
-) -> Answer:
+) -> Result:
     """Run the scenarios that draw B, and sum them up by sigma: r, coverage, corrected level and best fits.
 
     Several draws of one sigma give the mean coverage and the median corrected level. The observed posterior
@@ -51,12 +50,11 @@ def bias_sweep(
         raise InputError(f"{origin(experiment)} has no [simulations], so there is no coverage. Add count = 10000.")
     names = [each.name for each in (reference, *biased)]
     runs = run(experiment, scenarios=names, workers=workers, progress=progress, store=store).runs
-    store = open_store(store)
     groups: dict[tuple[float, bool], list[Curve]] = defaultdict(list)
     for scenario, each in zip((reference, *biased), runs, strict=True):
         key = (scenario.bias.sigma or 0, scenario.bias.redraw) if scenario.bias else (0, False)
-        groups[key].append(measuring.measurement_of(store, each).curves[each.regions.index(study.region)])
-    posterior, marginaliser = load_posterior(store, runs[0]), Marginaliser(study)
+        groups[key].append(measuring.measurement_of(each).curves[each.regions.index(study.region)])
+    posterior, marginaliser = runs[0].posterior(), Marginaliser(study)
     rows, drawn = [], []
     for (sigma, redraw), curves in sorted(groups.items()):
         own = _coverage_rows(sigma, redraw, curves)
@@ -67,7 +65,7 @@ def bias_sweep(
             drawing |= _add_best_fits(own, study, best_fits)
         rows += own
         drawn.append(drawing)
-    answer = Answer(
+    answer = Result(
         kind="bias-sweep",
         words="\n".join(_in_words(row, study) for row in rows if row["level"] == HEADLINE_LEVELS[0]),
         method="The mean coverage and the median corrected level of each sigma's draws of B.",
@@ -153,9 +151,13 @@ def _in_words(row: Row, study: Study) -> str:
 
 
 def _tables(rows: list[Row]) -> list[Table]:
-    keys: tuple[str, ...] = ("sigma", "r", "draws", "level", "coverage", "coverage_scatter", "corrected_level")
-    in_percent = [row | {key: optional_percent(row[key]) for key in keys[3:]} for row in rows]
-    tables = [table_of(in_percent, {key: key.replace("_", " ") for key in keys}, "Coverage")]
+    lines = [
+        {key: row[key] for key in ("sigma", "r", "draws")}
+        | coverage_cells(row)
+        | {"coverage scatter": optional_percent(row["coverage_scatter"])}
+        for row in rows
+    ]
+    tables = [filled(lines, "Coverage")]
     if "best_fit_scatter" in rows[0]:
         keys = ("sigma", "corrected_size", "marginalised_size", "fewest_effective_samples", "best_fit_scatter")
         title = f"The observed data: sizes of the {percent(HEADLINE_LEVELS[0])} region, over its size without B"

@@ -1,6 +1,6 @@
 """Scenarios side by side."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,30 +11,27 @@ from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.curves import curve_rows, where_it_holds, worst_coverage
 from covertrack.analysis.levels import (
     CURVE_LEVELS,
-    HEADLINE_LEVELS,
     checked_levels,
-    optional_percent,
+    coverage_cells,
     percent,
     shape_of,
 )
-from covertrack.analysis.results.result import Result, Row, Table, cell_text, filled
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, Table, cell_text, filled, spelt_out
+from covertrack.analysis.runs.view import RunsLike, StoredRun, stored_runs
 from covertrack.analysis.stats.coverage import PairedDifference, paired_difference
 from covertrack.analysis.stats.outlines import credible_outline
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import FirstHits
 from covertrack.tracker.records.posterior import Posterior
-from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.arrays import load_posterior
-from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.measurements import load_first_hits
-from covertrack.tracker.store.opening import StoreLike, open_store
-from covertrack.tracker.store.runs import RunLike, find_runs
+from covertrack.tracker.store.opening import StoreLike
 
 _NOT_FITTED = 255
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Comparison(Result):
     """Runs beside the first of them. There is a row for each run and level.
 
@@ -45,48 +42,32 @@ class Comparison(Result):
         and the mean shift from the truth in the simulations.
     """
 
-    runs: tuple[Run, ...]
-    content: list[Row]
+    runs: tuple[StoredRun, ...]
     best_fits: list[Row]
 
-    def rows(self) -> list[Row]:
-        return self.content
 
-    def _headline_rows(self) -> list[Row]:
-        return list({row["run"]: row for row in reversed(self.content)}.values())[::-1]
-
-    def summary(self) -> str:
-        by_title = {run.title: run for run in self.runs}
-        measured = [row for row in self._headline_rows() if row["coverage"] is not None]
-        if len(measured) > 8:
-            flagged = sum(row["verdict"] == "too narrow" for row in measured)
-            lines = [f"{flagged} of {len(measured)} runs are too narrow. The worst:"]
-            measured = [min(measured, key=lambda row: row["coverage"])]
-        else:
-            lines = []
-        lines += [_in_words(by_title[row["run"]], row) for row in measured]
-        places = {where_it_holds(by_title[row["run"]]) for row in measured if row["corrected_level"] is not None}
-        if places:
-            lines.append(f"This holds {places.pop() if len(places) == 1 else 'at the truth of each run'}.")
-        lines += _about_failures([run for run in self.runs if run.n_failed])
-        unfinished = [f"{run.title} is {run.state}." for run in self.runs if run.state != "complete"]
-        return "\n".join(
-            [*lines, *unfinished]
-            or ["No simulations were fitted, so there is no coverage to compare. `bayes compare` gives evidences."]
-        )
-
-    def tables(self) -> list[Table]:
-        rows = [_for_people(row) for row in self.content if row["coverage"] is not None]
-        best_fits = [{key.replace("_", " "): value for key, value in row.items()} for row in self.best_fits]
-        return [Table(rows, "Coverage"), filled(best_fits, "Best fits")]
+def _summary(runs: Sequence[StoredRun], headlines: list[Row]) -> str:
+    by_title, lines = {run.title: run for run in runs}, []
+    measured = [row for row in headlines if row["coverage"] is not None]
+    if len(measured) > 8:
+        flagged = sum(row["verdict"] == "too narrow" for row in measured)
+        lines.append(f"{flagged} of {len(measured)} runs are too narrow. The worst:")
+        measured = [min(measured, key=lambda row: row["coverage"])]
+    lines += [_in_words(by_title[row["run"]], row) for row in measured]
+    if places := {where_it_holds(by_title[row["run"]]) for row in measured if row["corrected_level"] is not None}:
+        lines.append(f"This holds {places.pop() if len(places) == 1 else 'at the truth of each run'}.")
+    lines += _about_failures([run for run in runs if run.n_failed])
+    lines += [f"{run.title} is {run.state}." for run in runs if run.state != "complete"]
+    nothing = "No simulations were fitted, so there is no coverage to compare. `bayes compare` gives evidences."
+    return "\n".join(lines) or nothing
 
 
-def _in_words(run: Run, row: Row) -> str:
+def _in_words(run: StoredRun, row: Row) -> str:
     shape, label = shape_of(row["parameters"]), percent(row["level"])
     # Heavy tails, for one, make the inner contours too wide and the outer ones too narrow.
     elsewhere = " at other levels or in a marginal" * (row["verdict"] == "too narrow" and row["lower"] > row["level"])
     sentence = f"{row['run']}: {row['verdict']}{elsewhere}. The {label} {shape} covers {percent(row['coverage'])}"
-    if not measuring.has_one_calibration(run):
+    if not run.has_one_calibration:
         worst = worst_coverage(run, row["level"])
         return f"{sentence} on average over its truths" + (
             "." if worst is None else f", and {percent(worst)} at worst."
@@ -96,7 +77,7 @@ def _in_words(run: Run, row: Row) -> str:
     return f"{sentence}; for {label} draw the {percent(row['corrected_level'])} {shape}."
 
 
-def _about_failures(runs: Sequence[Run]) -> list[str]:
+def _about_failures(runs: Sequence[StoredRun]) -> list[str]:
     if not runs:
         return []
     worst = max(runs, key=lambda run: run.n_failed / run.n)
@@ -114,35 +95,26 @@ def difference_text(row: Row) -> str | None:
 
 
 def _for_people(row: Row) -> Row:
-    return {
-        "run": row["run"],
-        "parameters": row["parameters"],
-        "n": row["n"],
-        "level": percent(row["level"]),
-        "coverage": percent(row["coverage"]),
-        "vs first": difference_text(row),
-        "corrected": optional_percent(row["corrected_level"]),
-        "guaranteed": optional_percent(row["guaranteed_level"]),
-        "area cost": None if row["area_ratio"] is None else f"x{row['area_ratio']:.2f}",
-    }
+    cost = None if row["area_ratio"] is None else f"x{row['area_ratio']:.2f}"
+    heading = {key: row[key] for key in ("run", "parameters", "n")}
+    return heading | coverage_cells(row) | {"vs first": difference_text(row), "area cost": cost}
 
 
 class _Compared:
     """One run's stored results, each read once."""
 
-    def __init__(self, store: Store, run: Run) -> None:
-        self._store = store
+    def __init__(self, run: StoredRun) -> None:
         self.run = run
-        self.posterior: Posterior | None = load_posterior(store, run)
-        self.measurement = measuring.measurement_of(store, run) if measuring.is_measurable(run) else None
+        self.posterior: Posterior | None = run.posterior()
+        self.measurement = measuring.measurement_of(run) if run.is_measurable else None
 
     @cached_property
     def first_hits(self) -> FirstHits:
         """By simulation number. An unfinished run has holes."""
-        stored = load_first_hits(self._store, self.run)
+        stored = load_first_hits(self.run.store, self.run)
         if stored is not None:
             return stored
-        so_far = measuring.fits_to_measure(self._store, self.run)
+        so_far = self.run.fits()
         hits = np.full((len(self.run.regions), so_far.simulations[-1] + 1), _NOT_FITTED, dtype=np.uint8)
         hits[:, so_far.simulations] = measuring.first_hits(so_far.fits)
         return hits
@@ -160,7 +132,7 @@ class _Compared:
 
 
 def compare(
-    runs: RunLike | Iterable[RunLike],
+    runs: RunsLike,
     *,
     params: Sequence[str] | None = None,
     levels: Sequence[float] | None = None,
@@ -175,25 +147,29 @@ def compare(
     params : the marginal to compare; by default each run's widest.
     levels : any of the calibration curve's 120; by default 68%, 90% and 95%.
     """
-    store = open_store(store)
-    found = find_runs(store, runs)
-    steps = [_step_of(level) for level in checked_levels(HEADLINE_LEVELS if levels is None else levels)]
+    found = stored_runs(runs, store)
+    steps = [_step_of(level) for level in checked_levels(levels)]
     if params is not None:
         params = _region_among(found, params)
-    first = _Compared(store, found[0])
+    first = _Compared(found[0])
     rows, best_fits = [], []
     for run in found:
-        other = first if run is first.run else _Compared(store, run)
+        other = first if run is first.run else _Compared(run)
         rows += _coverage_rows(first, other, params or next(iter(run.regions), ()), steps)
         best_fits += _best_fit_rows(first, other)
-    return Comparison(tuple(found), rows, best_fits)
+    shown = [
+        Table([_for_people(row) for row in rows if row["coverage"] is not None], "Coverage"),
+        filled([spelt_out(row) for row in best_fits], "Best fits"),
+    ]
+    words = _summary(found, rows[:: len(steps)])
+    return Comparison(words=words, content=rows, shown=shown, runs=tuple(found), best_fits=best_fits)
 
 
-def _region_among(runs: Sequence[Run], params: Sequence[str]) -> Region:
+def _region_among(runs: Sequence[StoredRun], params: Sequence[str]) -> Region:
     """Models differ in their parameters, so any one run's marginal will do. Failing that, the widest run says why."""
     wanted = {params} if isinstance(params, str) else set(params)
     chosen = max(runs, key=lambda run: (wanted in map(set, run.regions), len(run.regions)))
-    return measuring.region_of(chosen, params)
+    return chosen.region_of(params)
 
 
 def _step_of(level: float) -> int:
@@ -212,10 +188,9 @@ def _coverage_rows(first: _Compared, other: _Compared, region: Sequence[str], st
     if other.measurement is None or place is None:
         return [heading | {"n": run.n, "level": CURVE_LEVELS[step], "coverage": None} for step in steps]
     curve = other.measurement.curves[place]
-    all_rows = curve_rows(curve)
     rows = []
-    for step in steps:
-        row: Row = heading | {"verdict": other.measurement.verdict} | all_rows[step]
+    for step, own in zip(steps, curve_rows(curve, CURVE_LEVELS[steps]), strict=True):
+        row: Row = heading | {"verdict": other.measurement.verdict} | own
         change = None if other is first else _difference(first, other, region, step)
         row["difference"] = change and change.difference
         row["difference_error"] = change and change.error

@@ -1,54 +1,38 @@
 """The diagnostics known from other tools, from each mock's summary: equal-tailed coverage, SBC and TARP."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.curves import curve_rows
-from covertrack.analysis.coverage.health import FIELDS, Health
+from covertrack.analysis.coverage.health import Health
 from covertrack.analysis.levels import (
+    DEFAULT_CONFIDENCE,
     HEADLINE_LEVELS,
     checked_levels,
-    optional_percent,
+    coverage_cells,
     percent,
-    percent_interval,
 )
-from covertrack.analysis.results.result import Result, Row, Table
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, Table
+from covertrack.analysis.runs.view import stored_run
 from covertrack.analysis.stats.coverage import FALSE_ALARM_RATE
-from covertrack.analysis.stats.ranks import LEVELS, RankCurve, continuous, rank_curve
+from covertrack.analysis.stats.ranks import LEVELS, RankCurve, RankTest, continuous, rank_curve
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.digests import plain
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.measurements import Curve
-from covertrack.tracker.store.mocks import load_mocks
-from covertrack.tracker.store.opening import StoreLike, open_store
-from covertrack.tracker.store.runs import RunLike, find_run
+from covertrack.tracker.store.opening import StoreLike
+from covertrack.tracker.store.runs import RunLike
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True)
-class RankTest:
-    """SBC of one parameter, or TARP of all.
-
-    Attributes
-    ----------
-    ranks
-        For each mock, the posterior mass below the truth, or nearer than it to TARP's reference; NaN if it failed.
-    verdict
-        "passes", "fails" or "undecided"; None unless the truths were drawn from the fitted prior.
-    """
-
-    test: str
-    parameters: tuple[str, ...]
-    ranks: Floats
-    curve: RankCurve
-    verdict: str | None
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Diagnosis(Result):
     """The mocks' health, the coverage of each parameter's equal-tailed intervals, and the tests of ranks."""
 
@@ -57,57 +41,39 @@ class Diagnosis(Result):
     sbc: tuple[RankTest, ...]
     tarp: RankTest | None
 
-    @property
-    def tests(self) -> tuple[RankTest, ...]:
-        return self.sbc if self.tarp is None else (*self.sbc, self.tarp)
 
-    def summary(self) -> str:
-        first = self.equal_tailed[0]
-        covers = f"The {percent(first.levels[0])} equal-tailed interval of {first.parameters[0]} covers"
-        return f"{covers} {percent(first.coverage[0])}.\n{self._rank_verdict()}\n{self.health.summary()}"
+def _result(health: Health, curves: tuple[Curve, ...], sbc: tuple[RankTest, ...], tarp: RankTest | None) -> Diagnosis:
+    def whole(test: RankTest) -> Row:
+        return _test_row(test) | {"levels": LEVELS} | vars(test.curve)
 
-    def _rank_verdict(self) -> str:
-        if self.tests[0].verdict is None:
-            return "SBC and TARP give no verdict: an exact posterior fails them unless truths come from its prior."
-        for verdict, words in (("fails", "Not uniform"), ("undecided", "Undecided because of the failed fits")):
-            if named := [_name(test) for test in self.tests if test.verdict == verdict]:
-                return f"{words}: {'; '.join(named)}."
-        curve = self.tests[0].curve
-        hidden = 100 * (curve.upper - curve.lower).max() / 2
-        return f"The ranks are uniform, though {curve.n:,} mocks could have missed a gap of {hidden:.1f} points."
+    tests, rows = (*sbc, tarp) if tarp else sbc, [row for curve in curves for row in curve_rows(curve)]
+    covers = f"The {percent(rows[0]['level'])} equal-tailed interval of {rows[0]['parameters'][0]} covers"
+    flags = {flag: mask.sum() for flag, mask in health.flags.items()}
+    return Diagnosis(
+        words=f"{covers} {percent(rows[0]['coverage'])}.\n{_rank_verdict(tests)}\n{health.summary()}",
+        content=[{"test": "equal-tailed"} | row for row in rows] + list(map(_test_row, tests)),
+        shown=[
+            Table([{"parameter": row["parameters"]} | coverage_cells(row) for row in rows], "Equal-tailed intervals"),
+            Table([_test_row(test) for test in tests if test.verdict], "Ranks"),
+            health.table(),
+        ],
+        json={"equal_tailed": rows, "sbc": list(map(whole, sbc)), "tarp": tarp and whole(tarp), "flags": flags},
+        health=health,
+        equal_tailed=curves,
+        sbc=sbc,
+        tarp=tarp,
+    )
 
-    def rows(self) -> list[Row]:
-        return [{"test": "equal-tailed"} | row for row in self._interval_rows()] + list(map(_test_row, self.tests))
 
-    def tables(self) -> list[Table]:
-        intervals = [
-            {
-                "parameter": row["parameters"],
-                "level": percent(row["level"]),
-                "coverage": percent(row["coverage"]),
-                "95% interval": percent_interval(row),
-                "corrected level": optional_percent(row["corrected_level"]),
-            }
-            for row in self._interval_rows()
-        ]
-        tests = [_test_row(test) for test in self.tests if test.verdict]
-        return [Table(intervals, "Equal-tailed intervals"), Table(tests, "Ranks"), *self.health.tables()]
-
-    def to_json(self) -> Any:
-        def whole(test: RankTest) -> Row:
-            return _test_row(test) | {"levels": LEVELS} | vars(test.curve)
-
-        return plain(
-            {
-                "equal_tailed": self._interval_rows(),
-                "sbc": list(map(whole, self.sbc)),
-                "tarp": self.tarp and whole(self.tarp),
-                "flags": {flag: mask.sum() for flag, mask in self.health.flags.items()},
-            }
-        )
-
-    def _interval_rows(self) -> list[Row]:
-        return [row for curve in self.equal_tailed for row in curve_rows(curve)]
+def _rank_verdict(tests: Sequence[RankTest]) -> str:
+    if tests[0].verdict is None:
+        return "SBC and TARP give no verdict: an exact posterior fails them unless truths come from its prior."
+    for verdict, words in (("fails", "Not uniform"), ("undecided", "Undecided because of the failed fits")):
+        if named := [_name(test) for test in tests if test.verdict == verdict]:
+            return f"{words}: {'; '.join(named)}."
+    curve = tests[0].curve
+    hidden = 100 * (curve.upper - curve.lower).max() / 2
+    return f"The ranks are uniform, though {curve.n:,} mocks could have missed a gap of {hidden:.1f} points."
 
 
 def _name(test: RankTest) -> str:
@@ -126,12 +92,10 @@ def _test_row(test: RankTest) -> Row:
 
 def diagnose(run: RunLike, *, levels: Sequence[float] = HEADLINE_LEVELS, store: StoreLike = None) -> Diagnosis:
     """The health of a run's mocks, the coverage of equal-tailed intervals, SBC and TARP."""
-    store = open_store(store)
-    found = find_run(store, run)
-    stored = measuring.fits_to_measure(store, found, (*FIELDS, "tarp"))
-    health = Health(found.title, stored.simulations, stored.fits, load_mocks(store, found))
-    measured = [region[0] for region in found.regions if len(region) == 1]
-    return _diagnose(health, measured, levels, found.truths_from_fitted_prior, measuring.has_one_calibration(found))
+    found = stored_run(run, store)
+    return _diagnose(
+        Health.of(found), found.measured, levels, found.truths_from_fitted_prior, found.has_one_calibration
+    )
 
 
 def diagnose_samples(
@@ -158,11 +122,21 @@ def diagnose_samples(
     from covertrack.tracker.ingest.planning import truth_mode
 
     arrays = InMemory.of(samples, truths, names, mock_axis, weights, None)
-    job = MeasureJob(Measured.of(arrays.names, None, None), regions=())
+    job = MeasureJob(Measured.of(list(arrays.truths), None, None), regions=())
     fits = Fits.join([job(mock).fits for mock in arrays.offer(job.measured, references=references)])
-    has_one_calibration = truth_mode(arrays.truths, from_prior) != "list"
+    has_one_calibration = truth_mode(job.measured.truths(arrays.truths), from_prior) != "list"
     health = Health("the samples", np.arange(len(fits)), fits, [])
-    return _diagnose(health, arrays.names, levels, from_prior, has_one_calibration)
+    return _diagnose(health, job.measured.parameters, levels, from_prior, has_one_calibration)
+
+
+def diagnosis_figures(
+    diagnosis: Diagnosis, labels: Mapping[str, str] | None = None, params: Sequence[str] | None = None
+) -> dict[str, "Figure"]:
+    """The figures "sbc" and "tarp" of what `diagnose` or `diagnose_samples` returned."""
+    from covertrack.analysis.figures.diagnostics import rank_figures
+
+    tests = [test for test in diagnosis.sbc if params is None or test.parameters[0] in params]
+    return rank_figures(tests, diagnosis.tarp, labels or {})
 
 
 def _diagnose(
@@ -176,7 +150,7 @@ def _diagnose(
     for name, cdf in cdfs.items():
         tails = 2 * np.minimum(cdf, 1 - cdf)
         ordered = np.sort(np.where(tails < fits.resolution, 1, 1 - tails))
-        confidence = measuring.DEFAULT_CONFIDENCE
+        confidence = DEFAULT_CONFIDENCE
         curves.append(measuring.curve_of((name,), ordered, chosen, confidence, n_regions=len(cdfs), correct=correct))
 
     has_tarp = not np.isnan(fits.tarp).all()
@@ -189,7 +163,7 @@ def _diagnose(
         return RankTest(kind, names, ranks, curve, verdict)
 
     sbc = tuple(test("SBC", (name,), cdf) for name, cdf in cdfs.items())
-    return Diagnosis(health, tuple(curves), sbc, test("TARP", tuple(parameters), fits.tarp) if has_tarp else None)
+    return _result(health, tuple(curves), sbc, test("TARP", tuple(parameters), fits.tarp) if has_tarp else None)
 
 
 def _verdict(curve: RankCurve, known: Floats, n_failed: int, kind: str, miss_rate: float) -> str:

@@ -2,34 +2,43 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from covertrack.analysis.coverage import measuring
-from covertrack.analysis.results.result import Result, Row, Table
+from covertrack.analysis.results.result import Columns, Result
+from covertrack.analysis.results.tables import Table
+from covertrack.analysis.runs.view import StoredRun, stored_run
 from covertrack.tracker.arrays import Booleans, Integers
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.store.mocks import Mock, load_mocks
-from covertrack.tracker.store.opening import StoreLike, open_store
-from covertrack.tracker.store.runs import RunLike, find_run
+from covertrack.tracker.store.opening import StoreLike
+from covertrack.tracker.store.runs import RunLike
 
 # Below this a credibility is uncertain by more than about five points.
 FEW_SAMPLES = 200
 LARGE_R_HAT = 1.1
-FIELDS = ("tail", "cdf", "resolution", "effective_samples", "r_hat")
 _MOST_SHOWN = 30
 
 
 @dataclass(frozen=True)
-class Health(Result):
+class Health:
     """Each mock's effective sample size, R-hat and flags. People are shown only the mocks that are flagged."""
 
     title: str
     simulations: Integers
     fits: Fits
     mocks: list[Mock]
+
+    @classmethod
+    def of(cls, run: StoredRun) -> Self:
+        stored = run.fits(("tail", "cdf", "resolution", "effective_samples", "r_hat", "tarp"))
+        return cls(run.title, stored.simulations, stored.fits, load_mocks(run.store, run))
 
     @cached_property
     def flags(self) -> dict[str, Booleans]:
@@ -56,27 +65,26 @@ class Health(Result):
     def summary(self) -> str:
         return self.concerns() or f"None of the {len(self.fits):,} mocks is flagged."
 
-    def rows(self) -> list[Row]:
-        return self._rows(list(range(len(self.fits))))
-
-    def tables(self) -> list[Table]:
+    def table(self) -> Table:
         noted = [row for row, mock in enumerate(self.mocks) if mock.notes]
         flagged = sorted({*np.flatnonzero(np.any(list(self.flags.values()), axis=0)).tolist(), *noted})
         rest = f", the first {_MOST_SHOWN} of {len(flagged):,}" if len(flagged) > _MOST_SHOWN else ""
-        return [Table(self._rows(flagged[:_MOST_SHOWN]), f"Flagged mocks of {self.title}{rest}")]
+        rows = Result(content=self.columns(flagged[:_MOST_SHOWN])).rows()
+        return Table(rows, f"Flagged mocks of {self.title}{rest}")
 
-    def _rows(self, rows: list[int]) -> list[Row]:
-        return [
-            {
-                "mock": label,
-                "effective_samples": self.fits.effective_samples[row].item(),
-                "r_hat": self.fits.r_hat[row].item(),
-                "flags": [flag for flag, mask in self.flags.items() if mask[row]],
-                "failure": self.fits.failures.get(row),
-                "notes": list(self.mocks[row].notes) if self.mocks else [],
-            }
-            for row, label in zip(rows, self._labels(rows), strict=True)
-        ]
+    def columns(self, rows: list[int]) -> Columns:
+        def objects(values: Iterable[object]) -> NDArray[Any]:
+            return np.fromiter(values, object, len(rows))
+
+        raised = zip(*(mask[rows].tolist() for mask in self.flags.values()), strict=True)
+        return {
+            "mock": objects(self._labels(rows)),
+            "effective_samples": self.fits.effective_samples[rows],
+            "r_hat": self.fits.r_hat[rows],
+            "flags": objects(tuple(compress(self.flags, each)) for each in raised),
+            "failure": objects(map(self.fits.failures.get, rows)),
+            "notes": objects(self.mocks[row].notes if self.mocks else () for row in rows),
+        }
 
     def _labels(self, rows: list[int]) -> list[str]:
         if not self.mocks:
@@ -85,9 +93,7 @@ class Health(Result):
         return [self.mocks[row].label.removeprefix(shared + os.sep) for row in rows]
 
 
-def health(run: RunLike, *, store: StoreLike = None) -> Health:
+def health(run: RunLike, *, store: StoreLike = None) -> Result:
     """The effective sample size and R-hat of each mock, why any failed, and truths beyond a fit's reach."""
-    store = open_store(store)
-    found = find_run(store, run)
-    stored = measuring.fits_to_measure(store, found, FIELDS)
-    return Health(found.title, stored.simulations, stored.fits, load_mocks(store, found))
+    found = Health.of(stored_run(run, store))
+    return Result(words=found.summary(), content=found.columns(list(range(len(found.fits)))), shown=[found.table()])

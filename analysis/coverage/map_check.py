@@ -6,15 +6,14 @@ import numpy as np
 
 from covertrack.analysis.coverage.varied_truths import VariedTruths, Zone
 from covertrack.analysis.levels import percent
-from covertrack.analysis.results.result import Row
+from covertrack.analysis.results.tables import Row
+from covertrack.analysis.runs.view import StoredRun
 from covertrack.analysis.stats.coverage import FALSE_ALARM_RATE, clopper_pearson
 from covertrack.analysis.stats.maps import Local
 from covertrack.analysis.stats.outlines import radius
 from covertrack.tracker.arrays import Booleans, Floats, Integers
-from covertrack.tracker.records.measurements import Finding
-from covertrack.tracker.records.runs import Run
+from covertrack.tracker.records.measurements import NEYMAN_CHECK, Finding
 
-CHECK = "neyman check"
 # A map is an estimate, so a zone fails only if it is significantly short by more than this.
 TOLERANCE = 0.02
 _HELD_OUT_SHARE = 0.1
@@ -28,7 +27,7 @@ def held_out(numbers: Integers) -> Booleans:
 
 
 def check_finding(
-    run: Run,
+    run: StoredRun,
     varied: VariedTruths,
     fresh: Integers,
     credibilities: Floats,
@@ -54,7 +53,7 @@ def check_finding(
     metrics = {f"neyman_coverage_{100 * row['level']:g}": row["coverage"] for row in rows[: len(levels)]}
     values = {"rows": rows, "zones": [row for each in counts for row in each[1:] or each]}
     inputs = {"held_out": len(fresh), "zones": len(zones) - 1, "tolerance": TOLERANCE}
-    return Finding(CHECK, _in_words(rows[: len(levels)], counts), inputs, values, metrics, (run.id,))
+    return Finding(NEYMAN_CHECK, _in_words(rows[: len(levels)], counts), inputs, values, metrics, (run.id,))
 
 
 def _count(zone: Zone, hits: Booleans, nominal_hits: Booleans, level: float, sure: float) -> Row:

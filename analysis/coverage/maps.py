@@ -1,90 +1,62 @@
 """Coverage and the corrected levels as functions of the truth."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from covertrack.analysis.coverage import measuring
-from covertrack.analysis.coverage.curves import calibration_cells, curve_rows
-from covertrack.analysis.coverage.map_fitting import MAPPED_LEVELS, TruthMap
-from covertrack.analysis.coverage.neyman import ALLOWED_LEVEL, allowed_truths, neyman_regions
+from covertrack.analysis.coverage.curves import curve_rows
+from covertrack.analysis.coverage.neyman import ALLOWED_LEVEL, allowed_truths
 from covertrack.analysis.coverage.one_truth import mapped_curve, required_map
+from covertrack.analysis.coverage.regions import neyman_result
 from covertrack.analysis.coverage.varied_truths import VariedTruths, rounded_text
 from covertrack.analysis.levels import (
+    DEFAULT_CONFIDENCE,
+    PUBLISHED_LEVELS,
     checked_confidence,
     checked_levels,
+    coverage_cells,
     percent,
     percent_interval,
     shape_of,
 )
-from covertrack.analysis.results.result import Result, Row, Table
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, Table
+from covertrack.analysis.runs.view import StoredRun, stored_run
+from covertrack.analysis.stats.maps import TruthMap
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.digests import plain
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import Curve
-from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.arrays import load_posterior
-from covertrack.tracker.store.connection import Store
-from covertrack.tracker.store.opening import StoreLike, open_store
-from covertrack.tracker.store.runs import RunLike, find_run
+from covertrack.tracker.store.opening import StoreLike
+from covertrack.tracker.store.runs import RunLike
 
 _ROWS = 200
 _COLUMNS = ("parameters", "level", "coverage", "lower", "upper", "n", "corrected_level", "guaranteed_level")
 
 
-@dataclass(frozen=True)
-class CoverageMap(Result):
-    """One marginal's calibration at a sample of the simulated truths, or at each listed one.
-
-    Attributes
-    ----------
-    extremes
-        For each level the worst truth, the worst that the observed data allow, and the best.
-    """
-
-    run: Run
-    content: list[Row]
-    extremes: list[Row]
-    confidence: float
-
-    def summary(self) -> str:
-        worst, *allowed, best = (row for row in self.extremes if row["level"] == self.extremes[0]["level"])
-        shape = shape_of(worst["parameters"])
-        words = (
-            f"The {percent(worst['level'])} {shape} of {', '.join(worst['parameters'])} covers from "
-            f"{percent(worst['coverage'])} to {percent(best['coverage'])}, and least at {rounded_text(worst['truth'])} "
-            f"({percent_interval(worst)})."
-        )
-        for row in allowed:
-            words += (
-                f" Of the truths that the observed data allow at {percent(ALLOWED_LEVEL)}, "
-                f"the worst has {percent(row['coverage'])}."
-            )
-        return words
-
-    def rows(self) -> list[Row]:
-        """Each truth has columns of its own, such as ``truth.omega_m``."""
-        return [
+def _result(run: StoredRun, rows: list[Row], extremes: list[Row], confidence: float) -> Result:
+    """``extremes`` are, for each level, the worst truth, the worst that the observed data allow, and the best."""
+    worst, *allowed, best = (row for row in extremes if row["level"] == extremes[0]["level"])
+    words = (
+        f"The {percent(worst['level'])} {shape_of(worst['parameters'])} of {', '.join(worst['parameters'])} covers "
+        f"from {percent(worst['coverage'])} to {percent(best['coverage'])}, and least at "
+        f"{rounded_text(worst['truth'])} ({percent_interval(worst)})."
+    )
+    for row in allowed:
+        allow = f"the observed data allow at {percent(ALLOWED_LEVEL)}"
+        words += f" Of the truths that {allow}, the worst has {percent(row['coverage'])}."
+    lines = [
+        {"case": row["case"], "truth": rounded_text(row["truth"])} | coverage_cells(row, confidence) for row in extremes
+    ]
+    return Result(
+        words=words,
+        content=[
             {f"truth.{name}": value for name, value in row["truth"].items()} | {key: row[key] for key in _COLUMNS}
-            for row in self.content
-        ]
-
-    def to_json(self) -> Any:
-        return plain({"run": self.run.title, "extremes": self.extremes, "map": self.content})
-
-    def tables(self) -> list[Table]:
-        rows = [
-            {
-                "level": percent(row["level"]),
-                "case": row["case"],
-                "truth": rounded_text(row["truth"]),
-                **calibration_cells(row, self.confidence),
-            }
-            for row in self.extremes
-        ]
-        return [Table(rows, f"Coverage of {self.run.title} over its truths")]
+            for row in rows
+        ],
+        shown=[Table(lines, f"Coverage of {run.title} over its truths")],
+        json={"run": run.title, "extremes": extremes, "map": rows},
+    )
 
 
 def coverage_map(
@@ -92,9 +64,9 @@ def coverage_map(
     *,
     params: Sequence[str] | None = None,
     levels: Sequence[float] | None = None,
-    confidence: float = measuring.DEFAULT_CONFIDENCE,
+    confidence: float = DEFAULT_CONFIDENCE,
     store: StoreLike = None,
-) -> CoverageMap:
+) -> Result:
     """Coverage and the corrected and guaranteed levels across a run's truths, with the worst case.
 
     Parameters
@@ -103,12 +75,11 @@ def coverage_map(
     levels : by default 68% and 95%.
     confidence : of the intervals and of the guaranteed levels.
     """
-    store = open_store(store)
-    found = find_run(store, run)
-    region, chosen = measuring.region_of(found, params), checked_levels(MAPPED_LEVELS if levels is None else levels)
+    found = stored_run(run, store)
+    region, chosen = found.region_of(params), checked_levels(levels, PUBLISHED_LEVELS)
     checked_confidence(confidence)
-    return _counted(store, found, region, chosen, confidence) or _mapped(
-        store, found, required_map(store, found), region, chosen, confidence
+    return _counted(found, region, chosen, confidence) or _mapped(
+        found, required_map(found), region, chosen, confidence
     )
 
 
@@ -116,14 +87,14 @@ def _rows_of(truth: dict[str, float], curve: Curve) -> list[Row]:
     return [{"truth": truth} | {key: row[key] for key in _COLUMNS} for row in curve_rows(curve)]
 
 
-def _counted(store: Store, run: Run, region: Region, levels: Floats, confidence: float) -> CoverageMap | None:
+def _counted(run: StoredRun, region: Region, levels: Floats, confidence: float) -> Result | None:
     """For a list whose truths each have many simulations, or too few truths for a map."""
     if run.truths != "list":
         return None
-    stored = measuring.fits_to_measure(store, run)
-    varied = VariedTruths.load(store, run, stored.simulations)
+    stored = run.fits()
+    varied = VariedTruths.load(run, stored.simulations)
     zones = varied.listed()
-    if not zones or (run.n < measuring.ENOUGH_TO_COUNT * len(zones) and measuring.map_of(store, run)):
+    if not zones or (run.n < measuring.ENOUGH_TO_COUNT * len(zones) and measuring.map_of(run)):
         return None
     own = measuring.credibilities(stored.fits)[run.regions.index(region)]
     rows = []
@@ -135,15 +106,15 @@ def _counted(store: Store, run: Run, region: Region, levels: Floats, confidence:
         for place in range(len(levels))
         for case, pick in (("worst", min), ("best", max))
     ]
-    return CoverageMap(run, rows, extremes, confidence)
+    return _result(run, rows, extremes, confidence)
 
 
-def _mapped(store: Store, run: Run, mapped: TruthMap, region: Region, levels: Floats, confidence: float) -> CoverageMap:
+def _mapped(run: StoredRun, mapped: TruthMap, region: Region, levels: Floats, confidence: float) -> Result:
     def read(truths: Floats, chosen: Floats) -> Iterator[Row]:
         for truth, worth in zip(truths, mapped.worth(region, truths), strict=True):
             yield from _rows_of(mapped.point(truth), mapped_curve(mapped, region, truth, worth, chosen, confidence))
 
-    posterior = load_posterior(store, run)
+    posterior = run.posterior()
     candidates = {"worst": mapped.probes}
     if len(allowed := allowed_truths(run, mapped, posterior)) < len(mapped.probes):
         candidates["worst allowed"] = allowed
@@ -154,15 +125,14 @@ def _mapped(store: Store, run: Run, mapped: TruthMap, region: Region, levels: Fl
         rows = read(np.array(list(found.values())), np.array([level]))
         extremes += [{"case": case} | row for case, row in zip(found, rows, strict=True)]
     sample = mapped.probes[:: -(-len(mapped.probes) // _ROWS)]
-    return CoverageMap(run, list(read(sample, levels)), extremes, confidence)
+    return _result(run, list(read(sample, levels)), extremes, confidence)
 
 
-def every_truth_results(store: Store, run: Run) -> list[Result]:
+def every_truth_results(run: StoredRun) -> list[Result]:
     """A run's Neyman regions and its map, whichever it has."""
-    if measuring.has_one_calibration(run) or not measuring.is_measurable(run):
+    if run.has_one_calibration or not run.is_measurable:
         return []
-    mapped, posterior = measuring.map_of(store, run), load_posterior(store, run)
-    asked = (run.regions[0], np.array(MAPPED_LEVELS), measuring.DEFAULT_CONFIDENCE)
-    regions = neyman_regions(store, run, mapped, posterior) if mapped and posterior else None
-    by_truth = _counted(store, run, *asked) or (_mapped(store, run, mapped, *asked) if mapped else None)
+    asked = (run.regions[0], np.array(PUBLISHED_LEVELS), DEFAULT_CONFIDENCE)
+    regions, mapped = neyman_result(run), measuring.map_of(run)
+    by_truth = _counted(run, *asked) or (_mapped(run, mapped, *asked) if mapped else None)
     return [each for each in (regions, by_truth) if each is not None]

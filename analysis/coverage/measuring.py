@@ -1,26 +1,23 @@
 """Measuring a run's coverage from its stored fits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from covertrack.analysis.coverage.map_fitting import TruthMap, fit_map, load_map, record_map
+from covertrack.analysis.coverage.map_fitting import fit_map, load_map, record_map
 from covertrack.analysis.coverage.varied_truths import VariedTruths
-from covertrack.analysis.levels import CURVE_LEVELS, HEADLINE_LEVELS, percent
+from covertrack.analysis.levels import CURVE_LEVELS, DEFAULT_CONFIDENCE, HEADLINE_LEVELS, percent
+from covertrack.analysis.runs.view import CREDIBILITY_FIELDS, StoredRun
 from covertrack.analysis.stats import coverage as stats
+from covertrack.analysis.stats.maps import TruthMap
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.records.fits import Fits, Region
 from covertrack.tracker.records.measurements import Curve, FirstHits, Measurement
-from covertrack.tracker.records.runs import Run, RunPlan
 from covertrack.tracker.store import measurements
-from covertrack.tracker.store.connection import Store
-from covertrack.tracker.store.fits import StoredFits, load_fits
+from covertrack.tracker.store.fits import StoredFits
 from covertrack.tracker.store.runs import set_metrics
 from covertrack.tracker.store.simulations import load_truths
 
-DEFAULT_CONFIDENCE = 0.95
-CREDIBILITY_FIELDS = ("tail", "resolution")
 # With fewer simulations than this at a listed truth, the map knows more than they do.
 ENOUGH_TO_COUNT = 200
 
@@ -29,27 +26,6 @@ def credibilities(fits: Fits) -> Floats:
     """Shape (n_regions, n). One for a truth beyond what its fit resolves, and NaN for a failed fit."""
     tails = fits.tail.T
     return np.where(tails < fits.resolution, 1.0, 1 - tails)
-
-
-def region_of(run: RunPlan, parameters: Sequence[str] | None) -> Region:
-    """The run's marginal of these parameters, in any order; by default its widest."""
-    if not run.regions:
-        raise InputError(f"{run.name} has no free parameter, so it has no contours.")
-    if parameters is None:
-        return run.regions[0]
-    wanted = {parameters} if isinstance(parameters, str) else set(parameters)
-    for region in run.regions:
-        if set(region) == wanted:
-            return region
-    measured = [region[0] for region in run.regions if len(region) == 1]
-    for name in sorted(wanted - set(measured)):
-        raise InputError(f"{run.name} does not measure '{name}'. {suggestion(name, measured)}")
-    raise InputError(f"{run.name} has no marginal of {len(wanted)} parameters. Name one or two.")
-
-
-def has_one_calibration(run: Run) -> bool:
-    """Whether one corrected level can serve all its simulations. Over chosen truths it would serve none."""
-    return run.truths in ("fixed", "prior")
 
 
 def curve_of(
@@ -76,7 +52,7 @@ def curve_of(
 
 
 def measure(
-    run: Run,
+    run: StoredRun,
     fits: Fits,
     levels: Floats = CURVE_LEVELS,
     confidence: float = DEFAULT_CONFIDENCE,
@@ -86,7 +62,7 @@ def measure(
     unordered = credibilities(fits)
     ordered = list(np.sort(unordered))
     curves = tuple(
-        curve_of(region, each, levels, confidence, n_regions=len(ordered), correct=has_one_calibration(run))
+        curve_of(region, each, levels, confidence, n_regions=len(ordered), correct=run.has_one_calibration)
         for region, each in zip(run.regions, ordered, strict=True)
     )
     judged = _resolved_levels(fits)
@@ -159,43 +135,26 @@ def _size_of_gap(
     )
 
 
-def require_fits(run: Run) -> None:
-    region_of(run, None)
-    if not run.n:
-        fix = "Add a [simulations] table to its file" if run.truths == "none" else "Run its file again"
-        raise InputError(f"{run.title} has no fitted simulations, so there is no coverage to measure. {fix}.")
-
-
-def fits_to_measure(store: Store, run: Run, fields: Sequence[str] = CREDIBILITY_FIELDS) -> StoredFits:
-    require_fits(run)
-    return load_fits(store, run, fields)
-
-
-def is_measurable(run: Run) -> bool:
-    return bool(run.n and run.regions)
-
-
-def measurement_of(store: Store, run: Run) -> Measurement:
-    """The stored measurement, or for an unfinished run one of its fits so far. It writes nothing."""
-    return measurements.load_measurement(store, run) or measure_anew(store, run)
-
-
-def measure_anew(
-    store: Store, run: Run, levels: Floats = CURVE_LEVELS, confidence: float = DEFAULT_CONFIDENCE
+def measurement_of(
+    run: StoredRun, levels: Iterable[float] = CURVE_LEVELS, confidence: float = DEFAULT_CONFIDENCE
 ) -> Measurement:
-    stored = fits_to_measure(store, run)
-    varied = None if has_one_calibration(run) else VariedTruths.load(store, run, stored.simulations)
-    return measure(run, stored.fits, levels, confidence, varied)
-
-
-def map_of(store: Store, run: Run) -> TruthMap | None:
-    """The stored map, or else one of the fits so far; None where the truths are too few. It writes nothing."""
-    if run.truths == "fixed" or not is_measurable(run):
-        return None
-    if (known := load_map(store, run)) is not None:
+    """The stored measurement if it has these levels, or else one of the fits so far. It writes nothing."""
+    known = measurements.load_measurement(run.store, run)
+    if known and known.confidence == confidence and set(levels) <= set(known.curves[0].levels):
         return known
-    stored = fits_to_measure(store, run, (*CREDIBILITY_FIELDS, "sd"))
-    return fit_map(run, VariedTruths.load(store, run, stored.simulations), credibilities(stored.fits), stored.fits.sd)
+    stored = run.fits()
+    varied = None if run.has_one_calibration else VariedTruths.load(run, stored.simulations)
+    return measure(run, stored.fits, np.array(list(levels)), confidence, varied)
+
+
+def map_of(run: StoredRun) -> TruthMap | None:
+    """The stored map, or else one of the fits so far; None where the truths are too few. It writes nothing."""
+    if run.truths == "fixed" or not run.is_measurable:
+        return None
+    if (known := load_map(run)) is not None:
+        return known
+    stored = run.fits((*CREDIBILITY_FIELDS, "sd"))
+    return fit_map(run, VariedTruths.load(run, stored.simulations), credibilities(stored.fits), stored.fits.sd)
 
 
 def first_hits(fits: Fits) -> FirstHits:
@@ -207,17 +166,17 @@ def first_hits(fits: Fits) -> FirstHits:
     return hits
 
 
-def record_measurement(store: Store, run: Run) -> None:
+def record_measurement(run: StoredRun) -> None:
     """Measure a run whose fits have changed, and store the curves and the numbers that runs are sorted by."""
-    if run.verdict is not None or not is_measurable(run):
+    if run.verdict is not None or not run.is_measurable:
         return
-    stored = fits_to_measure(store, run, (*CREDIBILITY_FIELDS, "best", "sd"))
-    varied = None if has_one_calibration(run) else VariedTruths.load(store, run, stored.simulations)
+    stored = run.fits((*CREDIBILITY_FIELDS, "best", "sd"))
+    varied = None if run.has_one_calibration else VariedTruths.load(run, stored.simulations)
     if varied is not None:
-        record_map(store, run, varied, credibilities(stored.fits), stored.fits.sd)
+        record_map(run, varied, credibilities(stored.fits), stored.fits.sd)
     measurement = measure(run, stored.fits, varied=varied)
-    set_metrics(store, run, _headline_metrics(measurement.curves[0]) | _best_fit_shifts(store, run, stored))
-    measurements.save_measurement(store, run, measurement, first_hits(stored.fits))
+    set_metrics(run.store, run, _headline_metrics(measurement.curves[0]) | _best_fit_shifts(run, stored))
+    measurements.save_measurement(run.store, run, measurement, first_hits(stored.fits))
 
 
 def _headline_metrics(curve: Curve) -> dict[str, float]:
@@ -233,9 +192,9 @@ def _headline_metrics(curve: Curve) -> dict[str, float]:
     }
 
 
-def _best_fit_shifts(store: Store, run: Run, stored: StoredFits) -> dict[str, float]:
+def _best_fit_shifts(run: StoredRun, stored: StoredFits) -> dict[str, float]:
     """How far the best fit lies from the truth, on average over the simulations."""
-    truths = load_truths(store, run, stored.simulations)
+    truths = load_truths(run.store, run, stored.simulations)
     metrics = {}
     for axis, name in enumerate(run.parameters):
         shifts = stored.fits.best[:, axis] - truths.get(name, np.nan)

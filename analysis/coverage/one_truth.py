@@ -1,44 +1,44 @@
 """A run's calibration at one truth: counted where it was simulated, and otherwise read from the map."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from covertrack.analysis.coverage import measuring
-from covertrack.analysis.coverage.map_fitting import FEWEST_SIMULATIONS, TruthMap
-from covertrack.analysis.coverage.varied_truths import VariedTruths, prior_allows, rounded_text
-from covertrack.analysis.results.result import cell_text
-from covertrack.analysis.stats.maps import Local
+from covertrack.analysis.coverage.map_fitting import FEWEST_SIMULATIONS
+from covertrack.analysis.coverage.varied_truths import VariedTruths, rounded_text
+from covertrack.analysis.results.tables import cell_text
+from covertrack.analysis.runs.view import StoredRun
+from covertrack.analysis.stats.maps import Local, TruthMap
+from covertrack.analysis.stats.outlines import credibility_of
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import Curve, Measurement
-from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.connection import Store
 
 _LEAST_WORTH = 3
 _SAME = 1e-6
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """``run`` is the run as if it had only this truth."""
 
-    run: Run
+    run: StoredRun
     measurement: Measurement
     mapped: bool = False
 
 
-def read_at(store: Store, run: Run, at: Mapping[str, float], levels: Floats, confidence: float) -> Reading:
-    measuring.require_fits(run)
+def read_at(run: StoredRun, at: Mapping[str, float], levels: Floats, confidence: float) -> Reading:
+    run.require_fits()
     if run.truths == "fixed":
         _check_names(run, at, (), run.truth or {})
-        return Reading(run, measuring.measure_anew(store, run, levels, confidence))
-    mapped = measuring.map_of(store, run)
+        return Reading(run, measuring.measurement_of(run, levels, confidence))
+    mapped = measuring.map_of(run)
     if run.truths == "list" or mapped is None:
-        stored = measuring.fits_to_measure(store, run)
-        varied = VariedTruths.load(store, run, stored.simulations)
+        stored = run.fits()
+        varied = VariedTruths.load(run, stored.simulations)
         if mapped is None or not mapped.averaged:
             point = _check_names(run, at, varied.names, varied.constant)
             rows = np.flatnonzero(np.isclose(varied.points, point, rtol=_SAME, atol=0).all(axis=1))
@@ -50,14 +50,14 @@ def read_at(store: Store, run: Run, at: Mapping[str, float], levels: Floats, con
     return _from_map(run, mapped, at, levels, confidence)
 
 
-def required_map(store: Store, run: Run) -> TruthMap:
-    measuring.require_fits(run)
-    if (mapped := measuring.map_of(store, run)) is None:
+def required_map(run: StoredRun) -> TruthMap:
+    run.require_fits()
+    if (mapped := measuring.map_of(run)) is None:
         raise InputError(_why_no_map(run))
     return mapped
 
 
-def _why_no_map(run: Run) -> str:
+def _why_no_map(run: StoredRun) -> str:
     if run.truths == "fixed":
         return f'{run.title} has one truth, so it has no map. Set truths = "spread" under [simulations].'
     return (
@@ -71,7 +71,9 @@ def _listing(varied: VariedTruths) -> str:
     return f" Its truths are: {'; '.join(places)}." if places else ""
 
 
-def _check_names(run: Run, at: Mapping[str, float], names: tuple[str, ...], constant: Mapping[str, float]) -> Floats:
+def _check_names(
+    run: StoredRun, at: Mapping[str, float], names: tuple[str, ...], constant: Mapping[str, float]
+) -> Floats:
     """The values of the parameters that vary. Any other must be given as it was simulated, if at all."""
     for name, value in at.items():
         if name not in names and name not in constant:
@@ -89,13 +91,13 @@ def _check_names(run: Run, at: Mapping[str, float], names: tuple[str, ...], cons
     return np.array([at[name] for name in names], dtype=float)
 
 
-def _supports(run: Run, mapped: TruthMap, point: Floats) -> bool:
+def _supports(run: StoredRun, mapped: TruthMap, point: Floats) -> bool:
     truths = point[None]
-    allowed = prior_allows(run, mapped.names, truths, mapped.constant) & mapped.atlas.chart.holds(truths)
+    allowed = run.prior_allows(mapped.names, truths, mapped.constant) & mapped.atlas.chart.holds(truths)
     return bool(allowed[0] and mapped.worth(run.regions[0], truths)[0] >= _LEAST_WORTH)
 
 
-def _from_map(run: Run, mapped: TruthMap, at: Mapping[str, float], levels: Floats, confidence: float) -> Reading:
+def _from_map(run: StoredRun, mapped: TruthMap, at: Mapping[str, float], levels: Floats, confidence: float) -> Reading:
     for name in sorted(at.keys() & set(mapped.averaged)):
         raise InputError(f"The map of {run.title} averages over {name}. Give only {', '.join(mapped.names)}.")
     point = _check_names(run, at, mapped.names, mapped.constant)
@@ -128,7 +130,3 @@ def mapped_curve(
     corrected = credibility_of(np.concatenate([local.corrected_radius(level) for level in levels]))
     corrected = np.where(abs(corrected - levels) < 1e-12, levels, np.where(corrected < 1, corrected, np.nan))
     return replace(curve, corrected=corrected, guaranteed=np.maximum(curve.guaranteed, corrected))
-
-
-def credibility_of(radii: Floats) -> Floats:
-    return -np.expm1(-(radii**2) / 2)

@@ -1,124 +1,74 @@
-"""The observed posterior's contours and intervals, as labelled and as corrected."""
+"""The observed posterior's regions, as labelled and as corrected. Every command and figure takes them from here."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from covertrack.analysis.coverage import measuring
-from covertrack.analysis.coverage.curves import coverage, row_at, where_it_holds
-from covertrack.analysis.levels import HEADLINE_LEVELS, checked_levels, percent
-from covertrack.analysis.results.result import Result, Row, Table, cell_text, interval_text
-from covertrack.analysis.stats.outlines import Outline, credible_outline
+from covertrack.analysis.coverage.curves import curve_rows, where_it_holds
+from covertrack.analysis.coverage.neyman import Regions, neyman_regions
+from covertrack.analysis.coverage.one_truth import required_map
+from covertrack.analysis.levels import (
+    DEFAULT_CONFIDENCE,
+    PUBLISHED_LEVELS,
+    checked_confidence,
+    checked_levels,
+    percent,
+    percent_interval,
+)
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, Table, cell_text, interval_text
+from covertrack.analysis.runs.view import StoredRun, stored_run
+from covertrack.analysis.stats.outlines import KIND_NAMES, Contour, credible_outline
 from covertrack.tracker.errors import InputError
+from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.fits import Region
-from covertrack.tracker.records.measurements import Measurement
+from covertrack.tracker.records.measurements import Curve
 from covertrack.tracker.records.posterior import Posterior
-from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.arrays import load_posterior
-from covertrack.tracker.store.connection import Store
-from covertrack.tracker.store.opening import StoreLike, open_store
-from covertrack.tracker.store.runs import RunLike, find_run
+from covertrack.tracker.store.opening import StoreLike
+from covertrack.tracker.store.runs import RunLike
 
 
-@dataclass(frozen=True)
-class Contour:
-    """One region of one marginal.
+@dataclass(frozen=True, kw_only=True)
+class Contours(Regions, Result):
+    """The rows are the vertices of contours and the ends of intervals."""
 
-    Attributes
-    ----------
-    kind
-        "nominal", "corrected" or "guaranteed".
-    level, credibility
-        What the region is published as, and the posterior mass inside it.
+    run: StoredRun
+
+
+def observed_regions(
+    run: StoredRun,
+    posterior: Posterior,
+    wanted: Iterable[Region],
+    levels: Sequence[float],
+    confidence: float = DEFAULT_CONFIDENCE,
+    *,
+    at_every_truth: bool = False,
+) -> Regions:
+    """Of each wanted marginal that can be drawn, the nominal regions and those that the run's simulations give.
+
+    Those are corrected and guaranteed ones where one level serves all its truths, and else Neyman regions.
     """
-
-    parameters: Region
-    kind: str
-    level: float
-    credibility: float
-    outline: Outline
-
-
-@dataclass(frozen=True)
-class Contours(Result):
-    """Regions of the observed posterior. The rows are the vertices of contours and the ends of intervals."""
-
-    run: Run
-    contours: tuple[Contour, ...]
-
-    def summary(self) -> str:
-        if self.run.n and not measuring.has_one_calibration(self.run):
-            return "These are the regions as labelled. The run has many truths: `calibrate` gives regions for them all."
-        if all(contour.kind == "nominal" for contour in self.contours):
-            return f"{self.run.title} has no corrected level, so these are the regions as labelled."
-        return f"The corrected regions of {self.run.title} cover as labelled {where_it_holds(self.run)}."
-
-    def rows(self) -> list[Row]:
-        return [
-            _heading(contour) | {"part": number} | dict(zip("xy", vertex, strict=False))
-            for contour in self.contours
-            for number, part in enumerate(contour.outline.parts, start=1)
-            for vertex in part.tolist()
-        ]
-
-    def to_json(self) -> list[Row]:
-        return [
-            _heading(each)
-            | {"size": each.outline.size, "parts": [part.squeeze().tolist() for part in each.outline.parts]}
-            for each in self.contours
-        ]
-
-    def tables(self) -> list[Table]:
-        rows = [
-            _heading(each)
-            | {
-                "level": percent(each.level),
-                "credibility": percent(each.credibility),
-                "region": region_text(each),
-            }
-            for each in self.contours
-        ]
-        return [Table(rows)]
+    drawable = [each for each in wanted if each in posterior.densities]
+    found, curves = Regions(), {}
+    if (at_every_truth or not run.has_one_calibration) and (mapped := measuring.map_of(run)):
+        found = neyman_regions(run, mapped, posterior, drawable, levels)
+    elif run.has_one_calibration and run.is_measurable:
+        curves = {each.parameters: each for each in measuring.measurement_of(run, levels, confidence).curves}
+    contours = []
+    for region in drawable:
+        own = [each for each in found.contours if each.parameters == region]
+        contours += own or _relabelled(posterior.densities[region], curves.get(region), levels)
+    return replace(found, contours=tuple(contours))
 
 
-def _heading(contour: Contour) -> Row:
-    names = ("kind", "level", "credibility")
-    return {"parameters": list(contour.parameters)} | {name: getattr(contour, name) for name in names}
-
-
-def region_text(contour: Contour) -> str:
-    if len(contour.parameters) > 1:
-        return f"area {cell_text(contour.outline.size)}"
-    return " and ".join(interval_text(ends.ravel().tolist()) for ends in contour.outline.parts)
-
-
-def observed_posterior(store: Store, run: Run) -> Posterior:
-    posterior = load_posterior(store, run)
-    if posterior is None:
-        raise InputError(
-            f"{run.title} has no posterior of observed data. Give data.observed in its file, or --observed to `ingest`."
-        )
-    return posterior
-
-
-def contours_of(
-    posterior: Posterior, measurement: Measurement | None, region: Region, levels: Sequence[float]
-) -> list[Contour]:
-    """The nominal regions, and whichever corrected and guaranteed ones the measurement gives."""
-    curves = [curve for curve in (measurement.curves if measurement else ()) if curve.parameters == region]
-    found = []
-    for level in levels:
-        row = row_at(curves[0], level) if curves else {}
-        drawn = {
-            "nominal": level,
-            "corrected": row.get("corrected_level"),
-            "guaranteed": row.get("guaranteed_level"),
-        }
-        found += [
-            Contour(region, kind, level, credibility, credible_outline(posterior.densities[region], credibility))
-            for kind, credibility in drawn.items()
-            if credibility is not None
-        ]
-    return found
+def _relabelled(density: Density, curve: Curve | None, levels: Sequence[float]) -> list[Contour]:
+    rows: list[Row] = curve_rows(curve, levels) if curve else [{"level": level} for level in levels]
+    return [
+        Contour(density.parameters, kind, row["level"], row[key], credible_outline(density, row[key]))
+        for row in rows
+        for kind, key in (("nominal", "level"), ("corrected", "corrected_level"), ("guaranteed", "guaranteed_level"))
+        if row.get(key) is not None
+    ]
 
 
 def contours(
@@ -126,23 +76,132 @@ def contours(
     *,
     params: Sequence[str] | None = None,
     levels: Sequence[float] | None = None,
-    confidence: float = measuring.DEFAULT_CONFIDENCE,
+    confidence: float = DEFAULT_CONFIDENCE,
     store: StoreLike = None,
 ) -> Contours:
-    """The observed posterior's nominal, corrected and guaranteed regions, for one marginal or for all."""
-    store = open_store(store)
-    found = find_run(store, run)
-    posterior = observed_posterior(store, found)
-    regions = [region for region in found.regions if region in posterior.densities]
-    if params is not None:
-        regions = [measuring.region_of(found, params)]
-        if regions[0] not in posterior.densities:
-            raise InputError("A contour has one or two parameters. Name fewer.")
-    measurement = None
-    if measuring.is_measurable(found):
-        measurement = coverage(found, levels=levels, confidence=confidence, store=store).measurement
-    chosen = checked_levels(HEADLINE_LEVELS if levels is None else levels).tolist()
-    return Contours(
-        found,
-        tuple(each for region in regions for each in contours_of(posterior, measurement, region, chosen)),
+    """The observed posterior's regions, for one marginal or for all: nominal, and corrected and guaranteed.
+
+    Where the run's truths vary, Neyman regions take the place of those two.
+    """
+    found = stored_run(run, store)
+    posterior, wanted = found.required_posterior(), [found.region_of(params)] if params else found.regions
+    if params and wanted[0] not in posterior.densities:
+        raise InputError("A contour has one or two parameters. Name fewer.")
+    chosen = checked_levels(levels).tolist()
+    return _result(found, observed_regions(found, posterior, wanted, chosen, checked_confidence(confidence)))
+
+
+def calibrate(
+    run: RunLike, *, params: Sequence[str] | None = None, levels: Sequence[float] | None = None, store: StoreLike = None
+) -> Contours:
+    """The observed data's Neyman regions, which cover as labelled whatever the truth, beside the nominal ones.
+
+    Parameters
+    ----------
+    params : the one marginal to give; by default each of one or two parameters.
+    levels : by default 68% and 95%.
+    """
+    found = stored_run(run, store)
+    mapped, posterior = required_map(found), found.required_posterior()
+    wanted = [each for each in ([found.region_of(params)] if params else found.regions) if set(each) <= {*mapped.names}]
+    chosen = checked_levels(levels, PUBLISHED_LEVELS).tolist()
+    result = _result(found, observed_regions(found, posterior, wanted, chosen, at_every_truth=True))
+    if not result.contours:
+        raise InputError(
+            f"A Neyman region has one or two parameters, whose truths vary. In {found.title} those of "
+            f"{', '.join(mapped.names)} do."
+        )
+    check = result.check and result.check.values["rows"]
+    return replace(
+        result, json={"run": found.title, "regions": result.json, "check": check, "cautions": result.cautions}
     )
+
+
+def neyman_result(run: StoredRun) -> Contours | None:
+    """What `calibrate` says of a run that no one level corrects, if it has Neyman regions."""
+    if run.has_one_calibration or not run.is_measurable or (posterior := run.posterior()) is None:
+        return None
+    regions = observed_regions(run, posterior, run.regions, PUBLISHED_LEVELS)
+    return _result(run, regions) if regions.of_kind("neyman") else None
+
+
+def _result(run: StoredRun, regions: Regions) -> Contours:
+    rows, whole = [], []
+    for each in regions.contours:
+        heading = {"parameters": list(each.parameters)} | about(each)
+        parts = each.outline.parts
+        whole.append(heading | {"size": each.outline.size, "parts": [part.squeeze() for part in parts]})
+        for number, part in enumerate(parts, start=1):
+            rows += [heading | {"part": number} | dict(zip("xy", vertex, strict=False)) for vertex in part.tolist()]
+    if regions.of_kind("neyman"):
+        words = "\n".join(filter(None, [headline(run, regions), regions.treatment]))
+        shown = [Table(side_by_side(regions.contours), "Regions of the observed data"), _check_table(regions)]
+    else:
+        words, shown = _about_corrections(run, regions), [Table(list(map(_line, regions.contours)))]
+    return Contours(words=words, content=rows, shown=shown, json=whole, run=run, **vars(regions))
+
+
+def about(contour: Contour) -> Row:
+    return {name: getattr(contour, name) for name in ("kind", "level", "credibility", "open")}
+
+
+def _line(contour: Contour) -> Row:
+    levels = {"level": percent(contour.level), "credibility": percent(contour.credibility)}
+    return {"parameters": contour.parameters, "kind": contour.kind, **levels, "region": region_text(contour)}
+
+
+def region_text(contour: Contour) -> str:
+    if len(contour.parameters) > 1:
+        return f"{'at least ' * contour.open}area {cell_text(contour.outline.size)}"
+    ends = " and ".join(interval_text(each.ravel().tolist()) for each in contour.outline.parts)
+    return "at least " * contour.open + (ends or "empty")
+
+
+def side_by_side(contours: Sequence[Contour]) -> list[Row]:
+    """A row for each marginal and level, with a column for each kind."""
+    kinds = {each.kind for each in contours}
+    blank = {name: None for kind, name in KIND_NAMES.items() if kind in kinds}
+    rows: dict[tuple[Region, float], Row] = {}
+    for each in contours:
+        heading = {"parameters": list(each.parameters), "level": percent(each.level)}
+        rows.setdefault((each.parameters, each.level), heading | blank)[KIND_NAMES[each.kind]] = region_text(each)
+    return list(rows.values())
+
+
+def _about_corrections(run: StoredRun, regions: Regions) -> str:
+    if regions.of_kind("corrected"):
+        return f"The corrected regions of {run.title} cover as labelled {where_it_holds(run)}."
+    return f"{run.title} has no corrected level, so these are the regions as labelled."
+
+
+def headline(run: StoredRun, found: Regions) -> str:
+    """The Neyman regions in a few sentences, with their check and any caution."""
+    regions = [each for each in found.of_kind("neyman") if each.level == found.contours[0].level]
+    first, said = regions[0], []
+    nominal = next(each for each in found.contours if each.parameters == first.parameters).outline.size
+    if len(first.parameters) > 1 and nominal:
+        ratio = f"{'at least ' * first.open}{first.outline.size / nominal:.2f}"
+        said.append(f"region of {', '.join(first.parameters)} has {ratio} times the nominal area")
+    if intervals := [each for each in regions if len(each.parameters) == 1]:
+        ends = ", ".join(f"{each.parameters[0]} = {region_text(each)}" for each in intervals)
+        said.append(f"{'intervals are' if len(intervals) > 1 else 'interval is'} {ends}")
+    answer = f"{run.title}: calibrated at every truth, the {percent(first.level)} {'; the '.join(said)}."
+    return " ".join([answer, *([found.check.title] if found.check else []), *found.cautions])
+
+
+def _check_table(regions: Regions) -> Table:
+    drawn = {each.parameters for each in regions.contours}
+    rows = [
+        {
+            "parameters": row["parameters"],
+            "level": percent(row["level"]),
+            "nominal covers": percent(row["nominal_coverage"]),
+            "Neyman covers": percent(row["coverage"]),
+            "95% interval": percent_interval(row),
+            "by zone": f"{percent(row['lowest_zone'])} to {percent(row['highest_zone'])}",
+            "passed": row["passed"],
+        }
+        for row in (regions.check.values["rows"] if regions.check else ())
+        if tuple(row["parameters"]) in drawn
+    ]
+    return Table(rows, "Check on fresh simulations")

@@ -8,9 +8,11 @@ import numpy as np
 
 from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.varied_truths import rounded_text
-from covertrack.analysis.levels import checked_confidence
-from covertrack.analysis.results.result import Result, Row, Table, cell_text
-from covertrack.analysis.stats.coverage import clopper_pearson
+from covertrack.analysis.levels import DEFAULT_CONFIDENCE, checked_confidence
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, cell_text
+from covertrack.analysis.runs.view import StoredRun, stored_run
+from covertrack.analysis.stats.coverage import clopper_pearson, monte_carlo_p
 from covertrack.analysis.stats.significance import sigma_of
 from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats
@@ -19,17 +21,11 @@ from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.experiment.planning import PlannedRun, plan_run
 from covertrack.tracker.experiment.schema import SimulationSettings, TruthSettings
 from covertrack.tracker.experiment.simulating import FromFile
-from covertrack.tracker.records.fits import Region
-from covertrack.tracker.records.measurements import Finding
-from covertrack.tracker.records.runs import Run
 from covertrack.tracker.running.fitting import fit_observed, fit_observed_at_truth
 from covertrack.tracker.running.runner import Runner
 from covertrack.tracker.running.workers import Workers
-from covertrack.tracker.store.findings import save_finding
 from covertrack.tracker.store.opening import StoreLike, open_store
-from covertrack.tracker.store.runs import find_run
 
-TENSION = "tension"
 _DEFAULT_COUNT = 10_000
 _LONGEST_NAME = 200
 _SMALLEST_TAIL = 2.0**-53
@@ -37,78 +33,57 @@ _SMALLEST_TAIL = 2.0**-53
 _ORDERED_BEYOND = 1e-3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Tension(Result):
-    """A point's p-value, and its equivalent in standard deviations of a two-sided Gaussian.
+    """A point's p-value by simulation, with its interval, beside the posterior's own.
 
     Attributes
     ----------
-    run, truth
-        The stored simulations at the point, and their whole truth.
+    run
+        The stored simulations at the point.
     nominal_p
-        The observed posterior's mass at lower density than the point; at most this if ``nominal_is_limit``.
+        The observed posterior's mass at lower density than the point.
     n_extreme
         Simulations that put their truth at least as far out. Failed fits are among them.
     """
 
-    run: Run
-    parameters: Region
-    truth: dict[str, float]
+    run: StoredRun
     nominal_p: float
-    nominal_is_limit: bool
     n_extreme: int
-    confidence: float
+    p: float
+    interval: tuple[float, float]
 
-    @property
-    def p(self) -> float:
-        """The observed data count as one more simulation, which makes this a valid p-value for any number."""
-        return (self.n_extreme + 1) / (self.run.n + 1)
 
-    @property
-    def interval(self) -> tuple[float, float]:
-        """Of p. Past what the fit resolves the count may be too high, so only the upper end holds."""
-        lower, upper = clopper_pearson(self.n_extreme, self.run.n, self.confidence)
-        return 0.0 if self.nominal_is_limit else float(lower), float(upper)
+def _row(run: StoredRun, tail: float, limit: float, n_extreme: int, confidence: float) -> Row:
+    """``limit`` is the smallest tail that the observed fit resolves."""
+    lower, upper = map(float, clopper_pearson(n_extreme, run.n, confidence))
+    # Past what the fit resolves the count may be too high, so only the upper end holds.
+    lower, nominal_p = 0.0 if tail < limit else lower, max(tail, limit)
+    p = monte_carlo_p(n_extreme, run.n)
+    return (
+        {"nominal_p": nominal_p, "nominal_sigma": _sigma(nominal_p), "nominal_is_limit": tail < limit}
+        | {"p": p, "p_lower": lower, "p_upper": upper, "sigma": _sigma(p) if lower else None}
+        | {"sigma_lower": _sigma(upper), "sigma_upper": _sigma(lower) if lower else None}
+        | {"n": run.n, "n_extreme": n_extreme, "n_failed": run.n_failed}
+    )
 
-    @property
-    def is_limit(self) -> bool:
-        return self.interval[0] == 0
 
-    def summary(self) -> str:
-        point = rounded_text({name: self.truth[name] for name in self.parameters})
-        others = {name: value for name, value in self.truth.items() if name not in self.parameters}
-        nominal = f"{'more than ' * self.nominal_is_limit}{_sigma(self.nominal_p):.2f} sigma"
-        (lower, upper), n = self.interval, self.run.n
-        words = f"The point {point} is nominally {nominal} away. By simulation there it is "
-        if self.is_limit:
-            words += f"more than {_sigma(upper):.2f} sigma (p < {upper:.2g}): "
-        else:
-            words += f"{_sigma(self.p):.2f} sigma ({_sigma(upper):.2f} to {_sigma(lower):.2f}; p = {self.p:.2g}): "
-        how_many = f"{'at most ' * self.nominal_is_limit}{self.n_extreme:,}" if self.n_extreme else "none"
-        words += f"{how_many} of {n:,} simulations are as extreme as the observed data."
-        if self.run.n_failed:
-            words += f" That counts {self.run.n_failed:,} failed fits as extreme."
-        if not self.n_extreme:
-            words += " More simulations would raise the limit."
-        return f"{words} The simulations take {rounded_text(others)}." if others else words
-
-    def rows(self) -> list[Row]:
-        lower, upper = self.interval
-        heading = {"run": self.run.title, "parameters": list(self.parameters), "truth": self.truth}
-        nominal = {"nominal_p": self.nominal_p, "nominal_sigma": _sigma(self.nominal_p)}
-        counts = {"n": self.run.n, "n_extreme": self.n_extreme, "n_failed": self.run.n_failed}
-        simulated = {
-            "p": self.p,
-            "p_lower": lower,
-            "p_upper": upper,
-            "sigma": None if self.is_limit else _sigma(self.p),
-            "sigma_lower": _sigma(upper),
-            "sigma_upper": None if self.is_limit else _sigma(lower),
-        }
-        return [heading | nominal | {"nominal_is_limit": self.nominal_is_limit} | simulated | counts]
-
-    def tables(self) -> list[Table]:
-        return []
+def _in_words(row: Row) -> str:
+    point = rounded_text({name: row["truth"][name] for name in row["parameters"]})
+    others = {name: value for name, value in row["truth"].items() if name not in row["parameters"]}
+    nominal = f"{'more than ' * row['nominal_is_limit']}{row['nominal_sigma']:.2f} sigma"
+    words = f"The point {point} is nominally {nominal} away. By simulation there it is "
+    if row["sigma"] is None:
+        words += "more than {sigma_lower:.2f} sigma (p < {p_upper:.2g}): ".format(**row)
+    else:
+        words += "{sigma:.2f} sigma ({sigma_lower:.2f} to {sigma_upper:.2f}; p = {p:.2g}): ".format(**row)
+    how_many = f"{'at most ' * row['nominal_is_limit']}{row['n_extreme']:,}" if row["n_extreme"] else "none"
+    words += f"{how_many} of {row['n']:,} simulations are as extreme as the observed data."
+    if row["n_failed"]:
+        words += f" That counts {row['n_failed']:,} failed fits as extreme."
+    if not row["n_extreme"]:
+        words += " More simulations would raise the limit."
+    return f"{words} The simulations take {rounded_text(others)}." if others else words
 
 
 def _sigma(p: float) -> float:
@@ -122,7 +97,7 @@ def tension(
     scenario: str | None = None,
     params: Sequence[str] | None = None,
     count: int | None = None,
-    confidence: float = measuring.DEFAULT_CONFIDENCE,
+    confidence: float = DEFAULT_CONFIDENCE,
     workers: int | None = None,
     progress: bool = False,
     store: StoreLike = None,
@@ -140,23 +115,33 @@ def tension(
     given = plan_run(experiment, scenario)
     _check_request(given, at, count)
     named = [name for name in given.measured if name in at]
-    region = measuring.region_of(given.plan, params or named or list(at))
+    region = given.plan.region_of(params or named or list(at))
     planned = _planned_at(given, _completed(given, at), count or given.count or _DEFAULT_COUNT)
     planned.check()
     place, observed = planned.plan.regions.index(region), fit_observed_at_truth(planned)
     store = open_store(store, create=True)
     with Workers(workers) as pool:
-        run = Runner(planned, store, pool, progress).run()
-    measuring.record_measurement(store, run)
-    fits = measuring.fits_to_measure(store, run).fits
-    tail, limit = observed.tail[0, place], np.fmax(observed.resolution[0], _SMALLEST_TAIL)
-    nominal_p = float(max(tail, limit))
-    tails = np.nan_to_num(fits.tail[:, place])
-    assert run.truth is not None
+        run = StoredRun.of(store, Runner(planned, store, pool, progress).run())
+    measuring.record_measurement(run)
+    tail, limit = float(observed.tail[0, place]), float(np.fmax(observed.resolution[0], _SMALLEST_TAIL))
+    tails = np.nan_to_num(run.fits().fits.tail[:, place]).clip(_ORDERED_BEYOND * limit)
     n_extreme = int((tails <= max(tail, _ORDERED_BEYOND * limit)).sum())
-    result = Tension(find_run(store, run), region, run.truth, nominal_p, bool(tail < limit), n_extreme, confidence)
-    save_finding(store, _finding(result, tails.clip(_ORDERED_BEYOND * limit), given.plan.identity))
-    return result
+    point = {"parameters": list(region), "truth": run.truth}
+    row: Row = {"run": run.title} | point | _row(run, tail, limit, n_extreme, confidence)
+    return Tension(
+        kind="tension",
+        words=_in_words(row),
+        method="the rank of the point's credibility in the observed posterior, among simulations at the point",
+        inputs=point | {"confidence": confidence},
+        content=[row],
+        shown=[],
+        drawing={"curve": _curve(tails), "about": [given.plan.identity]},
+        metrics={key: row[key] for key in ("nominal_sigma", "p", "sigma", "sigma_lower")},
+        run_ids=(run.id,),
+        run=stored_run(run, store),
+        interval=(row["p_lower"], row["p_upper"]),
+        **{key: row[key] for key in ("nominal_p", "n_extreme", "p")},
+    ).saved(store)
 
 
 def _check_request(planned: PlannedRun, at: Mapping[str, float], count: int | None) -> None:
@@ -208,20 +193,11 @@ def _planned_at(planned: PlannedRun, truth: dict[str, float], count: int) -> Pla
     scenario = planned.scenario.model_copy(update={"name": name, "truth": {}})
     settings = {"count": count, "truths": TruthSettings(points=(truth,)), "model": None, "precision": None}
     simulations = (experiment.simulations or SimulationSettings(count=count)).model_copy(update=settings)
-    title = f"{experiment.name}-{TENSION}"[-_LONGEST_NAME:]
+    title = f"{experiment.name}-tension"[-_LONGEST_NAME:]
     return PlannedRun(planned.setup.changed(name=title, simulations=simulations, scenarios=(scenario,)), scenario)
 
 
-def _finding(result: Tension, tails: Floats, about: str) -> Finding:
-    """``about`` identifies the scenario's own run. The figure shows the share beyond each nominal significance."""
-    (row,) = result.rows()
-    ordered = np.sort(tails)
-    ranks = np.unique(np.geomspace(1, len(ordered), 120).round().astype(int))
-    curve = {
-        "nominal_sigma": [_sigma(tail) for tail in ordered[ranks - 1].tolist()],
-        "share": (ranks / len(ordered)).tolist(),
-    }
-    inputs = {"parameters": list(result.parameters), "truth": result.truth, "confidence": result.confidence}
-    metrics = {key: row[key] for key in ("nominal_sigma", "p", "sigma", "sigma_lower") if row[key] is not None}
-    values = {"rows": [row], "curve": curve, "about": [about]}
-    return Finding(TENSION, result.summary(), inputs, values, metrics, (result.run.id,))
+def _curve(tails: Floats) -> Row:
+    """The share of simulations beyond each nominal significance."""
+    ranks = np.unique(np.geomspace(1, len(tails), 120).round().astype(int))
+    return {"nominal_sigma": list(map(_sigma, np.sort(tails)[ranks - 1].tolist())), "share": ranks / len(tails)}

@@ -5,14 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from covertrack.analysis.results.result import cell_text
-from covertrack.analysis.runs.view import settings_under
+from covertrack.analysis.results.tables import cell_text
+from covertrack.analysis.runs.view import StoredRun
 from covertrack.analysis.stats.domains import TruthFrame
 from covertrack.analysis.stats.surfaces import split_evenly
 from covertrack.tracker.arrays import Booleans, Floats, Integers
-from covertrack.tracker.expressions import Expression
-from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.simulations import load_truths
 
 _SMALLEST_ZONE = 20
@@ -49,12 +46,12 @@ class VariedTruths:
     in_prior: Booleans
 
     @classmethod
-    def load(cls, store: Store, run: Run, numbers: Integers) -> Self:
-        known = {name: each for name, each in load_truths(store, run, numbers).items() if np.isfinite(each).all()}
+    def load(cls, run: StoredRun, numbers: Integers) -> Self:
+        known = {name: each for name, each in load_truths(run.store, run, numbers).items() if np.isfinite(each).all()}
         constant = {name: float(each[0]) for name, each in known.items() if not np.ptp(each)}
         names = tuple(name for name in known if name not in constant)
         points = np.column_stack([np.empty((len(numbers), 0)), *(known[name] for name in names)])
-        return cls(numbers, names, points, constant, prior_allows(run, names, points, constant))
+        return cls(numbers, names, points, constant, run.prior_allows(names, points, constant))
 
     def point(self, values: Floats) -> dict[str, float]:
         return dict(zip(self.names, values.tolist(), strict=True))
@@ -71,7 +68,7 @@ class VariedTruths:
             for place, truth in enumerate(distinct)
         ]
 
-    def zones(self, run: Run) -> list[Zone]:
+    def zones(self, run: StoredRun) -> list[Zone]:
         """All simulations, and then ever smaller groups of them. Only the truths decide the groups."""
         # Truths that the user listed are judged even where the prior forbids them.
         judged = self.in_prior | (run.truths == "list") | ~self.in_prior.any()
@@ -96,20 +93,3 @@ class VariedTruths:
 
 def rounded_text(point: dict[str, float]) -> str:
     return ", ".join(f"{name} = {value:.4g}" for name, value in point.items())
-
-
-def prior_bounds(run: Run, names: tuple[str, ...]) -> Floats:
-    """Shape (k, 2), from the run's record; infinite where the prior has no limit or is not known."""
-    settings = run.settings
-    limits = (settings.get(f"priors.{name}.uniform") or settings.get(f"priors.{name}.log_uniform") for name in names)
-    return np.array([each or (-np.inf, np.inf) for each in limits], dtype=float).reshape(-1, 2)
-
-
-def prior_allows(run: Run, names: tuple[str, ...], points: Floats, constant: dict[str, float]) -> Booleans:
-    bounds = prior_bounds(run, names)
-    allowed = np.asarray(((points >= bounds[:, 0]) & (points <= bounds[:, 1])).all(axis=1))
-    values = constant | dict(zip(names, points.T, strict=True)) | settings_under(run, "fixed")
-    for expression in map(Expression, run.settings.get("constraints") or ()):
-        if set(expression.names) <= values.keys():
-            allowed &= expression(values)
-    return allowed

@@ -11,10 +11,9 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 
-from covertrack.analysis.coverage.regions import Contour
 from covertrack.analysis.figures.style import CORRECTED, NOMINAL, arrange, axis_label, panel_grid, shortened, text
 from covertrack.analysis.levels import percent
-from covertrack.analysis.stats.outlines import Outline
+from covertrack.analysis.stats.outlines import Contour, Outline
 from covertrack.tracker.records.density import Density
 
 _KINDS = {"nominal": "nominal", "corrected": "corrected", "neyman": "Neyman"}

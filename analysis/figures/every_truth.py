@@ -8,20 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import ndtr
 
-from covertrack.analysis.coverage import measuring
-from covertrack.analysis.coverage.map_check import CHECK
-from covertrack.analysis.coverage.neyman import KIND_NAMES, NeymanRegions, neyman_regions
-from covertrack.analysis.coverage.regions import Contour
 from covertrack.analysis.figures.contours import draw_outline
-from covertrack.analysis.figures.maps import map_figure
 from covertrack.analysis.figures.style import CORRECTED, GUIDE, NOMINAL, axis_label, new_figure, text
 from covertrack.analysis.levels import percent
+from covertrack.analysis.stats.outlines import KIND_NAMES, Contour
 from covertrack.tracker.records.density import Density
-from covertrack.tracker.records.measurements import Finding
+from covertrack.tracker.records.measurements import NEYMAN_CHECK, Finding
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.arrays import load_posterior
-from covertrack.tracker.store.connection import Store
 
 _MOST_PANELS = 6
 _COLOURS = {"nominal": NOMINAL, "single-truth": GUIDE, "neyman": CORRECTED}
@@ -32,38 +26,26 @@ _STYLES: dict[str, dict[str, Any]] = {
 }
 
 
-def every_truth_figures(store: Store, run: Run, params: Sequence[str] | None = None) -> dict[str, Figure]:
-    """The Neyman regions and the map of a run over many truths, whichever it has."""
-    mapped = None if measuring.has_one_calibration(run) else measuring.map_of(store, run)
-    if mapped is None:
-        return {}
-    posterior = load_posterior(store, run)
-    regions = posterior and neyman_regions(store, run, mapped, posterior, params)
-    figures = {"neyman": neyman_figure(regions, posterior)} if regions and posterior else {}
-    outlines = regions.of_kind("neyman") if regions else []
-    return figures | {"map": map_figure(run, mapped, measuring.region_of(run, params), outlines)}
-
-
-def neyman_figure(regions: NeymanRegions, posterior: Posterior) -> Figure:
-    marginals = list(dict.fromkeys(each.parameters for each in regions.contours))[:_MOST_PANELS]
+def neyman_figure(run: Run, contours: Sequence[Contour], posterior: Posterior) -> Figure:
+    marginals = list(dict.fromkeys(each.parameters for each in contours if each.kind == "neyman"))[:_MOST_PANELS]
     columns = min(len(marginals), 3)
     figure, panels = new_figure(columns, -(-len(marginals) // columns), size=4.2 if columns == 1 else 3.4)
     for panel, names in zip(panels, marginals, strict=False):
-        density, own = posterior.densities[names], [each for each in regions.contours if each.parameters == names]
+        density, own = posterior.densities[names], [each for each in contours if each.parameters == names]
         if len(names) == 1:
             _draw_intervals(panel, density, own)
         else:
             for each in own:
                 draw_outline(panel, each.outline, label=KIND_NAMES[each.kind], **_STYLES[each.kind])
-            panel.set_ylabel(axis_label(names[1], regions.run.labels))
-        panel.set_xlabel(axis_label(names[0], regions.run.labels))
+            panel.set_ylabel(axis_label(names[1], run.labels))
+        panel.set_xlabel(axis_label(names[0], run.labels))
         for set_scale, logarithmic in zip((panel.set_xscale, panel.set_yscale), density.logarithmic, strict=False):
             set_scale("log" if logarithmic else "linear")
     for panel in panels[len(marginals) :]:
         panel.remove()
     _legend_below(figure, panels[0], 3)
-    levels = " and ".join(map(percent, dict.fromkeys(each.level for each in regions.contours)))
-    figure.suptitle(f"{text(regions.run.title)}: {levels} regions", fontsize=10)
+    levels = " and ".join(map(percent, dict.fromkeys(each.level for each in contours)))
+    figure.suptitle(f"{text(run.title)}: {levels} regions", fontsize=10)
     return figure
 
 
@@ -79,7 +61,7 @@ def _draw_intervals(panel: Axes, density: Density, contours: Sequence[Contour]) 
     panel.plot(density.points[visible, 0], (density.values / density.values.max())[visible], "k", linewidth=1)
     lowest = min(each.level for each in contours)
     for each in contours:
-        height, width = -0.08 * (1 + list(KIND_NAMES).index(each.kind)), 5 if each.level == lowest else 1.5
+        height, width = -0.08 * (1 + list(_COLOURS).index(each.kind)), 5 if each.level == lowest else 1.5
         for ends in each.outline.parts:
             panel.hlines(height, *ends.ravel(), color=_COLOURS[each.kind], linewidth=width, label=KIND_NAMES[each.kind])
     panel.set(ylim=(-0.32, 1.08), yticks=[0, 0.5, 1], ylabel="Posterior density")
@@ -120,6 +102,6 @@ def _tension_figures(finding: Finding) -> dict[str, Figure]:
 
 
 FINDING_FIGURES: dict[str, Callable[[Finding], dict[str, Figure]]] = {
-    CHECK: _check_figures,
+    NEYMAN_CHECK: _check_figures,
     "tension": _tension_figures,
 }

@@ -8,18 +8,17 @@ from matplotlib.collections import Collection
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
-from covertrack.analysis.coverage.map_fitting import MAPPED_LEVELS, TruthMap
-from covertrack.analysis.coverage.one_truth import credibility_of
-from covertrack.analysis.coverage.regions import Contour
 from covertrack.analysis.figures.contours import draw_outline
 from covertrack.analysis.figures.style import CORRECTED, GUIDE, axis_label, new_figure, text
-from covertrack.analysis.levels import percent
-from covertrack.analysis.stats.outlines import radius
+from covertrack.analysis.levels import PUBLISHED_LEVELS, percent
+from covertrack.analysis.stats.coverage import clopper_pearson
+from covertrack.analysis.stats.maps import TruthMap
+from covertrack.analysis.stats.outlines import Contour, credibility_of, radius
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.runs import Run
 
-_LEVEL = MAPPED_LEVELS[0]
+_LEVEL = PUBLISHED_LEVELS[0]
 _PIXELS = 64
 _TICKS = np.array([0.2, 0.4, 0.55, 0.68, 0.8, 0.9, 0.95, 0.99, 0.999, 0.99999, 0.9999999])
 
@@ -57,10 +56,7 @@ def _read(mapped: TruthMap, region: Region, truths: Floats) -> tuple[Floats, Flo
     inside = mapped.atlas.chart.holds(truths)
     local, worth = mapped.at(region, truths[inside]), mapped.worth(region, truths[inside])
     coverage = local.coverage(_LEVEL)
-    # Wilson's interval.
-    middle, weight = (coverage * worth + 1.92) / (worth + 3.84), 1.96 / (worth + 3.84)
-    half = weight * np.sqrt(coverage * (1 - coverage) * worth + 0.96)
-    limits = np.array([middle - half, middle + half])
+    limits = np.array(clopper_pearson(coverage * worth, worth))
     values = np.full((4, len(truths)), np.nan)
     values[:, inside] = [100 * coverage, *(100 * limits), local.corrected_radius(_LEVEL)]
     return values[0], values[1], values[2], np.where(np.isinf(values[3]), np.nan, values[3])

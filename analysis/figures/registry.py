@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from functools import cache
-from importlib import import_module
 
 from matplotlib.figure import Figure
 
@@ -11,14 +10,16 @@ from covertrack.tracker.records.measurements import Finding
 
 _log = logging.getLogger(__name__)
 
-# Modules of this package that have a FINDING_FIGURES table.
-_MODULES = ("bayes", "covariance", "every_truth", "forecasts")
-
 
 @cache
 def _drawers() -> dict[str, Callable[[Finding], dict[str, Figure]]]:
-    tables = (import_module(f"{__package__}.{name}").FINDING_FIGURES for name in _MODULES)
-    return {kind: draw for table in tables for kind, draw in table.items()}
+    from covertrack.analysis.figures import bayes, covariance, every_truth, forecasts
+
+    return {
+        kind: draw
+        for each in (bayes, covariance, every_truth, forecasts)
+        for kind, draw in each.FINDING_FIGURES.items()
+    }
 
 
 def finding_figures(finding: Finding) -> dict[str, Figure]:

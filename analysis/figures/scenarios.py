@@ -17,12 +17,10 @@ from covertrack.analysis.figures.style import (
     shortened,
     text,
 )
-from covertrack.analysis.levels import percent
-from covertrack.analysis.runs.sweeps import Sweep
+from covertrack.analysis.levels import PUBLISHED_LEVELS, percent
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.records.measurements import Curve
 
-_LEVELS = (0.68, 0.95)
 _VERDICT_STYLES = {
     "covers": (COLOURS[2], "o"),
     "too narrow": (COLOURS[1], "<"),
@@ -42,10 +40,10 @@ def _coverage_at(curves: Sequence[Curve], level: float) -> tuple[Floats, Floats]
 
 def ranking_figure(curves: Mapping[str, Curve], verdicts: Sequence[str]) -> Figure:
     """Each run's coverage at 68% and 95%, the lowest first."""
-    figure, panels = panel_grid(len(_LEVELS), 1, range(len(_LEVELS)))
-    order = np.argsort(_coverage_at(list(curves.values()), _LEVELS[0])[0], kind="stable")
+    figure, panels = panel_grid(len(PUBLISHED_LEVELS), 1, range(len(PUBLISHED_LEVELS)))
+    order = np.argsort(_coverage_at(list(curves.values()), PUBLISHED_LEVELS[0])[0], kind="stable")
     heights = np.argsort(order)
-    for panel, level in zip(panels, _LEVELS, strict=True):
+    for panel, level in zip(panels, PUBLISHED_LEVELS, strict=True):
         coverage, reach = _coverage_at(list(curves.values()), level)
         panel.axvline(level, **_LABELLED)
         panel.hlines(heights, level, coverage, color=FAINT, linewidth=0.6, zorder=0)
@@ -63,19 +61,19 @@ def ranking_figure(curves: Mapping[str, Curve], verdicts: Sequence[str]) -> Figu
     return arrange(figure, size, gaps=(0.25, 0), left=0.3 + 1.1 * LETTER_WIDTH * max(map(len, names)))
 
 
-def sweep_figure(sweep: Sweep, curves: Mapping[int, Curve], remark: str = "") -> Figure:
-    """Coverage at 68% and 95% against the swept value. ``curves`` are by run number."""
-    figure, panels = panel_grid(len(_LEVELS), 1, range(len(_LEVELS)))
-    values = [value for series in sweep.series for value in series.values]
-    for panel, level in zip(panels, _LEVELS, strict=True):
+def sweep_figure(key: str, series: Sequence[tuple[str, Sequence[float], Sequence[Curve]]], remark: str = "") -> Figure:
+    """Coverage at 68% and 95% against the swept value. Each series has a name, values and their curves."""
+    figure, panels = panel_grid(len(PUBLISHED_LEVELS), 1, range(len(PUBLISHED_LEVELS)))
+    values = [value for _, own, _ in series for value in own]
+    for panel, level in zip(panels, PUBLISHED_LEVELS, strict=True):
         panel.axhline(level, **_LABELLED)
-        for place, series in enumerate(sweep.series):
-            coverage, reach = _coverage_at([curves[run.id] for run in series.runs], level)
-            style: dict[str, Any] = line_style(place) | {"label": text(shortened(series.name))}
-            if len(sweep.series) > 2 * len(COLOURS):
-                style = line_style(0) | {"alpha": 0.4, "label": f"each of {len(sweep.series)} series"}
-            panel.errorbar(series.values, coverage, reach, marker="o", markersize=3, linewidth=1.1, **style)
-        panel.set(xlabel=text(shortened(sweep.key, 36)), ylabel=f"Coverage at {percent(level)}{remark}")
+        for place, (name, own, curves) in enumerate(series):
+            coverage, reach = _coverage_at(curves, level)
+            style: dict[str, Any] = line_style(place) | {"label": text(shortened(name))}
+            if len(series) > 2 * len(COLOURS):
+                style = line_style(0) | {"alpha": 0.4, "label": f"each of {len(series)} series"}
+            panel.errorbar(own, coverage, reach, marker="o", markersize=3, linewidth=1.1, **style)
+        panel.set(xlabel=text(shortened(key, 36)), ylabel=f"Coverage at {percent(level)}{remark}")
         panel.locator_params(nbins=5)
         if max(values) > _LOGARITHMIC_SPAN * min(values) > 0 and np.median(values) < max(values) / 4:
             panel.set_xscale("log")

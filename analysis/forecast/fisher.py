@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from covertrack.analysis.bayes.observed import one_fit
-from covertrack.analysis.results.answers import Answer
-from covertrack.analysis.results.result import Row, Table
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, Table
 from covertrack.analysis.stats.ellipses import figure_of_merit
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, suggestion
@@ -128,7 +128,7 @@ def fisher(
     at: Mapping[str, float] | None = None,
     scenario: str | None = None,
     store: StoreLike = None,
-) -> Answer:
+) -> Result:
     """Fisher matrices, errors and the figure of merit 1 / sqrt(det C), side by side.
 
     Parameters
@@ -159,7 +159,7 @@ def fisher(
             strict=True,
         )
     ]
-    return Answer(
+    return Result(
         kind="fisher",
         words="\n".join(
             f"{each['survey']}: the figure of merit of {', '.join(each['parameters'])} is "

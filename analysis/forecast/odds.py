@@ -13,16 +13,17 @@ from covertrack.analysis.bayes.nested import Nesting, nesting_of
 from covertrack.analysis.bayes.observed import one_fit, run_ids, sources_of
 from covertrack.analysis.forecast.fisher import Source, errors_of
 from covertrack.analysis.forecast.surveys import covariance_from
-from covertrack.analysis.results.answers import Answer, check_between
-from covertrack.analysis.results.result import Row, Table, cell_text
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, Table, cell_text
 from covertrack.analysis.stats.marginals import density_at, draw_from
 from covertrack.analysis.stats.odds import BAND_EDGES, BANDS, probability
 from covertrack.analysis.stats.predictive_odds import Belief, GaussianOutlook, SampledOutlook, sample_outlook
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.errors import InputError
-from covertrack.tracker.inference.priors import even_points
+from covertrack.tracker.errors import InputError, check_between
+from covertrack.tracker.inference.priors import Normal
 from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.runs import RunLike
+from covertrack.tracker.streams import even_points
 
 # One error; two errors and perhaps their correlation; or an experiment or run to take them from.
 Survey = float | Sequence[float] | Source
@@ -49,7 +50,7 @@ def future_odds(
     uniform: Limits | None = None,
     constraint: str | None = None,
     store: StoreLike = None,
-) -> Answer:
+) -> Result:
     """The predictive posterior odds distribution (Trotta 2007b): each survey's chance of each strength of evidence.
 
     Surveys are ranked by their chance of strong evidence either way. ``log_b01`` is positive for the null.
@@ -87,7 +88,7 @@ def future_odds(
     for scale in dict.fromkeys(prior_scales):
         own = [_row(name, scale, outlook(scale, covariance)) for name, covariance in covariances.items()]
         rows += [{"rank": rank} | row for rank, row in enumerate(sorted(own, key=lambda row: -row["strong"]), 1)]
-    return Answer(
+    return Result(
         kind="future-odds",
         words="\n".join(_sentence(row, cell_text(dict(at))) for row in rows),
         method="closed form" if today is not None else f"{_N_DRAWS} evenly spread future results under each model",
@@ -153,9 +154,9 @@ def _check_scalable(nesting: Nesting, scale: float) -> None:
     points, mass = posterior.points.reshape(-1, len(posterior.parameters)), posterior.mass.ravel()
     sd = np.sqrt(mass @ (points - mass @ points) ** 2)
     for axis, (name, prior) in enumerate(zip(posterior.parameters, nesting.priors, strict=True)):
-        moving = [edge for edge in prior.reach if edge != nesting.null_value[axis]]
+        moving = [edge for edge in (prior.low, prior.high) if edge != nesting.null_value[axis]]
         near = np.abs(points[:, [axis]] - moving).min(axis=1) < 0.25 * sd[axis]
-        if sd[axis] > prior.normal[1] / 2 if prior.normal else mass[near].sum() > _MASS_AT_EDGE:
+        if sd[axis] > prior.sd / 2 if isinstance(prior, Normal) else mass[near].sum() > _MASS_AT_EDGE:
             raise InputError(
                 f"The prior of {name} cuts the posterior of {nesting.fit.name}, so a wider one cannot be had by "
                 "reweighting. Fit the wider prior as a scenario."

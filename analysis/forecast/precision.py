@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from covertrack.analysis.results.answers import Answer, check_between
+from covertrack.analysis.results.result import Result
 from covertrack.analysis.stats import predictive_odds
+from covertrack.tracker.errors import check_between
 from covertrack.tracker.store.opening import StoreLike
 
 # Trotta's alternatives to a cosmological constant: how far w reaches above and below -1.
@@ -17,7 +18,7 @@ def precision_needed(
     log_bayes_factors: Sequence[float] = (2.5, 3.0, 5.0),
     error: float | None = None,
     store: StoreLike = None,
-) -> Answer:
+) -> Result:
     """The error at which a measurement on the null value reaches each ln B in the null's favour.
 
     The alternative is uniform from ``below`` the null value to ``above`` it; by default, each of Trotta's three
@@ -35,7 +36,7 @@ def precision_needed(
         for name, reach in models.items()
         for log_b in sorted(log_bayes_factors)
     ]
-    return Answer(
+    return Result(
         kind="precision-needed",
         words="\n".join(
             f"Against a uniform prior from {row['below']:.3g} below the null to {row['above']:.3g} above it, "

@@ -6,8 +6,8 @@ from dataclasses import asdict
 
 from covertrack.analysis.forecast.surveys import covariance_from
 from covertrack.analysis.levels import HEADLINE_LEVELS, checked_confidence, percent
-from covertrack.analysis.results.answers import Answer, check_between
-from covertrack.analysis.results.result import Row, Table
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, Table
 from covertrack.analysis.stats.coverage import simulations_for_guaranteed
 from covertrack.analysis.stats.ellipses import figure_of_merit
 from covertrack.analysis.stats.simulations_needed import (
@@ -17,7 +17,7 @@ from covertrack.analysis.stats.simulations_needed import (
     rounded_as_in_paper,
     simulations_for_loss,
 )
-from covertrack.tracker.errors import InputError
+from covertrack.tracker.errors import InputError, check_between
 from covertrack.tracker.store.opening import StoreLike
 
 PAPER_COUNTS = (625, 400, 225, 100, 49, 25)
@@ -33,7 +33,7 @@ def simulations_needed(
     errors: Sequence[float] = EUCLID_ERRORS,
     params: Sequence[str] = ("w0", "wa"),
     store: StoreLike = None,
-) -> Answer:
+) -> Result:
     """The contours that an unbiased pipeline can guarantee with so many simulations, and what they cost.
 
     The exact rule comes first. The paper's, which fails 14 to 29% of the time, is under the keys ``paper_*``.
@@ -62,7 +62,7 @@ def simulations_needed(
         "figure of merit."
         for each in needed
     ]
-    return Answer(
+    return Result(
         kind="simulations-needed",
         words="\n".join(lines),
         method="order statistics of the truth's credibility, for an unbiased pipeline and two Gaussian parameters",

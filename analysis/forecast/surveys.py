@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from covertrack.analysis.results.answers import check_between
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.errors import InputError
+from covertrack.tracker.errors import InputError, check_between
 
 
 def covariance_from(numbers: Sequence[float], names: Sequence[str], survey: str) -> Floats:

@@ -10,10 +10,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from covertrack.analysis.coverage.curves import Coverage, coverage
-from covertrack.analysis.coverage.health import health
+from covertrack.analysis.coverage.health import Health
 from covertrack.analysis.coverage.measuring import record_measurement
 from covertrack.analysis.jobs.sync import mirror_of, update_mirror
-from covertrack.analysis.results.result import Result, Row, Table
+from covertrack.analysis.levels import HEADLINE_LEVELS
+from covertrack.analysis.results.tables import Row
+from covertrack.analysis.runs.view import StoredRun
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.inference.samples.arrays import numbers
@@ -28,53 +30,20 @@ from covertrack.tracker.ingest.truths import TruthTable
 from covertrack.tracker.readers.chains import ChainSource, find_chain, find_chains, side_digest
 from covertrack.tracker.readers.chains.discovery import Paths
 from covertrack.tracker.records.posterior import Posterior, Samples
-from covertrack.tracker.records.runs import Run, RunPlan
+from covertrack.tracker.records.runs import RunPlan
 from covertrack.tracker.running.workers import Workers
 from covertrack.tracker.store.opening import StoreLike, open_store
 
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Ingestion(Result):
-    """The run's coverage, and what became of the mocks offered.
+@dataclass(frozen=True, kw_only=True)
+class Ingestion(Coverage):
+    """The run's coverage, and how many mocks were measured, were there already, or replaced an earlier version."""
 
-    Attributes
-    ----------
-    added, known, replaced
-        Mocks that were measured, that the run held already, and that took the place of an earlier version.
-    health
-        In words, what is wrong with any of the run's mocks.
-    """
-
-    coverage: Coverage
     added: int
     known: int
     replaced: int
-    health: str
-
-    @property
-    def run(self) -> Run:
-        return self.coverage.run
-
-    def summary(self) -> str:
-        counts = f"{self.run.title} holds {self.run.n:,} mocks: {self.added:,} were added"
-        if self.replaced:
-            counts += f", {self.replaced:,} of them in place of earlier versions"
-        if self.known:
-            counts += f", and {self.known:,} were there already"
-        return "\n".join(filter(None, [self.coverage.summary(), f"{counts}.", self.health]))
-
-    def rows(self) -> list[Row]:
-        return self.coverage.rows()
-
-    def tables(self) -> list[Table]:
-        return self.coverage.tables()
-
-    def to_json(self) -> Any:
-        run = {"run": self.run.name, "n": self.run.n, "n_failed": self.run.n_failed, "verdict": self.coverage.verdict}
-        counts = {"added": self.added, "known": self.known, "replaced": self.replaced}
-        return run | counts | {"coverage": [row for row in super().to_json() if row["level"] in self.coverage.shown]}
 
 
 def ingest(
@@ -145,6 +114,7 @@ def ingest_samples(
     from_prior: bool = False,
     observed: Any = None,
     observed_weights: Any = None,
+    observed_log_posteriors: Any = None,
     derived: Mapping[str, str] | None = None,
     params: Sequence[str] | None = None,
     workers: int | None = None,
@@ -158,22 +128,23 @@ def ingest_samples(
     ----------
     samples : a list with an array (n_samples, n_names) for each mock, or one array with a further axis of mocks.
     truths : one point, or a row for each mock; or either as a dictionary by name.
-    names : of the columns; by default p1, p2, ...
+    names : of the columns; by default p1, p2, ... Those that a dictionary of truths lacks are marginalised.
     mock_axis : 0, or 1 for the layout of sbi and tarp. It is needed where the truths do not show it.
     weights, log_posteriors : of each sample of each mock.
     log_posteriors_at_truths : one for each mock. With ``log_posteriors`` it gives the joint credibility.
-    observed, observed_weights : samples of the real data's posterior.
+    observed, observed_weights, observed_log_posteriors : samples of the real data's posterior.
     """
     arrays = InMemory.of(samples, truths, names, mock_axis, weights, log_posteriors)
-    measured = Measured.of(arrays.names, derived, params)
+    measured = Measured.of(list(arrays.truths), derived, params)
     offered = list(arrays.offer(measured, log_posteriors_at_truths))
     points = np.array([mock.truth for mock in offered])
     plan = plan_of(run, "arrays", measured, points, from_prior, () if log_posteriors is None else arrays.names, {})
     posterior = None
     if observed is not None:
-        real = read_arrays("The observed posterior", observed, arrays.names, observed_weights)
+        real = read_arrays("The observed posterior", observed, arrays.names, observed_weights, observed_log_posteriors)
         posterior = _posterior(measured.derived.added_to(real), measured, "The observed posterior")
-        plan = _with_observed(plan, posterior, "samples in memory", digest(real.values, real.weights))
+        heights = [] if real.log_posterior is None else [real.log_posterior]
+        plan = _with_observed(plan, posterior, "samples in memory", digest(real.values, real.weights, *heights))
     return _ingest(plan, measured, offered, posterior, workers, mirror, progress, store)
 
 
@@ -222,9 +193,22 @@ def _ingest(
         if mirror and (target := mirror_of(store)) is not None:
             target.start()
         recorded = record(plan, MeasureJob(measured, plan.regions), offered, observed, pool, progress, store)
-    run = recorded.run
-    record_measurement(store, run)
+    record_measurement(run := StoredRun.of(store, recorded.run))
     if mirror:
         update_mirror(store, [run])
-    concerns = health(run, store=store).concerns()
-    return Ingestion(coverage(run, store=store), recorded.added, recorded.known, recorded.replaced, concerns)
+    found = coverage(run, store=store)
+    counts: Row = {"added": recorded.added, "known": recorded.known, "replaced": recorded.replaced}
+    held = f"{run.title} holds {run.n:,} mocks: {recorded.added:,} were added"
+    held += f", {recorded.replaced:,} of them in place of earlier versions" * bool(recorded.replaced)
+    held += f", and {recorded.known:,} were there already" * bool(recorded.known)
+    words = "\n".join(filter(None, [found.words, f"{held}.", Health.of(run).concerns()]))
+    shown = [row for row in found.rows() if row["level"] in HEADLINE_LEVELS]
+    json = {
+        "run": run.name,
+        "n": run.n,
+        "n_failed": run.n_failed,
+        "verdict": found.verdict,
+        **counts,
+        "coverage": shown,
+    }
+    return replace(Ingestion(**vars(found) | counts), words=words, json=json)

@@ -6,6 +6,7 @@ import numpy as np
 
 from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.neyman import allowed_truths
+from covertrack.analysis.runs.view import StoredRun
 from covertrack.analysis.stats.stopping import growing_counts, map_error, simulations_for, widest_error
 from covertrack.tracker import limits
 from covertrack.tracker.errors import InputError
@@ -13,8 +14,6 @@ from covertrack.tracker.experiment.simulating import FromFile
 from covertrack.tracker.experiment.truths import ListedTruths
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.running.runner import Runner
-from covertrack.tracker.store.arrays import load_posterior
-from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.runs import run_of_plan
 
 _log = logging.getLogger(__name__)
@@ -66,13 +65,13 @@ def _grow_map(runner: Runner, target: float, most: int) -> tuple[Run, float]:
     ahead = [each for each in growing_counts(target, most) if each >= done + len(finished)]
     for count in [*finished, *ahead] or [done]:
         run = runner.run(count)
-        if (reached := _precision_of_map(runner.store, run)) <= target:
+        if (reached := _precision_of_map(StoredRun.of(runner.store, run))) <= target:
             break
     return run, reached
 
 
-def _precision_of_map(store: Store, run: Run) -> float:
+def _precision_of_map(run: StoredRun) -> float:
     """That of the widest marginal, over the truths that the observed data allow."""
-    if (mapped := measuring.map_of(store, run)) is None:
+    if (mapped := measuring.map_of(run)) is None:
         return 0.5
-    return map_error(mapped.worth(run.regions[0], allowed_truths(run, mapped, load_posterior(store, run))))
+    return map_error(mapped.worth(run.regions[0], allowed_truths(run, mapped, run.posterior())))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from covertrack.analysis.coverage.measuring import record_measurement
-from covertrack.analysis.results.result import Result, Row
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.runs.view import StoredRun
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.identity import flattened
 from covertrack.tracker.experiment.planning import PlannedRun, plan_run
@@ -25,24 +26,12 @@ from covertrack.tracker.store.runs import RunLike, find_run
 _KEYS_THAT_RUN_CODE = (".function", ".simulator", ".command")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Repetition(Result):
-    """The largest difference of each stored quantity between a run and its repetition, over ``n`` simulations."""
+    """The largest difference of each stored quantity between a run and its repetition."""
 
-    run: Run
-    n: int
     differences: dict[str, float]
-
-    @property
-    def is_exact(self) -> bool:
-        return not any(self.differences.values())
-
-    def summary(self) -> str:
-        outcome = "reproduces exactly" if self.is_exact else "differs as below"
-        return f"{self.run.title}, repeated from its record on {self.n:,} simulations, {outcome}."
-
-    def rows(self) -> list[Row]:
-        return [{"quantity": name, "largest_difference": value} for name, value in self.differences.items()]
+    is_exact: bool
 
 
 def rerun(
@@ -71,7 +60,7 @@ def rerun(
     with tempfile.TemporaryDirectory() as folder, Workers(workers) as pool:
         target = open_store(into or Path(folder) / "repeat.db", create=True)
         repeated = Runner(planned, target, pool, progress).run(count or original.n_requested)
-        record_measurement(target, repeated)
+        record_measurement(StoredRun.of(target, repeated))
         return _compare(store, original, target, repeated)
 
 
@@ -99,7 +88,14 @@ def _compare(store: Store, original: Run, target: Store, repeated: Run) -> Repet
     old, new = load_posterior(store, original), load_posterior(target, repeated)
     if old is not None and new is not None:
         differences |= _largest_differences(old.summary, new.summary, "observed ")
-    return Repetition(original, len(old_rows), differences)
+    is_exact = not any(differences.values())
+    outcome = "reproduces exactly" if is_exact else "differs as below"
+    return Repetition(
+        words=f"{original.title}, repeated from its record on {len(old_rows):,} simulations, {outcome}.",
+        content=[{"quantity": name, "largest_difference": value} for name, value in differences.items()],
+        differences=differences,
+        is_exact=is_exact,
+    )
 
 
 def _largest_differences(old: Fits, new: Fits, prefix: str) -> dict[str, float]:

@@ -1,44 +1,29 @@
 """The main job: run an experiment, measure it, and mirror it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.comparison import Comparison, compare
-from covertrack.analysis.coverage.neyman import NeymanRegions, neyman_regions
+from covertrack.analysis.coverage.regions import headline, neyman_result, side_by_side
 from covertrack.analysis.jobs.precision import checked_precision, run_to_precision
 from covertrack.analysis.jobs.sync import mirror_of, update_mirror
-from covertrack.analysis.results.result import Table
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Table
+from covertrack.analysis.runs.view import StoredRun
+from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.experiment.planning import plan_runs
-from covertrack.tracker.records.runs import Run
 from covertrack.tracker.running.runner import Runner
+from covertrack.tracker.running.tasks import Part
 from covertrack.tracker.running.workers import Workers
-from covertrack.tracker.store.arrays import load_posterior
-from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.opening import StoreLike, open_store
 
 if TYPE_CHECKING:
     from covertrack.tracker.running.cluster import ClusterManager
 
 _MOST_CALIBRATED = 8
-
-
-@dataclass(frozen=True)
-class CalibratedComparison(Comparison):
-    """Runs over many truths, led by the Neyman regions of their observed data."""
-
-    regions: tuple[NeymanRegions, ...]
-
-    def summary(self) -> str:
-        treatments = dict.fromkeys(each.treatment for each in self.regions if each.treatment)
-        lines = [*(each.headline() for each in self.regions), *treatments]
-        return "\n".join([*lines, "", "Before calibration:", super().summary()])
-
-    def tables(self) -> list[Table]:
-        rows = [{"run": each.run.title} | row for each in self.regions for row in each.side_by_side()]
-        return [Table(rows, "Regions of the observed data"), *super().tables()]
 
 
 def run(
@@ -73,18 +58,44 @@ def run(
             target.start()
         for planned in planned_runs:
             finished.append(run_to_precision(Runner(planned, store, pool, progress), precision))
-            measuring.record_measurement(store, finished[-1])
+            measuring.record_measurement(StoredRun.of(store, finished[-1]))
     if mirror:
         update_mirror(store, finished)
-    compared = compare(finished, store=store)
+    return _led_by_neyman_regions(compare(finished, store=store))
+
+
+def _led_by_neyman_regions(compared: Comparison) -> Comparison:
     # A long sweep's regions would bury the answer; `calibrate` gives any of them.
     few = compared.runs if len(compared.runs) <= _MOST_CALIBRATED else compared.runs[:1]
-    regions = tuple(filter(None, (_regions_of(store, each) for each in few)))
-    return CalibratedComparison(**vars(compared), regions=regions) if regions else compared
+    if not (found := [each for run in few if (each := neyman_result(run))]):
+        return compared
+    treatments = dict.fromkeys(each.treatment for each in found if each.treatment)
+    lines = [*(headline(each.run, each) for each in found), *treatments, "", "Before calibration:", compared.words]
+    rows = [{"run": each.run.title} | row for each in found for row in side_by_side(each.contours)]
+    shown = [Table(rows, "Regions of the observed data"), *compared.tables()]
+    return replace(compared, words="\n".join(lines), shown=shown)
 
 
-def _regions_of(store: Store, run: Run) -> NeymanRegions | None:
-    if measuring.has_one_calibration(run) or (posterior := load_posterior(store, run)) is None:
-        return None
-    mapped = measuring.map_of(store, run)
-    return neyman_regions(store, run, mapped, posterior) if mapped else None
+def run_part(
+    experiment: ExperimentLike,
+    number: int,
+    n_parts: int,
+    *,
+    scenarios: Sequence[str] = (),
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = False,
+    store: StoreLike = None,
+) -> Result:
+    """Simulate and fit part ``number``, from 1 to ``n_parts``, of each scenario. `merge` joins the parts."""
+    part, planned_runs, rows = Part(number, n_parts), plan_runs(experiment, tuple(scenarios)), []
+    with Workers(workers, scheduler) as pool:
+        for planned in planned_runs:
+            if not planned.count:
+                raise InputError("Only a known number of simulations can be shared out. Give [simulations] a count.")
+            store = open_store(store, create=True)
+            run = Runner(planned, store, pool, progress, part).run()
+            rows.append({"run": run.name, "state": run.state, "n": run.n, "n_failed": run.n_failed})
+    return Result(
+        content=rows, words=f"Part {number} of {n_parts} is done. Join the parts' stores with `covertrack db merge`."
+    )

@@ -4,12 +4,17 @@ import logging
 import math
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from covertrack.analysis.results.result import Rows
+from covertrack.analysis.coverage import measuring
+from covertrack.analysis.results.result import Result
 from covertrack.analysis.runs.selection import experiments_of
 from covertrack.analysis.runs.sweeps import setting_text, settings_of
+from covertrack.analysis.runs.view import StoredRun
 from covertrack.tracker.digests import digest, plain
 from covertrack.tracker.mirror.client import Mirror, chosen_address
 from covertrack.tracker.mirror.entry import MirrorEntry, MirrorError
@@ -21,6 +26,9 @@ from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.findings import StoredFinding, load_findings
 from covertrack.tracker.store.opening import StoreLike, open_store, store_path
 from covertrack.tracker.store.runs import list_runs
+
+if TYPE_CHECKING:
+    from covertrack.tracker.mirror.ui import Site
 
 _log = logging.getLogger(__name__)
 
@@ -56,7 +64,7 @@ def update_mirror(store: Store, runs: Sequence[Run]) -> None:
         _log.warning("%s", error)
 
 
-def sync(*, store: StoreLike = None) -> Rows:
+def sync(*, store: StoreLike = None) -> Result:
     """Bring the MLflow mirror up to date with every run and finding in the store."""
     store = open_store(store)
     mirror = mirror_of(store) or Mirror(store.path)
@@ -67,7 +75,7 @@ def sync(*, store: StoreLike = None) -> Rows:
         mirror.remove(versions.keys() - {run.identity for run in runs} - {each.identity for each in findings})
     n_runs, n_findings = _publish(mirror, store, versions, runs, findings)
     sentence = f"The mirror is up to date: {n_runs} runs and {n_findings} findings were written."
-    return Rows([{"runs": n_runs, "findings": n_findings}], sentence)
+    return Result(words=sentence, content=[{"runs": n_runs, "findings": n_findings}])
 
 
 def _publish(
@@ -76,40 +84,51 @@ def _publish(
     """Write what the mirror lacks, and return how many runs and findings that was."""
     by_number = {run.id: run for run in list_runs(store, superseded=True)} if findings else {}
     bases = [(each, [by_number[number] for number in each.finding.run_ids]) for each in findings]
-    stale_runs = [run for run in runs if versions.get(run.identity) != _run_version(store, run)]
+    stale_runs = [
+        run for run in map(partial(StoredRun.of, store), runs) if versions.get(run.identity) != _run_version(run)
+    ]
     stale_findings = [pair for pair in bases if versions.get(pair[0].identity) != _finding_version(*pair)]
     if stale_runs or stale_findings:
         mirror.start()
         with tempfile.TemporaryDirectory() as scratch:
-            of_runs = (_run_entry(store, run, Path(scratch, f"run{run.id}")) for run in stale_runs)
+            of_runs = (_run_entry(run, Path(scratch, f"run{run.id}")) for run in stale_runs)
             of_findings = (_finding_entry(*pair, Path(scratch, f"finding{pair[0].id}")) for pair in stale_findings)
             mirror.publish(chain(of_runs, of_findings))
     return len(stale_runs), len(stale_findings)
 
 
-def _run_version(store: Store, run: Run) -> str:
-    state = [run.id, run.title, run.state, run.error, run.n, run.n_requested, run.verdict, has_posterior(store, run)]
+def _run_version(run: StoredRun) -> str:
+    state = [
+        run.id,
+        run.title,
+        run.state,
+        run.error,
+        run.n,
+        run.n_requested,
+        run.verdict,
+        has_posterior(run.store, run),
+    ]
     return digest(plain([state, run.tags, run.note, run.notes, run.metrics, run.settings, run.labels]))
 
 
-def _run_entry(store: Store, run: Run, folder: Path) -> MirrorEntry:
+def _run_entry(run: StoredRun, folder: Path) -> MirrorEntry:
     from covertrack.analysis.figures.style import line_style, save_figures
     from covertrack.analysis.output.description import show
     from covertrack.analysis.output.plotting import run_figures
 
-    description = show(run, store=store)
+    description = show(run, store=run.store)
     return MirrorEntry(
         key=run.identity,
         experiment=run.experiment,
         name=run.scenario if run.current else f"{run.scenario} (superseded run {run.id})",
-        version=_run_version(store, run),
+        version=_run_version(run),
         state={"complete": "finished", "partial": "interrupted"}.get(run.state, run.state),
         colour=line_style(run.id - 1)["color"],
         params=settings_of(run),
         tags=run.tags | {"run": str(run.id), "verdict": run.verdict or "none"},
         metrics=_metrics(run, description.posterior),
-        curves=dict(_curves(description.coverage.measurement.curves)) if description.coverage else {},
-        files=save_figures(run_figures(store, run), folder),
+        curves=dict(_curves(measuring.measurement_of(run).curves)) if description.coverage else {},
+        files=save_figures(run_figures(run), folder),
         description=description.summary() + (_READING_CURVES if description.coverage else ""),
     )
 
@@ -154,3 +173,17 @@ def _finding_entry(stored: StoredFinding, runs: Sequence[Run], folder: Path) -> 
         files=save_figures(finding_figures(finding), folder),
         description=finding.title,
     )
+
+
+@contextmanager
+def ui(*, port: int | None = None, store: StoreLike = None) -> Iterator["Site"]:
+    """Bring the mirror up to date, and serve MLflow's interface to this user alone until the block ends.
+
+    ``with covertrack.ui() as site:`` gives its links, such as ``site.first_page``.
+    """
+    from covertrack.tracker.mirror.ui import serve
+
+    store = open_store(store)
+    sync(store=store)
+    with serve(mirror_of(store) or Mirror(store.path), port) as site:
+        yield site

@@ -6,14 +6,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from covertrack.analysis.results.result import Result, Row
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row
+from covertrack.analysis.runs.view import RunsLike, StoredRun
 from covertrack.tracker.errors import InputError, StoreError
 from covertrack.tracker.mirror.entry import MirrorError
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.backup import back_up
 from covertrack.tracker.store.check import Problem, problems_in
 from covertrack.tracker.store.connection import Store
-from covertrack.tracker.store.delete import Dependents, delete_runs, dependents_of
+from covertrack.tracker.store.delete import delete_runs, dependents_of
 from covertrack.tracker.store.merge import MergedStore, merge_store
 from covertrack.tracker.store.opening import StoreLike, open_store, store_path
 from covertrack.tracker.store.runs import RunLike, find_runs, list_runs
@@ -27,37 +29,25 @@ def _counted(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StoreCheck(Result):
-    path: Path
     problems: tuple[Problem, ...]
-
-    @property
-    def is_sound(self) -> bool:
-        return not self.problems
-
-    def summary(self) -> str:
-        if self.is_sound:
-            return f"{self.path} is sound."
-        return (
-            f"{self.path} has {_counted(len(self.problems), 'problem')}. "
-            "Restore a backup, or delete the runs named here and run their files again."
-        )
-
-    def rows(self) -> list[Row]:
-        return [{"place": place, "problem": problem} for place, problem in self.problems]
-
-    def to_json(self) -> Row:
-        return {"store": str(self.path), "sound": self.is_sound, "problems": self.rows()}
+    is_sound: bool
 
 
 def check_store(*, store: StoreLike = None) -> StoreCheck:
     """Read the whole store and verify its structure, checksums and counts."""
     try:
-        store = open_store(store)
+        opened = open_store(store)
     except StoreError as error:
-        return StoreCheck(store_path(store), (("the file", str(error.__cause__ or error)),))
-    return StoreCheck(store.path, tuple(problems_in(store)))
+        problems: tuple[Problem, ...] = (("the file", str(error.__cause__ or error)),)
+    else:
+        problems = tuple(problems_in(opened))
+    path, rows = store_path(store), [{"place": place, "problem": problem} for place, problem in problems]
+    advice = "Restore a backup, or delete the runs named here and run their files again."
+    words = f"{path} has {_counted(len(rows), 'problem')}. {advice}" if rows else f"{path} is sound."
+    json = {"store": path, "sound": not rows, "problems": rows}
+    return StoreCheck(words=words, content=rows, json=json, problems=problems, is_sound=not rows)
 
 
 def backup(destination: PathLike | None = None, *, store: StoreLike = None) -> Path:
@@ -65,44 +55,26 @@ def backup(destination: PathLike | None = None, *, store: StoreLike = None) -> P
     return back_up(open_store(store), None if destination is None else Path(destination))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Merge(Result):
     """What each source added, and its conflicts."""
 
-    path: Path
-    sources: dict[Path, MergedStore]
+    conflicts: list[str]
 
-    @property
-    def conflicts(self) -> list[str]:
-        return [
-            f"{path}: {conflict}"
-            for path, merged in self.sources.items()
-            for conflict in [
-                *(f"{run.title}: {each}" for run in merged.runs for each in run.conflicts),
-                *merged.finding_conflicts,
-            ]
-        ]
 
-    def summary(self) -> str:
-        totals = {key: sum(row[f"new_{key}s"] for row in self.rows()) for key in ("run", "fit", "finding")}
-        runs, fits, findings = (_counted(n, noun) for noun, n in totals.items())
-        lines = [f"{self.path} gained {runs}, {fits} and {findings}."]
-        return "\n".join(lines + [f"Conflict in {conflict}." for conflict in self.conflicts])
-
-    def rows(self) -> list[Row]:
-        return [
-            {
-                "store": str(path),
-                "new_runs": sum(run.is_new for run in merged.runs),
-                "new_fits": sum(run.n_fits for run in merged.runs),
-                "new_findings": merged.n_findings,
-                "conflicts": sum(len(run.conflicts) for run in merged.runs) + len(merged.finding_conflicts),
-            }
-            for path, merged in self.sources.items()
-        ]
-
-    def to_json(self) -> Row:
-        return {"stores": self.rows(), "conflicts": self.conflicts}
+def _merge_result(target: Store, sources: dict[Path, MergedStore]) -> Merge:
+    rows: list[Row] = []
+    conflicts = []
+    for path, merged in sources.items():
+        own = [*(f"{run.title}: {each}" for run in merged.runs for each in run.conflicts), *merged.finding_conflicts]
+        conflicts += [f"{path}: {each}" for each in own]
+        new = {"new_runs": sum(run.is_new for run in merged.runs), "new_fits": sum(run.n_fits for run in merged.runs)}
+        rows.append({"store": path, **new, "new_findings": merged.n_findings, "conflicts": len(own)})
+    runs, fits, findings = (_counted(sum(row[f"new_{key}s"] for row in rows), key) for key in ("run", "fit", "finding"))
+    lines = [f"{target.path} gained {runs}, {fits} and {findings}.", *(f"Conflict in {each}." for each in conflicts)]
+    return Merge(
+        words="\n".join(lines), content=rows, json={"stores": rows, "conflicts": conflicts}, conflicts=conflicts
+    )
 
 
 def merge(sources: PathLike | Iterable[PathLike], *, store: StoreLike = None) -> Merge:
@@ -121,8 +93,8 @@ def merge(sources: PathLike | Iterable[PathLike], *, store: StoreLike = None) ->
     touched = {each.run.id: each.run for result in merged.values() for each in result.runs if each.run is not None}
     for run in touched.values():
         if run.state == "complete":
-            record_measurement(target, run)
-    return Merge(target.path, merged)
+            record_measurement(StoredRun.of(target, run))
+    return _merge_result(target, merged)
 
 
 def _merge_one(target: Store, source: Store) -> MergedStore:
@@ -132,30 +104,15 @@ def _merge_one(target: Store, source: Store) -> MergedStore:
         raise StoreError(f"Merging {source.path} stopped. {error}") from error
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Deletion(Result):
     """Runs that were deleted or, unless ``done``, that would be."""
 
     runs: tuple[Run, ...]
-    dependents: Dependents
     done: bool
 
-    def summary(self) -> str:
-        gone = self.dependents
-        sentence = (
-            f"{'Deleted' if self.done else 'This deletes'} {_counted(len(self.runs), 'run')}, "
-            f"{_counted(gone.n_simulations, 'simulation')} and {_counted(len(gone.finding_identities), 'finding')}."
-        )
-        kept = f" Kept for other runs: {_counted(gone.n_simulations_kept, 'simulation')}."
-        return sentence + (kept if gone.n_simulations_kept else "")
 
-    def rows(self) -> list[Row]:
-        return [{"id": run.id, "run": run.title, "n": run.n, "deleted": self.done} for run in self.runs]
-
-
-def delete(
-    runs: RunLike | Iterable[RunLike], *, superseded: bool = False, dry_run: bool = False, store: StoreLike = None
-) -> Deletion:
+def delete(runs: RunsLike, *, superseded: bool = False, dry_run: bool = False, store: StoreLike = None) -> Deletion:
     """Delete runs, the findings that rest on them, and the simulations that no other run uses.
 
     Parameters
@@ -165,11 +122,16 @@ def delete(
     """
     store = open_store(store)
     found = _runs_to_delete(store, [runs] if isinstance(runs, RunLike) else list(runs), superseded)
-    if dry_run:
-        return Deletion(tuple(found), dependents_of(store, found), done=False)
-    gone = delete_runs(store, found)
-    _remove_from_mirror(store, [*(run.identity for run in found), *gone.finding_identities])
-    return Deletion(tuple(found), gone, done=True)
+    gone = dependents_of(store, found) if dry_run else delete_runs(store, found)
+    if not dry_run:
+        _remove_from_mirror(store, [*(run.identity for run in found), *gone.finding_identities])
+    words = (
+        f"{'This deletes' if dry_run else 'Deleted'} {_counted(len(found), 'run')}, "
+        f"{_counted(gone.n_simulations, 'simulation')} and {_counted(len(gone.finding_identities), 'finding')}."
+    )
+    words += f" Kept for other runs: {_counted(gone.n_simulations_kept, 'simulation')}." * bool(gone.n_simulations_kept)
+    rows = [{"id": run.id, "run": run.title, "n": run.n, "deleted": not dry_run} for run in found]
+    return Deletion(words=words, content=rows, runs=tuple(found), done=not dry_run)
 
 
 def _runs_to_delete(store: Store, references: list[RunLike], superseded: bool) -> list[Run]:

@@ -7,32 +7,27 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from covertrack.analysis.coverage.comparison import compare
-from covertrack.analysis.levels import HEADLINE_LEVELS
+from covertrack.analysis.levels import HEADLINE_LEVELS, PUBLISHED_LEVELS
 from covertrack.analysis.output import export_arrays, overview
-from covertrack.analysis.output.export_arrays import Columns, LongTable
-from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.result import Columns, Result
 from covertrack.analysis.runs.selection import file_stem
+from covertrack.analysis.runs.view import RunsLike, StoredRun, stored_runs
 from covertrack.tracker.errors import InputError, suggestion
-from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.connection import Store
-from covertrack.tracker.store.opening import StoreLike, open_store
-from covertrack.tracker.store.runs import RunLike, find_runs
+from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.simulations import set_of
 
 _SUFFIXES = {"csv": ".csv", "latex": ".tex", "json": ".json"}
-_OVERVIEWS: dict[str, Callable[[Store, Sequence[Run]], Result]] = {
-    "comparison": lambda store, runs: overview.verdicts(compare(runs, levels=overview.PUBLISHED_LEVELS, store=store)),
-    "coverage": lambda store, runs: overview.levels(store, runs, None),
-    "levels": lambda store, runs: overview.levels(store, runs, HEADLINE_LEVELS),
-    "intervals": lambda store, runs: overview.regions(store, runs, 1, HEADLINE_LEVELS),
-    "contours": lambda store, runs: overview.regions(store, runs, 2, HEADLINE_LEVELS),
-    "differences": lambda store, runs: overview.differences(runs),
+_OVERVIEWS: dict[str, Callable[[Sequence[StoredRun]], Result]] = {
+    "comparison": lambda runs: overview.verdicts(compare(runs, levels=PUBLISHED_LEVELS, store=runs[0].store)),
+    "coverage": lambda runs: overview.levels(runs, None),
+    "levels": lambda runs: overview.levels(runs, HEADLINE_LEVELS),
+    "intervals": lambda runs: overview.regions(runs, 1, HEADLINE_LEVELS),
+    "contours": lambda runs: overview.regions(runs, 2, HEADLINE_LEVELS),
+    "differences": overview.differences,
     "failures": overview.failures,
 }
-_PER_SIMULATION: dict[str, Callable[[Store, Run], Iterator[Columns]]] = {
+_PER_SIMULATION: dict[str, Callable[[StoredRun], Iterator[Columns]]] = {
     "fits": export_arrays.fit_columns,
     "simulations": export_arrays.data_columns,
     "truths": export_arrays.truth_columns,
@@ -40,19 +35,17 @@ _PER_SIMULATION: dict[str, Callable[[Store, Run], Iterator[Columns]]] = {
 _TABLES = (*_OVERVIEWS, *_PER_SIMULATION)
 
 
-def table(runs: RunLike | Iterable[RunLike], what: str = "comparison", *, store: StoreLike = None) -> Result:
+def table(runs: RunsLike, what: str = "comparison", *, store: StoreLike = None) -> Result:
     """One of the tables that `export` writes, to look at or to convert with ``to_pandas()``."""
-    store = open_store(store)
-    found = find_runs(store, runs)
+    found = stored_runs(runs, store)
     _check_choices([what], _TABLES, "table")
     if what in _OVERVIEWS:
-        return _OVERVIEWS[what](store, found)
-    blocks = list(_blocks(store, _only(found, what), what))
-    return LongTable({name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]})
+        return _OVERVIEWS[what](found)
+    return export_arrays.long_table(list(_blocks(_only(found, what), what)))
 
 
 def export(
-    runs: RunLike | Iterable[RunLike],
+    runs: RunsLike,
     output: str | Path = "export",
     *,
     what: Sequence[str] = (),
@@ -68,19 +61,18 @@ def export(
         default all that have rows; and "fits", "simulations" and "truths", which have a row for each simulation.
     formats : any of "csv", the default, "latex" and "json".
     """
-    store, output = open_store(store), Path(output)
-    found = find_runs(store, runs)
+    found, output = stored_runs(runs, store), Path(output)
     names, kinds = _choices(output, what, formats)
     writers: dict[Path, Callable[[Path], object]] = {}
 
-    def path_of(about: Sequence[Run], name: str, kind: str) -> Path:
+    def path_of(about: Sequence[StoredRun], name: str, kind: str) -> Path:
         return output if _is_file(output) else output / f"{file_stem(about)}-{name}{_SUFFIXES[kind]}"
 
     for name in names or _OVERVIEWS:
         if name in _PER_SIMULATION:
             for run in [_only(found, name)] if _is_file(output) else found:
-                writers[path_of([run], name, "csv")] = partial(export_arrays.write_csv, _blocks(store, run, name))
-        elif (result := _OVERVIEWS[name](store, found)).rows():
+                writers[path_of([run], name, "csv")] = partial(export_arrays.write_csv, _blocks(run, name))
+        elif (result := _OVERVIEWS[name](found)).rows():
             writers |= {path_of(found, name, kind): partial(_write_result, result, kind) for kind in kinds}
         elif names:
             raise InputError(f"These runs have no {name} to export. `covertrack show RUN` says what a run holds.")
@@ -120,18 +112,18 @@ def _check_choices(chosen: Iterable[str], known: Iterable[str], noun: str) -> No
             raise InputError(f"There is no {noun} '{each}'. {suggestion(each, known)}")
 
 
-def _only(runs: Sequence[Run], name: str) -> Run:
+def _only(runs: Sequence[StoredRun], name: str) -> StoredRun:
     if len(runs) > 1:
         raise InputError(f"Each run has its own table of {name}. Name one, such as '{runs[0].name}'.")
     return runs[0]
 
 
-def _blocks(store: Store, run: Run, name: str) -> Iterator[Columns]:
+def _blocks(run: StoredRun, name: str) -> Iterator[Columns]:
     if not run.n:
         raise InputError(f"{run.title} has no fitted simulations, so it has no {name} to give.")
-    if name == "simulations" and not set_of(store, run).n_data:
+    if name == "simulations" and not set_of(run.store, run).n_data:
         raise InputError(f"{run.title} was fitted elsewhere, so the store has none of its data vectors.")
-    return _PER_SIMULATION[name](store, run)
+    return _PER_SIMULATION[name](run)
 
 
 @contextmanager

@@ -1,84 +1,62 @@
 """Tables with a row for each simulation, which may be millions."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from covertrack.analysis.results.result import Result, Row, Table, spreadsheet_cell
-from covertrack.tracker.digests import plain
+from covertrack.analysis.results.result import Columns, Result
+from covertrack.analysis.results.tables import spreadsheet_cell
+from covertrack.analysis.runs.view import StoredRun
 from covertrack.tracker.records.fits import PER_FIT, PER_PARAMETER
-from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.fits import fitted_numbers, load_fits
 from covertrack.tracker.store.mocks import load_mocks
 from covertrack.tracker.store.simulations import load_simulations, load_truths, set_of
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-Columns = Mapping[str, NDArray[Any]]
 
 _ROWS_SHOWN = 10
 _VALUES_PER_BLOCK = 2**21
 
 
-@dataclass(frozen=True)
-class LongTable(Result):
-    """Columns of equal length, of which people see the top. Text columns hold objects, and None where empty."""
-
-    columns: Columns
-
-    def summary(self) -> str:
-        n = len(next(iter(self.columns.values())))
-        return f"{n:,} rows" + (f", of which these are the first {_ROWS_SHOWN}." if n > _ROWS_SHOWN else ".")
-
-    def rows(self) -> list[Row]:
-        lines = zip(*map(plain, self.columns.values()), strict=True)
-        return [dict(zip(self.columns, line, strict=True)) for line in lines]
-
-    def tables(self) -> list[Table]:
-        return [Table(LongTable({name: each[:_ROWS_SHOWN] for name, each in self.columns.items()}).rows())]
-
-    def to_pandas(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(dict(self.columns))
+def long_table(blocks: Sequence[Columns]) -> Result:
+    """People see its top."""
+    columns = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+    n, top = len(next(iter(columns.values()))), {name: each[:_ROWS_SHOWN] for name, each in columns.items()}
+    words = f"{n:,} rows" + (f", of which these are the first {_ROWS_SHOWN}." if n > _ROWS_SHOWN else ".")
+    return Result(words=words, content=columns, shown=Result(content=top).tables())
 
 
-def fit_columns(store: Store, run: Run) -> Iterator[Columns]:
+def fit_columns(run: StoredRun) -> Iterator[Columns]:
     """Each posterior's summary, without what the run's source does not give."""
-    stored = load_fits(store, run)
+    stored = load_fits(run.store, run)
     fits, numbers = stored.fits, stored.simulations
-    columns = {f"truth_{name}": values for name, values in load_truths(store, run, numbers).items()}
+    columns = {f"truth_{name}": values for name, values in load_truths(run.store, run, numbers).items()}
     columns |= {f"tail_{','.join(region)}": tail for region, tail in zip(fits.regions, fits.tail.T, strict=True)}
     for field in PER_PARAMETER:
         columns |= {f"{field}_{name}": each for name, each in zip(fits.parameters, getattr(fits, field).T, strict=True)}
     columns |= {field: getattr(fits, field) for field in PER_FIT}
     failure = np.full(len(fits), None)
     failure[list(fits.failures)] = list(fits.failures.values())
-    mocks = np.array([mock.label for mock in load_mocks(store, run)], dtype=object)
+    mocks = np.array([mock.label for mock in load_mocks(run.store, run)], dtype=object)
     origin = {"simulation": numbers} | ({"mock": mocks[numbers]} if len(mocks) else {})
     yield origin | {name: each for name, each in columns.items() if not np.isnan(each).all()} | {"failure": failure}
 
 
-def data_columns(store: Store, run: Run) -> Iterator[Columns]:
+def data_columns(run: StoredRun) -> Iterator[Columns]:
     """The data vectors, as ``[simulations] file`` reads them, a block at a time."""
     assert run.simulation_set_id is not None
-    step = max(1, _VALUES_PER_BLOCK // set_of(store, run).n_data)
-    for span in _joined(fitted_numbers(store, run)):
+    step = max(1, _VALUES_PER_BLOCK // set_of(run.store, run).n_data)
+    for span in _joined(fitted_numbers(run.store, run)):
         for start in span[::step]:
-            block = load_simulations(store, run.simulation_set_id, range(start, min(start + step, span.stop)))
+            block = load_simulations(run.store, run.simulation_set_id, range(start, min(start + step, span.stop)))
             yield {f"d{place}": column for place, column in enumerate(block.data.T.copy(), start=1)}
 
 
-def truth_columns(store: Store, run: Run) -> Iterator[Columns]:
+def truth_columns(run: StoredRun) -> Iterator[Columns]:
     """The truths of those data vectors, as ``[simulations] truths`` reads them."""
-    numbers = np.concatenate([np.arange(span.start, span.stop) for span in _joined(fitted_numbers(store, run))])
-    yield load_truths(store, run, numbers)
+    numbers = np.concatenate([np.arange(span.start, span.stop) for span in _joined(fitted_numbers(run.store, run))])
+    yield load_truths(run.store, run, numbers)
 
 
 def _joined(spans: Iterable[range]) -> list[range]:

@@ -1,32 +1,32 @@
 """Which figures a run, or several, have."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from covertrack.analysis.coverage import measuring
+from covertrack.analysis.coverage.diagnostics import diagnose, diagnosis_figures
+from covertrack.analysis.coverage.neyman import Regions
+from covertrack.analysis.coverage.regions import observed_regions
 from covertrack.analysis.figures.calibration import calibration_figure, error_figure, marginals_figure
 from covertrack.analysis.figures.contours import Panel, contour_figure, scenarios_figure, triangle_figure
 from covertrack.analysis.figures.registry import finding_figures
 from covertrack.analysis.figures.scenarios import ranking_figure, sweep_figure
 from covertrack.analysis.figures.style import checked_formats, save_figures
-from covertrack.analysis.levels import checked_levels
-from covertrack.analysis.output.overview import PUBLISHED_LEVELS, observed_contours
+from covertrack.analysis.levels import PUBLISHED_LEVELS, checked_levels
 from covertrack.analysis.runs.selection import file_stem, findings_about, short_names
 from covertrack.analysis.runs.sweeps import sweeps_among
+from covertrack.analysis.runs.view import RunsLike, StoredRun, stored_runs
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import Measurement
-from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.arrays import load_posterior
 from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.findings import load_findings
 from covertrack.tracker.store.opening import StoreLike, open_store
-from covertrack.tracker.store.runs import RunLike, find_runs
 
 # Unless they are asked for by name, more parameters get their intervals alone.
 _LARGEST_TRIANGLE = 4
@@ -40,35 +40,38 @@ Drawn = Iterator[tuple[str, Figure]]
 
 @dataclass(frozen=True)
 class Drawing:
-    """Draws from a store, with the user's choice of parameters and of contour levels."""
+    """Draws stored runs, with the user's choice of parameters and of contour levels."""
 
-    store: Store
     params: Sequence[str] | None = None
     levels: Sequence[float] = PUBLISHED_LEVELS
 
-    def of_run(self, run: Run) -> Drawn:
+    def of_run(self, run: StoredRun) -> Drawn:
         """Its calibration curves, observed contours, SBC and TARP, where it has them."""
         if not (regions := self._regions(run)):
             return
-        if measuring.is_measurable(run):
-            curves = [each for each in measuring.measurement_of(self.store, run).curves if each.parameters in regions]
+        if run.is_measurable:
+            curves = [each for each in measuring.measurement_of(run).curves if each.parameters in regions]
             quantity = f"Coverage in {run.n:,} simulations{_pooling([run])}"
             title = run.title + f", counting {run.n_failed:,} failed as misses" * bool(run.n_failed)
             yield "calibration", marginals_figure(curves, run.labels, title, quantity)
         yield from self._observed(run, regions)
-        if run.truths_from_fitted_prior:
-            from covertrack.analysis.figures import diagnostics
+        # With other truths, SBC and TARP would mislead.
+        if run.truths_from_fitted_prior and run.n > run.n_failed:
+            yield from diagnosis_figures(diagnose(run, store=run.store), run.labels, self.params).items()
 
-            yield from diagnostics.run_figures(self.store, run, self.params).items()
-
-    def maps_of(self, run: Run) -> Drawn:
+    def maps_of(self, run: StoredRun) -> Drawn:
         """Its Neyman regions and its coverage map, if its truths vary."""
-        if (regions := self._regions(run)) and not measuring.has_one_calibration(run):
-            from covertrack.analysis.figures.every_truth import every_truth_figures
+        if (regions := self._regions(run)) and not run.has_one_calibration and (mapped := measuring.map_of(run)):
+            from covertrack.analysis.figures.every_truth import neyman_figure
+            from covertrack.analysis.figures.maps import map_figure
 
-            yield from every_truth_figures(self.store, run, self.params and regions[0]).items()
+            posterior, wanted = run.posterior(), regions[:1] if self.params else regions
+            found = observed_regions(run, posterior, wanted, PUBLISHED_LEVELS) if posterior else Regions()
+            if posterior and found.of_kind("neyman"):
+                yield "neyman", neyman_figure(run, found.contours, posterior)
+            yield "map", map_figure(run, mapped, regions[0], found.of_kind("neyman"))
 
-    def curves_of(self, runs: Sequence[Run]) -> Drawn:
+    def curves_of(self, runs: Sequence[StoredRun]) -> Drawn:
         """Scenarios overlaid, and ranked."""
         measured = self._measured(runs)
         if len(measured) > 1:
@@ -82,13 +85,14 @@ class Drawing:
             if len(curves) <= _MOST_RANKED:
                 yield "ranking", ranking_figure(curves, [each.verdict for _, each in measured])
 
-    def sweeps_of(self, runs: Sequence[Run]) -> Drawn:
+    def sweeps_of(self, runs: Sequence[StoredRun]) -> Drawn:
         measured = self._measured(runs)
         curves = {run.id: each.curves[0] for run, each in measured}
         for sweep in sweeps_among([run for run, _ in measured]):
-            yield f"sweep-{sweep.key}", sweep_figure(sweep, curves, _pooling(sweep.series[0].runs))
+            series = [(each.name, each.values, [curves[run.id] for run in each.runs]) for each in sweep.series]
+            yield f"sweep-{sweep.key}", sweep_figure(sweep.key, series, _pooling(sweep.series[0].runs))
 
-    def contours_of(self, runs: Sequence[Run]) -> Drawn:
+    def contours_of(self, runs: Sequence[StoredRun]) -> Drawn:
         """The marginal that most of the runs have, side by side."""
         flat = {run.id: [region for region in self._regions(run) if len(region) <= 2] for run in runs}
         widest = Counter(regions[0] for regions in flat.values() if regions).most_common(1)
@@ -104,11 +108,11 @@ class Drawing:
         for suffix, page in _pages(len(named) if len(named) > 1 else 0, _SCENARIOS_PER_PAGE):
             yield f"contours{suffix}", scenarios_figure(dict(named[page]), named[0], labels)
 
-    def error_of(self, runs: Sequence[Run]) -> Drawn:
+    def error_of(self, runs: Sequence[StoredRun]) -> Drawn:
         for run, measurement in self._measured(runs[:1]):
             yield "coverage-error", error_figure(measurement.curves[0], run.title)
 
-    def _observed(self, run: Run, regions: list[Region]) -> Drawn:
+    def _observed(self, run: StoredRun, regions: list[Region]) -> Drawn:
         singles: list[Region] = [region for region in regions if len(region) == 1]
         if len(singles) > _LARGEST_TRIANGLE and self.params is None:
             regions = singles
@@ -121,28 +125,29 @@ class Drawing:
             for suffix, page in _pages(len(marginals), _PANELS_PER_PAGE):
                 yield f"contours{suffix}", contour_figure(marginals[page], run.labels, run.title)
 
-    def _regions(self, run: Run) -> list[Region]:
+    def _regions(self, run: StoredRun) -> list[Region]:
         """One or two chosen parameters mean that marginal alone, and more mean all marginals among them."""
         if self.params is None:
             return list(run.regions)
         chosen = set(self.params)
         return [each for each in run.regions if (set(each) <= chosen if len(chosen) > 2 else set(each) == chosen)]
 
-    def _measured(self, runs: Sequence[Run]) -> list[tuple[Run, Measurement]]:
+    def _measured(self, runs: Sequence[StoredRun]) -> list[tuple[StoredRun, Measurement]]:
         """Each with its widest chosen curve alone."""
         found = []
         for run in runs:
-            if (regions := self._regions(run)) and measuring.is_measurable(run):
-                whole = measuring.measurement_of(self.store, run)
+            if (regions := self._regions(run)) and run.is_measurable:
+                whole = measuring.measurement_of(run)
                 curve = whole.curves[run.regions.index(regions[0])]
                 found.append((run, Measurement((curve,), whole.confidence, whole.verdict, whole.explanation)))
         return found
 
-    def _marginals(self, run: Run, regions: Sequence[Region]) -> list[Panel]:
-        if (posterior := load_posterior(self.store, run)) is None:
+    def _marginals(self, run: StoredRun, regions: Sequence[Region]) -> list[Panel]:
+        if (posterior := run.posterior()) is None:
             return []
-        found = observed_contours(self.store, run, posterior, regions, self.levels)
-        return [Panel(posterior.densities[region], own, run.truth or {}) for region, own in found.items()]
+        found = observed_regions(run, posterior, regions, self.levels).contours
+        by_region = groupby(found, lambda each: each.parameters)
+        return [Panel(posterior.densities[region], list(own), run.truth or {}) for region, own in by_region]
 
 
 def _other_than(usual: Region, own: Region) -> str:
@@ -150,9 +155,9 @@ def _other_than(usual: Region, own: Region) -> str:
     return "" if own == usual else f" ({', '.join(own) if len(own) <= 2 else f'{len(own)} parameters'})"
 
 
-def _pooling(runs: Sequence[Run]) -> str:
+def _pooling(runs: Sequence[StoredRun]) -> str:
     """Marks coverage that is only an average over chosen truths."""
-    return "" if all(map(measuring.has_one_calibration, runs)) else " (pooled)"
+    return "" if all(run.has_one_calibration for run in runs) else " (pooled)"
 
 
 def _pages(n: int, most: int) -> Iterator[tuple[str, slice]]:
@@ -160,27 +165,25 @@ def _pages(n: int, most: int) -> Iterator[tuple[str, slice]]:
         yield f"-{page}" if page > 1 else "", slice(start, start + most)
 
 
-def run_figures(store: Store, run: Run) -> dict[str, Figure]:
+def run_figures(run: StoredRun) -> dict[str, Figure]:
     """What MLflow shows of a run."""
-    drawing = Drawing(store)
+    drawing = Drawing()
     return dict(chain(drawing.of_run(run), drawing.maps_of(run)))
 
 
-def _all_figures(
-    store: Store, runs: RunLike | Iterable[RunLike], params: Sequence[str] | None, levels: Sequence[float]
-) -> Drawn:
-    found = find_runs(store, runs)
+def _all_figures(store: Store, runs: RunsLike, params: Sequence[str] | None, levels: Sequence[float]) -> Drawn:
+    found = stored_runs(runs, store)
     params = [params] if isinstance(params, str) else params
     for name in params or ():
         if not any((name,) in run.regions for run in found):
-            measuring.region_of(max(found, key=lambda run: len(run.regions)), [name])
-    drawing = Drawing(store, params, checked_levels(levels).tolist())
+            max(found, key=lambda run: len(run.regions)).region_of([name])
+    drawing = Drawing(params, checked_levels(levels).tolist())
     for run in found:
         own = chain(drawing.of_run(run), drawing.maps_of(run))
         yield from ((f"{file_stem([run])}-{name}", figure) for name, figure in own)
     for draw in (drawing.curves_of, drawing.sweeps_of, drawing.contours_of, drawing.error_of):
         yield from ((f"{file_stem(found)}-{name}", figure) for name, figure in draw(found))
-    for stored in findings_about(store, found):
+    for stored in findings_about(found):
         yield from _of_finding(stored.id, finding_figures(stored.finding))
 
 
@@ -189,7 +192,7 @@ def _of_finding(number: int, drawn: dict[str, Figure]) -> Drawn:
 
 
 def _asked_for(
-    runs: RunLike | Iterable[RunLike],
+    runs: RunsLike,
     findings: Sequence[int],
     params: Sequence[str] | None,
     levels: Sequence[float] | None,
@@ -207,7 +210,7 @@ def _asked_for(
 
 
 def figures(
-    runs: RunLike | Iterable[RunLike] = (),
+    runs: RunsLike = (),
     *,
     params: Sequence[str] | None = None,
     levels: Sequence[float] | None = None,
@@ -226,7 +229,7 @@ def figures(
 
 
 def plot(
-    runs: RunLike | Iterable[RunLike] = (),
+    runs: RunsLike = (),
     folder: str | Path = "figures",
     *,
     params: Sequence[str] | None = None,

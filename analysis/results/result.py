@@ -1,106 +1,85 @@
-"""What every result can do: say itself in words, and show itself as a table, JSON or a data frame."""
+"""The one result type: it says itself in words, and shows itself as tables, JSON, a data frame or figures."""
 
 import csv
 import html
 import io
-import math
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
-from covertrack.analysis.results.latex import tabular
+from numpy.typing import NDArray
+
+from covertrack.analysis.results.tables import Row, Table, printable, spreadsheet_cell
 from covertrack.tracker.digests import plain
+from covertrack.tracker.records.measurements import Finding
+from covertrack.tracker.store.findings import save_finding
+from covertrack.tracker.store.opening import StoreLike, store_if_any
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
-Row = dict[str, Any]
-
+# Of equal length. Text columns hold objects, and None where they are empty.
+Columns = Mapping[str, NDArray[Any]]
 _MOST_ROWS_IN_NOTEBOOK = 200
-# Such as 0.5, 68%, x1.20, 3 to 4 and 1.0 +- 0.2; or the dash of an empty cell.
-_NUMBERS = re.compile(r"x?([-+.,%()\d \N{PLUS-MINUS SIGN}]|(?<=\d)e[-+]|to|and)*+")
 
 
-@dataclass(frozen=True)
-class Table:
-    """Rows for people to read. A row may lack some columns."""
-
-    rows: Sequence[Row]
-    title: str = ""
-
-    @property
-    def columns(self) -> list[str]:
-        return list(dict.fromkeys(key for row in self.rows for key in row))
-
-    def cells(self) -> list[list[str]]:
-        columns = self.columns
-        return [[cell_text(row.get(column)) for column in columns] for row in self.rows]
-
-    def numeric(self) -> list[bool]:
-        """For each column, whether it holds numbers alone."""
-        return [all(map(_NUMBERS.fullmatch, column)) for column in zip(*self.cells(), strict=True)]
-
-    def to_text(self) -> str:
-        lines = [[printable(cell) for cell in line] for line in [self.columns, *self.cells()]]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        lines.insert(1, ["-" * width for width in widths])
-        body = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-        return "\n".join([printable(self.title), *body] if self.title else body)
-
-    def to_html(self, most: int | None = None) -> str:
-        """With at ``most`` so many rows, and a count of the rest."""
-        shown = Table(self.rows[:most])
-        sides = ["right" if each else "left" for each in shown.numeric()]
-
-        def line(tag: str, cells: list[str]) -> str:
-            aligned = zip(sides, map(html.escape, cells), strict=False)
-            return "<tr>" + "".join(f'<{tag} style="text-align:{a}">{b}</{tag}>' for a, b in aligned) + "</tr>\n"
-
-        caption = f"<caption>{html.escape(self.title)}</caption>" if self.title else ""
-        body = "".join(line("td", cells) for cells in shown.cells())
-        if left_out := len(self.rows) - len(shown.rows):
-            body += f'<tr><td colspan="{len(sides)}">and {left_out:,} more rows</td></tr>'
-        return f"<table>{caption}<thead>{line('th', shown.columns)}</thead><tbody>{body}</tbody></table>"
-
-    def to_latex(self) -> str:
-        """A ``tabular``, under its title as a comment."""
-        header, *lines = [[printable(cell) for cell in line] for line in [self.columns, *self.cells()]]
-        return (f"% {printable(self.title)}\n" if self.title else "") + tabular(header, lines, self.numeric())
-
-
-def filled(rows: Sequence[Row], title: str = "") -> Table:
-    """Without the columns that are empty throughout."""
-    kept = {key for row in rows for key, value in row.items() if value is not None}
-    return Table([{key: value for key, value in row.items() if key in kept} for row in rows], title)
-
-
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Result:
-    """The base of everything that a query returns. Subclasses give `rows`, and usually `summary`."""
+    """What every question returns. A subclass only adds typed fields. A number that does not exist is None.
+
+    Attributes
+    ----------
+    content
+        The numbers at full precision: as rows or, where they may be millions, as columns.
+    whole
+        What belongs to no one row. With it the JSON is an object; without, a list of the rows.
+    shown, json
+        The tables for people and the data for programs, where they differ from those.
+    kind, method, inputs, drawing, metrics, run_ids
+        For one that is stored as a finding. ``drawing`` is what its figures need besides.
+    """
+
+    words: str = ""
+    content: Sequence[Row] | Columns = ()
+    whole: Row = field(default_factory=dict)
+    shown: Sequence[Table] | None = None
+    json: Any = None
+    kind: str = ""
+    method: str = ""
+    inputs: Row = field(default_factory=dict)
+    drawing: Row = field(default_factory=dict)
+    metrics: Row = field(default_factory=dict)
+    run_ids: tuple[int, ...] = ()
+
+    def __init_subclass__(cls) -> None:
+        """A prompt shows the answer. A dataclass would otherwise write out every array that it holds."""
+        cls.__repr__ = Result.__repr__  # type: ignore[method-assign]
 
     def summary(self) -> str:
         """The answer in plain words."""
-        return ""
+        return self.words
 
     def rows(self) -> list[Row]:
-        """The numbers at full precision, as CSV and pandas get them."""
-        raise NotImplementedError
+        if isinstance(self.content, Mapping):
+            lines = zip(*map(plain, self.content.values()), strict=True)
+            return [dict(zip(self.content, line, strict=True)) for line in lines]
+        rows: list[Row] = plain(list(self.content) or [self.whole] * bool(self.whole))
+        return rows
 
     def tables(self) -> list[Table]:
         """What people see below the summary."""
-        return [Table(self.rows())]
+        return [Table(self.rows())] if self.shown is None else list(self.shown)
 
     def to_json(self) -> Any:
-        """Plain data for programs: the rows, unless there is more to tell."""
-        return plain(self.rows())
+        if self.json is not None:
+            return plain(self.json)
+        return plain(self.whole) | ({"rows": self.rows()} if self.content else {}) if self.whole else self.rows()
 
     def to_csv(self) -> str:
-        table = Table(self.rows())
-        columns = table.columns
-        text = io.StringIO()
-        lines: list[list[Any]] = (
-            [columns, *([row.get(column) for column in columns] for row in table.rows)] if columns else []
-        )
+        columns, text = Table(rows := self.rows()).columns, io.StringIO()
+        lines: list[list[Any]] = [columns, *([row.get(column) for column in columns] for row in rows)] if rows else []
         csv.writer(text, lineterminator="\n").writerows([spreadsheet_cell(cell) for cell in line] for line in lines)
         return text.getvalue()
 
@@ -111,82 +90,43 @@ class Result:
     def to_pandas(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.DataFrame(self.rows())
+        return pd.DataFrame(dict(self.content) if isinstance(self.content, Mapping) else self.rows())
 
-    def __str__(self) -> str:
-        summary = "\n".join(map(printable, self.summary().splitlines()))
+    def figures(self) -> dict[str, "Figure"]:
+        """A finding's Matplotlib figures, by name. `covertrack.figures` gives those of runs."""
+        from covertrack.analysis.figures.registry import finding_figures
+
+        return finding_figures(self.finding())
+
+    def plot(self, folder: Path | str = ".", formats: Iterable[str] = ("png",)) -> list[Path]:
+        """Write its figures."""
+        from covertrack.analysis.figures.style import save_figures
+
+        return save_figures(self.figures(), Path(folder), formats)
+
+    def finding(self) -> Finding:
+        """Its record in the store."""
+        tables = [{"title": table.title, "rows": list(table.rows)} for table in self.tables()]
+        values = plain(self.whole | self.drawing | {"rows": self.rows(), "tables": tables, "method": self.method})
+        metrics = {name: value for name, value in plain(self.metrics).items() if value is not None}
+        return Finding(self.kind, self.words, plain(self.inputs), values, metrics, self.run_ids)
+
+    def saved(self, store: StoreLike) -> Self:
+        """Keep it as a finding, if there is a store."""
+        if (opened := store_if_any(store)) is not None:
+            save_finding(opened, self.finding())
+        return self
+
+    def __repr__(self) -> str:
+        summary = "\n".join(map(printable, self.words.splitlines()))
         return "\n\n".join(filter(None, [summary, *(table.to_text() for table in self.tables() if table.rows)]))
 
-    def __init_subclass__(cls) -> None:
-        """A prompt shows the answer. A dataclass would otherwise write out every array that it holds."""
-        cls.__repr__ = cls.__str__  # type: ignore[method-assign, assignment]
-
     def _repr_html_(self) -> str:
-        paragraphs = [f"<p>{html.escape(line)}</p>" for line in self.summary().splitlines() if line]
+        paragraphs = [f"<p>{html.escape(line)}</p>" for line in self.words.splitlines() if line]
         tables = (table.to_html(_MOST_ROWS_IN_NOTEBOOK) for table in self.tables() if table.rows)
-        body = "".join([*paragraphs, *tables])
         # The classes keep a notebook from typesetting a name that holds dollar signs.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join([*paragraphs, *tables])}</div>'
 
 
-@dataclass(frozen=True)
-class Rows(Result):
-    """A result that is no more than a sentence and a table."""
-
-    content: list[Row]
-    sentence: str = ""
-
-    def summary(self) -> str:
-        return self.sentence
-
-    def rows(self) -> list[Row]:
-        return self.content
-
-
-def cell_text(value: Any) -> str:
-    match plain(value):
-        case None:
-            return "-"
-        case bool() as flag:
-            return "yes" if flag else "no"
-        case float() as number:
-            # Four figures would turn a level such as 0.99993 into 1.
-            return f"{number:.7g}" if 0.999 < abs(number) < 1 or abs(number) >= 1000 else f"{number:.4g}"
-        case list() as items:
-            return ", ".join(map(cell_text, items))
-        case dict() as table:
-            return ", ".join(f"{key} = {cell_text(each)}" for key, each in table.items())
-        case other:
-            return str(other)
-
-
-def interval_text(ends: Sequence[float]) -> str:
-    """Both ends to the same last place, which gives the width three figures."""
-    low, high = sorted(ends)
-    if not 0 < high - low < math.inf:
-        return f"{cell_text(low)} to {cell_text(high)}"
-    last_place = math.floor(math.log10(high - low)) - 2
-    if -7 <= last_place <= 4:
-        return " to ".join(f"{each:z.{max(0, -last_place)}f}" for each in (low, high))
-    return " to ".join(
-        f"{each:.{max(0, math.floor(math.log10(max(-low, high))) - last_place)}e}" for each in (low, high)
-    )
-
-
-def printable(text: str) -> str:
-    """With control characters spelt out, so that a stored name cannot drive the terminal."""
-    return text if text.isprintable() else "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
-
-
-def spreadsheet_cell(value: Any) -> Any:
-    """Text that would be taken for a formula gets an apostrophe before it."""
-    if type(value) is float:
-        return value if math.isfinite(value) else None
-    if type(value) is not str:
-        value = plain(value)
-    if isinstance(value, list):
-        value = ",".join(map(str, value))
-    elif isinstance(value, dict):
-        value = ",".join(f"{key}={each}" for key, each in value.items())
-    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{value}" if is_formula else value
+# The manual's name for a result that is stored as a finding.
+Answer = Result

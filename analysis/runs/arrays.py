@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from covertrack.analysis.coverage.regions import observed_posterior
-from covertrack.analysis.results.result import Rows
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.runs.view import stored_run
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.simulations import Simulations
@@ -23,21 +23,19 @@ def fits(run: RunLike, *, store: StoreLike = None) -> StoredFits:
 
 def simulations(run: RunLike, *, numbers: range | None = None, store: StoreLike = None) -> Simulations:
     """A run's data vectors and truths, exactly as they were fitted: all of them, or a range."""
-    store = open_store(store)
-    found = find_run(store, run)
+    found = stored_run(run, store)
     numbers = range(found.n) if numbers is None else numbers
     if found.simulation_set_id is None or not numbers:
         raise InputError(f"{found.title} has no simulations to give.")
-    return load_simulations(store, found.simulation_set_id, numbers)
+    return load_simulations(found.store, found.simulation_set_id, numbers)
 
 
 def posterior(run: RunLike, *, store: StoreLike = None) -> Posterior:
     """The observed data's posterior: its summary, marginal densities and weighted samples."""
-    store = open_store(store)
-    return observed_posterior(store, find_run(store, run))
+    return stored_run(run, store).required_posterior()
 
 
-def findings(kind: str | None = None, *, store: StoreLike = None) -> Rows:
+def findings(kind: str | None = None, *, store: StoreLike = None) -> Result:
     """The stored Bayes factors, forecasts and checks, oldest first."""
     found = load_findings(open_store(store), kind)
     rows = [
@@ -49,10 +47,10 @@ def findings(kind: str | None = None, *, store: StoreLike = None) -> Rows:
         }
         for each in found
     ]
-    return Rows(rows, "" if rows else "There are none.")
+    return Result(content=rows, words="" if rows else "There are none.")
 
 
-def sql(query: str, *, store: StoreLike = None) -> Rows:
+def sql(query: str, *, store: StoreLike = None) -> Result:
     """The rows of one SQL statement, which can only read."""
     names, values = read_only_query(open_store(store), query)
     seen: Counter[str] = Counter()
@@ -66,4 +64,4 @@ def sql(query: str, *, store: StoreLike = None) -> Rows:
         }
         for row in values
     ]
-    return Rows(rows, "" if rows else "No rows.")
+    return Result(content=rows, words="" if rows else "No rows.")

@@ -3,17 +3,18 @@
 import fnmatch
 import operator
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from covertrack.analysis.levels import percent
-from covertrack.analysis.results.result import Result, Row, Table, cell_text
+from covertrack.analysis.levels import optional_percent
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Row, Table, cell_text
+from covertrack.analysis.runs.view import RunsLike
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store import runs as stored
 from covertrack.tracker.store.opening import StoreLike, open_store
-from covertrack.tracker.store.runs import RunLike
 
 _TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "<=": operator.le,
@@ -29,12 +30,11 @@ _CONDITION = re.compile(rf"\s*(.+?)\s*({'|'.join(_TESTS)})\s*(.*?)\s*")
 _ALWAYS_SHOWN = ("id", "run", "state", "n", "n_failed", "verdict", "coverage_68", "corrected_level_68")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RunList(Result):
     """Runs, which it yields when iterated, so that it can be handed to `compare` or `report`."""
 
     runs: tuple[Run, ...]
-    columns: tuple[str, ...] = ()
 
     def __iter__(self) -> Iterator[Run]:
         return iter(self.runs)
@@ -42,47 +42,25 @@ class RunList(Result):
     def __len__(self) -> int:
         return len(self.runs)
 
-    def summary(self) -> str:
-        return "" if self.runs else "No run matches."
 
-    def rows(self) -> list[Row]:
-        keys = (*_ALWAYS_SHOWN, "coverage_95", "current", "created", *self.columns)
-        return [
-            {key: each.get(key) for key in keys} | {"tags": run.tags, "note": run.note} for run, each in self._facts()
-        ]
-
-    def tables(self) -> list[Table]:
-        rows = []
-        for run, facts in self._facts():
-            row: Row = {key: facts.get(key) for key in (*_ALWAYS_SHOWN, *self.columns)} | {"run": run.title}
-            row |= {key: percent(row[key]) for key in _ALWAYS_SHOWN[-2:] if row[key] is not None}
-            rows.append(row | {key: value for key, value in (("tags", run.tags), ("note", run.note)) if value})
-        return [Table(rows)]
-
-    def _facts(self) -> Iterator[tuple[Run, Row]]:
-        return ((run, _facts_of(run)) for run in self.runs)
+def _listed(found: Sequence[Run], columns: Sequence[str] = ()) -> RunList:
+    rows, lines = [], []
+    for run in found:
+        facts, notes = _facts_of(run), {"tags": run.tags, "note": run.note}
+        rows.append(
+            {key: facts.get(key) for key in (*_ALWAYS_SHOWN, "coverage_95", "current", "created", *columns)} | notes
+        )
+        line: Row = {key: facts.get(key) for key in (*_ALWAYS_SHOWN, *columns)} | {"run": run.title}
+        line |= {key: optional_percent(line[key]) for key in _ALWAYS_SHOWN[-2:]}
+        lines.append(line | {key: value for key, value in notes.items() if value})
+    return RunList(words="" if found else "No run matches.", content=rows, shown=[Table(lines)], runs=tuple(found))
 
 
 def _facts_of(run: Run) -> Row:
     """All that a run can be filtered or sorted by."""
-    names = (
-        "id",
-        "experiment",
-        "scenario",
-        "state",
-        "verdict",
-        "n",
-        "n_failed",
-        "current",
-        "created",
-        "note",
-    )
+    names = ("id", "experiment", "scenario", "state", "verdict", "n", "n_failed", "current", "created", "note")
     tags = {f"tag.{key}": value for key, value in run.tags.items()}
-    own = {name: getattr(run, name) for name in names} | {
-        "run": run.name,
-        "engine": run.source,
-        "truths": run.truths,
-    }
+    own = {name: getattr(run, name) for name in names} | {"run": run.name, "engine": run.source, "truths": run.truths}
     return run.settings | run.metrics | tags | own
 
 
@@ -119,7 +97,7 @@ def runs(
     found = [run for run in found if all(_holds(facts[run.id].get(key), *test) for key, *test in conditions)]
     if sort:
         found = _sorted(found, {run.id: facts[run.id].get(sort.lstrip("-")) for run in found}, sort.startswith("-"))
-    return RunList(tuple(found), tuple(key for key in dict.fromkeys(used) if key not in _ALWAYS_SHOWN))
+    return _listed(found, used)
 
 
 def _parse(condition: str) -> tuple[str, str, str]:
@@ -154,7 +132,7 @@ def _sorted(found: list[Run], values: Mapping[int, Any], descending: bool) -> li
 
 
 def annotate(
-    runs: RunLike | Iterable[RunLike],
+    runs: RunsLike,
     *,
     tags: Mapping[str, str | None] | None = None,
     note: str | None = None,
@@ -168,4 +146,4 @@ def annotate(
             stored.set_tags(store, run, {key: value and str(value) for key, value in tags.items()})
         if note is not None:
             stored.set_note(store, run, note)
-    return RunList(tuple(stored.find_runs(store, found)))
+    return _listed(stored.find_runs(store, found))

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from covertrack.analysis.results.result import Result, Row, cell_text
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import cell_text
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.digests import plain
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.experiment.planning import plan_run, setup_of
@@ -17,30 +16,12 @@ from covertrack.tracker.inference.likelihoods import bind
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Prediction(Result):
     """``chi2`` is that of the observed data, where there are any."""
 
-    point: dict[str, float]
     prediction: Floats
-    observed: Floats | None
     chi2: float | None
-    labels: tuple[str, ...] = ()
-
-    def summary(self) -> str:
-        where = f"At {cell_text(self.point)}"
-        if self.chi2 is None:
-            return f"{where} the model predicts:"
-        return f"{where} the observed data have chi2 = {self.chi2:.3f}."
-
-    def rows(self) -> list[Row]:
-        columns = {"label": self.labels or None, "prediction": self.prediction, "observed": self.observed}
-        given = {name: values for name, values in columns.items() if values is not None}
-        places = range(len(self.prediction))
-        return [{"point": place + 1} | {name: values[place] for name, values in given.items()} for place in places]
-
-    def to_json(self) -> Any:
-        return plain({"at": self.point, "prediction": self.prediction, "chi2": self.chi2})
 
 
 def predict(
@@ -69,7 +50,17 @@ def predict(
     elif setup.observed is not None and setup.covariance is not None:
         data = DataSets(setup.observed[None], np.zeros(1, dtype=np.int64))
         chi2 = -2 * bind(GaussianLikelihood(setup.model, setup.covariance), data)(theta).item()
-    return Prediction(point, prediction, setup.observed, chi2, setup.built.labels if setup.built else ())
+    labels = setup.built.labels if setup.built else ()
+    columns = {"point": np.arange(len(prediction)) + 1, "label": np.array(labels, object) if labels else None}
+    columns |= {"prediction": prediction, "observed": setup.observed}
+    found = "the model predicts:" if chi2 is None else f"the observed data have chi2 = {chi2:.3f}."
+    return Prediction(
+        words=f"At {cell_text(point)} {found}",
+        content={name: values for name, values in columns.items() if values is not None},
+        json={"at": point, "prediction": prediction, "chi2": chi2},
+        prediction=prediction,
+        chi2=chi2,
+    )
 
 
 def complete_point(setup: Setup, at: Mapping[str, float]) -> dict[str, float]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from covertrack.analysis.coverage.map_check import CHECK
+from covertrack.analysis.runs.view import StoredRun
 from covertrack.tracker.digests import digest
 from covertrack.tracker.filenames import file_name
+from covertrack.tracker.records.measurements import NEYMAN_CHECK
 from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.findings import StoredFinding, load_findings
 
 
@@ -28,15 +28,15 @@ def file_stem(runs: Sequence[Run]) -> str:
     return f"{file_name(run.experiment)}-{file_name(run.scenario)}" + ("" if run.current else f"-run{run.id}")
 
 
-def findings_about(store: Store, runs: Sequence[Run]) -> list[StoredFinding]:
+def findings_about(runs: Sequence[StoredRun]) -> list[StoredFinding]:
     """Those that rest on any of the runs, or that made fits of their own and list its identity under "about".
 
     Of a question asked again after more simulations, only the last answer.
     """
     numbers, identities = {run.id for run in runs}, {run.identity for run in runs}
     latest = {
-        digest(each.finding.kind, each.finding.kind == CHECK or each.finding.inputs, each.finding.run_ids): each
-        for each in load_findings(store)
+        digest(each.finding.kind, each.finding.kind == NEYMAN_CHECK or each.finding.inputs, each.finding.run_ids): each
+        for each in load_findings(runs[0].store)
         if numbers.intersection(each.finding.run_ids) or identities.intersection(each.finding.values.get("about", ()))
     }
     return list(latest.values())

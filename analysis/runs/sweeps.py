@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from covertrack.analysis.runs.view import StoredRun
 from covertrack.tracker.digests import digest
-from covertrack.tracker.records.runs import Run
 
 _LONGEST_LIST = 80
 # More simulations of one scenario are still that scenario.
@@ -20,7 +20,7 @@ class Series:
 
     name: str
     values: tuple[float, ...]
-    runs: tuple[Run, ...]
+    runs: tuple[StoredRun, ...]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def setting_text(value: Any) -> str:
     return written if len(written) <= _LONGEST_LIST else f"{written[:40]}… ({digest(value)[:8]})"
 
 
-def settings_of(run: Run) -> dict[str, str]:
+def settings_of(run: StoredRun) -> dict[str, str]:
     """The settings in force, as text."""
     return {key: setting_text(value) for key, value in run.settings.items() if value != []}
 
@@ -47,14 +47,14 @@ def differing_keys(tables: Sequence[Mapping[str, Any]]) -> list[str]:
     return [key for key in keys if any(table.get(key) != tables[0].get(key) for table in tables)]
 
 
-def sweeps_among(runs: Sequence[Run]) -> list[Sweep]:
+def sweeps_among(runs: Sequence[StoredRun]) -> list[Sweep]:
     """Each number in which some of the runs differ while all else stays the same."""
     settings = [dict(_single_values(run)) for run in runs]
     keys = differing_keys(settings)
     sweeps = []
     # The number of a random draw has no order.
     for key in (each for each in keys if each.rpartition(".")[2] not in ("seed", "draw")):
-        groups: dict[tuple[Any, ...], dict[float, Run]] = defaultdict(dict)
+        groups: dict[tuple[Any, ...], dict[float, StoredRun]] = defaultdict(dict)
         for run, own in zip(runs, settings, strict=True):
             if type(own.get(key)) in (int, float):
                 groups[tuple(own.get(other) for other in keys if other != key)].setdefault(own[key], run)
@@ -71,7 +71,7 @@ def sweeps_among(runs: Sequence[Run]) -> list[Sweep]:
     return sweeps
 
 
-def _single_values(run: Run) -> Iterator[tuple[str, Any]]:
+def _single_values(run: StoredRun) -> Iterator[tuple[str, Any]]:
     """A prior gives two, such as its mean and sd."""
     yield "experiment", run.experiment
     for key, value in run.settings.items():
@@ -81,12 +81,12 @@ def _single_values(run: Run) -> Iterator[tuple[str, Any]]:
             yield key, setting_text(value) if isinstance(value, list | dict) else value
 
 
-def _is_swept(group: Mapping[float, Run]) -> bool:
+def _is_swept(group: Mapping[float, StoredRun]) -> bool:
     """Any two scenarios may differ in one number, so a pair must also be named for it, as a sweep's runs are."""
     return len(group) > 2 or (len(group) == 2 and all(f"{value:.10g}" in run.scenario for value, run in group.items()))
 
 
-def _series_name(context: Mapping[str, Any], telling: Sequence[str], group: Mapping[float, Run]) -> str:
+def _series_name(context: Mapping[str, Any], telling: Sequence[str], group: Mapping[float, StoredRun]) -> str:
     if 0 < len(telling) <= 2 and all(context[key] is not None for key in telling):
         return ", ".join(f"{key} = {setting_text(context[key])}" for key in telling)
     value, run = max(group.items())

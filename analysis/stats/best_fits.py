@@ -8,7 +8,8 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.inference.priors import Prior, even_points
+from covertrack.tracker.inference.priors import Prior
+from covertrack.tracker.streams import even_points
 
 _CANDIDATES = 2048
 _STARTS = 24

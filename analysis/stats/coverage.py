@@ -24,13 +24,18 @@ def count_covered(ordered: Floats, levels: ArrayLike) -> Integers:
     return np.searchsorted(ordered, np.atleast_1d(levels), side="right")
 
 
-def clopper_pearson(covered: ArrayLike, n: int, confidence: float = 0.95) -> tuple[Floats, Floats]:
+def clopper_pearson(covered: ArrayLike, n: int | Floats, confidence: float = 0.95) -> tuple[Floats, Floats]:
     """The exact two-sided interval of a binomial fraction."""
     k = np.asarray(covered, dtype=float)
     each_side = (1 - confidence) / 2
-    lower = np.where(k > 0, betaincinv(np.maximum(k, 1), n - k + 1, each_side), 0.0)
-    upper = np.where(k < n, betaincinv(k + 1, np.maximum(n - k, 1), 1 - each_side), 1.0)
+    lower = np.where(k > 0, betaincinv(np.maximum(k, 1e-9), n - k + 1, each_side), 0.0)
+    upper = np.where(k < n, betaincinv(k + 1, np.maximum(n - k, 1e-9), 1 - each_side), 1.0)
     return lower, upper
+
+
+def monte_carlo_p(n_extreme: int, n: int) -> float:
+    """The observed data count as one more simulation, which makes this a valid p-value for any n."""
+    return (n_extreme + 1) / (n + 1)
 
 
 def corrected_rank(n: int, level: float) -> int:

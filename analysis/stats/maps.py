@@ -19,6 +19,7 @@ from covertrack.analysis.stats.domains import Domain, TruthFrame
 from covertrack.analysis.stats.outlines import radius
 from covertrack.analysis.stats.surfaces import Cells, Smoother, Surfaces
 from covertrack.tracker.arrays import Booleans, Floats, Integers
+from covertrack.tracker.records.fits import Region
 
 # The pooled probabilities at which departures are fitted.
 _KNOTS = np.array([0.03, 0.1, 0.2, 0.35, 0.5, 0.68, 0.8, 0.9, 0.95, 0.98, 0.995])
@@ -232,3 +233,32 @@ def _sheets(smoother: Smoother, cells: Cells, points: Floats, radii: Floats, lim
         )
         quantiles, worth = np.interp(_PROBABILITIES, positions, ordered), _worth(smoother, surfaces, smoother.centres)
         yield MarginalMap(surfaces, quantiles, float(limits[place]), len(own), worth)
+
+
+@dataclass(frozen=True)
+class TruthMap:
+    """A run's coverage as a function of the truth.
+
+    Attributes
+    ----------
+    names, averaged, constant
+        The map's axes, the varying parameters that it averages over, and the truths that do not vary.
+    probes : (m, k)
+        A fair sample of the distinct truths.
+    """
+
+    regions: tuple[Region, ...]
+    names: tuple[str, ...]
+    averaged: tuple[str, ...]
+    constant: dict[str, float]
+    probes: Floats
+    atlas: Atlas
+
+    def point(self, values: Floats) -> dict[str, float]:
+        return dict(zip(self.names, values.tolist(), strict=True))
+
+    def at(self, region: Region, truths: Floats) -> Local:
+        return self.atlas.sheets[self.regions.index(region)].at(self.atlas.chart, truths)
+
+    def worth(self, region: Region, truths: Floats) -> Floats:
+        return self.atlas.sheets[self.regions.index(region)].worth(self.atlas.chart, truths)

@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.inference.priors import even_points
 from covertrack.tracker.records.density import Density
+from covertrack.tracker.streams import even_points
 
 
 def density_at(density: Density, points: Floats, order: Literal[1, 3] = 1) -> Floats:

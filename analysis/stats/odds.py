@@ -60,3 +60,10 @@ def gaussian_posterior(estimate: float, error: float, prior_sd: float) -> tuple[
     """The mean and sd after one Gaussian measurement, under a Gaussian prior centred on zero."""
     variance = 1 / (error**-2 + prior_sd**-2)
     return estimate * variance / error**2, math.sqrt(variance)
+
+
+def odds_text(log_odds: float) -> str:
+    """Such as 1.63:1, 1:148 or 10^43:1."""
+    size = abs(log_odds) / math.log(10)
+    number = f"10^{size:.0f}" if size > 6 else f"{float(f'{10**size:.3g}'):,g}"
+    return f"{number}:1" if log_odds >= 0 else f"1:{number}"

@@ -6,7 +6,15 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.records.density import Density
+from covertrack.tracker.records.fits import Region
 
+KIND_NAMES = {
+    "nominal": "nominal",
+    "corrected": "corrected",
+    "guaranteed": "guaranteed",
+    "single-truth": "corrected at the best fit",
+    "neyman": "Neyman",
+}
 _SMALLEST_TAIL = 1e-300
 
 
@@ -32,9 +40,35 @@ class Outline:
         return abs(float(sum(each[:-1, 0] @ each[1:, 1] - each[1:, 0] @ each[:-1, 1] for each in centred))) / 2
 
 
+@dataclass(frozen=True)
+class Contour:
+    """One region of one marginal.
+
+    Attributes
+    ----------
+    kind
+        One of `KIND_NAMES`.
+    level, credibility
+        What the region is published as, and the posterior mass inside it.
+    open
+        Whether it goes on beyond its outline, since some truths there cannot be excluded.
+    """
+
+    parameters: Region
+    kind: str
+    level: float
+    credibility: float
+    outline: Outline
+    open: bool = False
+
+
 def radius(tails: Floats | float) -> Floats:
     """A measure of how far out a tail lies that, unlike the tail, is nearly linear between cells."""
     return np.asarray(np.sqrt(-2 * np.log(np.clip(tails, _SMALLEST_TAIL, 1))), dtype=float)
+
+
+def credibility_of(radii: Floats) -> Floats:
+    return -np.expm1(-(radii**2) / 2)
 
 
 def credible_outline(density: Density, credibility: float) -> Outline:

@@ -12,7 +12,7 @@ from scipy.special import ndtr, ndtri
 
 from covertrack.analysis.stats.odds import gaussian_log_bayes_factor, gaussian_posterior, probability
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.inference.priors import even_points
+from covertrack.tracker.streams import even_points
 
 _N_NODES = 256
 _BLOCK = 256

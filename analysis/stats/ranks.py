@@ -38,6 +38,25 @@ class RankCurve:
         return float(np.abs(self.ecdf - LEVELS).max())
 
 
+@dataclass(frozen=True)
+class RankTest:
+    """SBC of one parameter, or TARP of all.
+
+    Attributes
+    ----------
+    ranks
+        For each mock, the posterior mass below the truth, or nearer than it to TARP's reference; NaN if it failed.
+    verdict
+        "passes", "fails" or "undecided"; None unless the truths were drawn from the fitted prior.
+    """
+
+    test: str
+    parameters: tuple[str, ...]
+    ranks: Floats
+    curve: RankCurve
+    verdict: str | None
+
+
 def rank_curve(ranks: Floats, miss_rate: float) -> RankCurve:
     """From ranks between 0 and 1. Uniform ones leave the band anywhere with at most this probability."""
     n = len(ranks)

@@ -1,4 +1,4 @@
-from .analysis.results.answers import Answer as Answer
+from .analysis.results.result import Answer as Answer
 from .analysis.bayes.averaging import average_models as average_models
 from .analysis.bayes.bounds import bayes_bound as bayes_bound
 from .analysis.bayes.bounds import bound_table as bound_table
@@ -9,7 +9,7 @@ from .analysis.bayes.comparison import compare_models as compare_models
 from .analysis.bayes.evidence import evidence as evidence
 from .analysis.bayes.nested import savage_dickey as savage_dickey
 from .analysis.bayes.prior_width import prior_width as prior_width
-from .analysis.jobs.ui import ui as ui
+from .analysis.jobs.sync import ui as ui
 from .analysis.coverage.curves import coverage as coverage
 from .analysis.jobs.upkeep import backup as backup
 from .analysis.jobs.upkeep import check_store as check_store
@@ -27,7 +27,7 @@ from .analysis.covariance.sweep import bias_sweep as bias_sweep
 from .analysis.output.description import show as show
 from .analysis.coverage.diagnostics import diagnose as diagnose
 from .analysis.coverage.diagnostics import diagnose_samples as diagnose_samples
-from .analysis.figures.diagnostics import diagnosis_figures as diagnosis_figures
+from .analysis.coverage.diagnostics import diagnosis_figures as diagnosis_figures
 from .analysis.forecast.fisher import fisher as fisher
 from .analysis.forecast.odds import future_odds as future_odds
 from .analysis.forecast.precision import precision_needed as precision_needed
@@ -42,7 +42,7 @@ from .analysis.output.export import export as export
 from .analysis.output.export import table as table
 from .analysis.output.plotting import figures as figures
 from .analysis.output.plotting import plot as plot
-from .analysis.jobs.parts import run_part as run_part
+from .analysis.jobs.run import run_part as run_part
 from .analysis.runs.prediction import predict as predict
 from .analysis.runs.arrays import findings as findings
 from .analysis.runs.arrays import fits as fits
@@ -56,7 +56,7 @@ from .analysis.jobs.run import run as run
 from .analysis.jobs.init import demo as demo
 from .analysis.jobs.init import init as init
 from .analysis.coverage.maps import coverage_map as coverage_map
-from .analysis.coverage.neyman import calibrate as calibrate
+from .analysis.coverage.regions import calibrate as calibrate
 from .analysis.coverage.tension import tension as tension
 from .tracker.errors import CovertrackError as CovertrackError
 from .tracker.errors import FitError as FitError

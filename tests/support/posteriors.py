@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import stats
 
-from covertrack.tracker.inference.priors import LogUniform, Normal, Prior, Uniform, even_points
+from covertrack.tracker.inference.priors import LogUniform, Normal, Prior, Uniform
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood
 from covertrack.tracker.records.fits import Fits, standard_regions
+from covertrack.tracker.streams import even_points
 
 
 @dataclass

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from covertrack.tracker.models.shear.build import survey_of
-from covertrack.tracker.models.shear.settings import ShearSettings
+from covertrack.tracker.models.shear.kind import ShearSettings
 
 fits = pytest.importorskip("astropy.io.fits", reason="needs the extra 'shear'")
 pyccl = pytest.importorskip("pyccl", reason="needs the extra 'shear'")

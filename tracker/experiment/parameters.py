@@ -1,10 +1,11 @@
 """The ``[parameters]`` tables."""
 
+from dataclasses import astuple
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, model_validator
 
-from covertrack.tracker.inference.priors import Distribution, LogUniform, Normal, Uniform
+from covertrack.tracker.inference.priors import DISTRIBUTIONS, Distribution
 from covertrack.tracker.settings import Settings
 
 _NORMAL_REACH = 6
@@ -48,10 +49,13 @@ class PriorSettings(Settings):
         assert limits is not None
         return limits
 
+    @classmethod
+    def of(cls, distribution: Distribution) -> Self:
+        kind = next(name for name, each in DISTRIBUTIONS.items() if each is type(distribution))
+        return cls.model_validate({kind: astuple(distribution)[:2]})
+
     def distribution(self) -> Distribution:
-        if self.normal:
-            return Normal(*self.normal)
-        return Uniform(*self.reach) if self.uniform else LogUniform(*self.reach)
+        return next(DISTRIBUTIONS[kind](*numbers) for kind, numbers in self if numbers)
 
 
 class ParameterSettings(Settings):

@@ -15,8 +15,9 @@ from covertrack.tracker.inference.derivatives import (
     slope_and_curvature,
     weighted_moments,
 )
-from covertrack.tracker.inference.priors import Prior, even_points
+from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.records.posterior import Posterior
+from covertrack.tracker.streams import even_points
 
 BUNDLE = "landmarks"
 _MOST_STEPS = 20

@@ -11,6 +11,7 @@ import numpy as np
 from covertrack.tracker.arrays import Booleans, Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.expressions import Expression
+from covertrack.tracker.streams import even_points
 
 _SMALLEST_ALLOWED_FRACTION = 1e-4
 
@@ -151,15 +152,3 @@ class Prior:
         if fraction < _SMALLEST_ALLOWED_FRACTION:
             raise InputError("The constraints leave almost none of the prior. Narrow the priors to what they allow.")
         return fraction
-
-
-def even_points(n: int, dimensions: int) -> Floats:
-    """A low-discrepancy sequence in the unit cube, by the generalised golden ratio.
-
-    SciPy's Sobol points would serve, but importing them takes longer than most runs' fits.
-    """
-    ratio = 2.0
-    for _ in range(40):
-        ratio = (1 + ratio) ** (1 / (dimensions + 1))
-    steps = ratio ** -np.arange(1.0, dimensions + 1)
-    return np.asarray((0.5 + np.outer(np.arange(1, n + 1), steps)) % 1, dtype=float)

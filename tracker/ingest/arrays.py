@@ -10,7 +10,7 @@ import xxhash
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.digests import digest
-from covertrack.tracker.errors import InputError
+from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.inference.samples.arrays import numbers, samples_from
 from covertrack.tracker.inference.samples.summary import Reference
 from covertrack.tracker.ingest.measured import Measured
@@ -20,11 +20,11 @@ from covertrack.tracker.records.posterior import Samples
 
 @dataclass(frozen=True)
 class InMemory:
-    """Each mock's samples, with the mocks along the first axis, and ``truths`` of shape (n_mocks, n_names)."""
+    """Each mock's samples, with the mocks along the first axis, and the ``truths`` of some of their columns."""
 
     names: tuple[str, ...]
     samples: Sequence[Any]
-    truths: Floats
+    truths: dict[str, Floats]
     weights: Sequence[Any] | None
     log_posteriors: Sequence[Any] | None
 
@@ -38,16 +38,19 @@ class InMemory:
         weights: Any,
         log_posteriors: Any,
     ) -> Self:
+        known = None
         if isinstance(truths, Mapping) or hasattr(truths, "columns"):
             names = list(truths) if names is None else names
-            if missing := [name for name in names if name not in truths]:
-                raise InputError(f"The truths have no '{missing[0]}'.")
-            truths = numbers([truths[name] for name in names], "The truths").T
+            if not (known := [name for name in names if name in truths]):
+                raise InputError(f"The truths have none of {', '.join(names)}.")
+            for name in set(truths) - set(names) if len(known) < len(names) else ():
+                raise InputError(f"The truths name '{name}', which is no column. {suggestion(name, names)}")
+            truths = numbers([truths[name] for name in known], "The truths").T
         points = numbers(truths, "The truths")
         if points.ndim not in (1, 2) or not points.size:
             raise InputError(f"The truths have shape {points.shape}. Give one point, or one row for each mock.")
         names = tuple(f"p{number + 1}" for number in range(points.shape[-1])) if names is None else tuple(names)
-        if len(set(names)) != len(names) or len(names) != points.shape[-1]:
+        if len(set(names)) != len(names) or len(known or names) != points.shape[-1]:
             raise InputError(f"Each truth has {points.shape[-1]} values, so give as many different names.")
         axis = _mock_axis(samples, points, mock_axis)
         mocks = _by_mock(samples, axis, "samples")
@@ -58,11 +61,12 @@ class InMemory:
         for what, each in split.items():
             if each is not None and len(each) != len(mocks):
                 raise InputError(f"There are samples of {len(mocks)} mocks, and {what} of {len(each)}.")
-        return cls(names, mocks, np.broadcast_to(points, (len(mocks), len(names))), *split.values())
+        columns = np.broadcast_to(points, (len(mocks), points.shape[-1])).T
+        return cls(names, mocks, dict(zip(known or names, columns, strict=True)), *split.values())
 
     def offer(self, measured: Measured, heights: Any = None, references: Any = None) -> Iterator[Offered]:
         """``heights`` are log posteriors at the truths, and ``references`` TARP's points."""
-        truths = measured.truths(dict(zip(self.names, self.truths.T, strict=True)))
+        truths = measured.truths(self.truths)
         if (heights is None) != (self.log_posteriors is None):
             raise InputError("Give the log posterior both of the samples and at the truths, or of neither.")
         heights = _shaped(heights, "The log posteriors at the truths", truths.shape[:1])

@@ -77,3 +77,7 @@ class Finding:
     values: dict[str, Any]
     metrics: dict[str, float] = field(default_factory=dict)
     run_ids: tuple[int, ...] = ()
+
+
+# The kind of finding that says how Neyman regions fared on fresh simulations.
+NEYMAN_CHECK = "neyman check"

@@ -1,8 +1,10 @@
 """A run: one scenario of an experiment, fitted to one set of simulations."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.records.fits import Region
 
 State = Literal["running", "interrupted", "failed", "partial", "complete"]
@@ -60,6 +62,24 @@ class RunPlan:
     @property
     def name(self) -> str:
         return f"{self.experiment}/{self.scenario}"
+
+    @property
+    def measured(self) -> tuple[str, ...]:
+        return tuple(region[0] for region in self.regions if len(region) == 1)
+
+    def region_of(self, parameters: Sequence[str] | None = None) -> Region:
+        """Its marginal of these parameters, in any order; by default its widest."""
+        if not self.regions:
+            raise InputError(f"{self.name} has no free parameter, so it has no contours.")
+        if parameters is None:
+            return self.regions[0]
+        wanted = {parameters} if isinstance(parameters, str) else set(parameters)
+        for region in self.regions:
+            if set(region) == wanted:
+                return region
+        for name in sorted(wanted - set(self.measured)):
+            raise InputError(f"{self.name} does not measure '{name}'. {suggestion(name, self.measured)}")
+        raise InputError(f"{self.name} has no marginal of {len(wanted)} parameters. Name one or two.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from covertrack.tracker.errors import InputError
 from covertrack.tracker.store.connection import APPLICATION_ID, Store, foreign_error, revision_of
 from covertrack.tracker.store.schema import REVISION
 
+STORE_VARIABLE = "COVERTRACK_STORE"
 StoreLike = Store | str | os.PathLike[str] | None
 
 
@@ -16,7 +17,7 @@ def store_path(store: StoreLike = None) -> Path:
     """The given path, or ``COVERTRACK_STORE``, or ``covertrack.db`` in the working directory."""
     if isinstance(store, Store):
         return store.path
-    return Path(store or os.environ.get("COVERTRACK_STORE") or "covertrack.db").expanduser().resolve()
+    return Path(store or os.environ.get(STORE_VARIABLE) or "covertrack.db").expanduser().resolve()
 
 
 def open_store(store: StoreLike = None, *, create: bool = False) -> Store:
@@ -44,6 +45,12 @@ def open_store(store: StoreLike = None, *, create: bool = False) -> Store:
 
         upgrade(opened, revision)
     return opened
+
+
+def store_if_any(store: StoreLike) -> Store | None:
+    """The store that was named, made if need be, or else the one in the working directory if there is one."""
+    is_wanted = store or os.environ.get(STORE_VARIABLE) or store_path().exists()
+    return open_store(store, create=True) if is_wanted else None
 
 
 def _refuse_if_foreign_with_log(path: Path) -> None:

@@ -7,7 +7,8 @@ from typing import ClassVar
 from matplotlib.figure import Figure
 
 from covertrack.analysis.figures.style import image_of
-from covertrack.analysis.results.result import Result, Rows, Table
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import Table
 
 _PIXELS_PER_INCH = 100
 
@@ -69,7 +70,7 @@ def gallery(figures: Iterable[tuple[str, Figure]]) -> list[Block]:
 
 
 def listing(table: Table, exact: Result | None = None) -> list[Block]:
-    return [Listing(table, (exact or Rows(list(table.rows))).to_csv())] if table.rows else []
+    return [Listing(table, (exact or Result(content=table.rows)).to_csv())] if table.rows else []
 
 
 def told(result: Result) -> list[Block]:

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from covertrack.analysis.bayes.comparison import bayes_factors
 from covertrack.analysis.bayes.observed import stored_fit
-from covertrack.analysis.coverage.map_check import CHECK
 from covertrack.analysis.figures.registry import finding_figures
 from covertrack.analysis.figures.style import shortened
 from covertrack.analysis.output.report.blocks import Block, Section, Words, gallery, listing
-from covertrack.analysis.results.result import Rows, cell_text, filled
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import cell_text, filled
+from covertrack.analysis.runs.view import StoredRun
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.records.measurements import Finding
-from covertrack.tracker.records.runs import Run
+from covertrack.tracker.records.measurements import NEYMAN_CHECK, Finding
 from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.findings import StoredFinding
 from covertrack.tracker.store.runs import find_run
@@ -23,16 +23,16 @@ _MOST_SENTENCES = 8
 _MOST_UNASKED = 12
 
 
-def bayes_blocks(store: Store, runs: Sequence[Run], findings: Sequence[StoredFinding]) -> list[Block]:
+def bayes_blocks(runs: Sequence[StoredRun], findings: Sequence[StoredFinding]) -> list[Block]:
     """The comparisons that were asked for; or failing any, that of the runs which fitted the first one's data."""
     asked = [each for each in findings if each.finding.kind == _BAYES_FACTORS]
     if asked:
-        return [block for each in asked for block in _stored(store, each)]
+        return [block for each in asked for block in _stored(runs[0].store, each)]
     observed = [run for run in runs if run.observed_identity is not None]
     alike = [run for run in observed if run.observed_identity == observed[0].observed_identity]
     if len(alike) > _MOST_UNASKED:
         return []
-    fits = [fit for run in alike if (fit := stored_fit(store, run)) is not None and fit.evidence is not None]
+    fits = [fit for run in alike if (fit := stored_fit(run)) is not None and fit.evidence is not None]
     if len(fits) < 2:
         return []
     try:
@@ -45,7 +45,7 @@ def other_blocks(store: Store, findings: Sequence[StoredFinding]) -> list[Block]
     return [
         Section(f"finding-{each.id}", each.finding.kind.replace("-", " ").title(), _stored(store, each))
         for each in findings
-        if each.finding.kind not in (_BAYES_FACTORS, CHECK)
+        if each.finding.kind not in (_BAYES_FACTORS, NEYMAN_CHECK)
     ]
 
 
@@ -68,5 +68,7 @@ def _shown(finding: Finding) -> list[Block]:
     sentences: list[Block] = [Words(line) for line in lines]
     if len(lines) > _MOST_SENTENCES:
         sentences = [Section(f"{finding.kind}-in-words", "In words", sentences, folded=True)]
-    listings = [block for each in tables for block in listing(filled(each["rows"], each["title"]), Rows(rows))]
+    listings = [
+        block for each in tables for block in listing(filled(each["rows"], each["title"]), Result(content=rows))
+    ]
     return [*sentences, *gallery(finding_figures(finding).items()), *listings]

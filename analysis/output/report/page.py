@@ -1,7 +1,6 @@
 """The report as a file."""
 
 import base64
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from importlib import metadata, resources
 from pathlib import Path
@@ -11,13 +10,13 @@ from jinja2 import Environment, StrictUndefined
 from covertrack.analysis.output.export import replacing
 from covertrack.analysis.output.report.sections import sections_of
 from covertrack.analysis.runs.selection import experiments_of, file_stem
+from covertrack.analysis.runs.view import RunsLike, stored_runs
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.store.opening import StoreLike, open_store
-from covertrack.tracker.store.runs import RunLike, find_runs
+from covertrack.tracker.store.opening import StoreLike
 
 
 def report(
-    runs: RunLike | Iterable[RunLike],
+    runs: RunsLike,
     output: str | Path | None = None,
     *,
     title: str | None = None,
@@ -30,8 +29,7 @@ def report(
     runs : the first is the one that the others are set against.
     output : a file that ends in .html, or a folder; by default EXPERIMENT-report.html.
     """
-    store = open_store(store)
-    found = find_runs(store, runs)
+    found = stored_runs(runs, store)
     path = Path(output or ".")
     if path.is_dir():
         path /= f"{file_stem(found)}-report.html"
@@ -44,7 +42,7 @@ def report(
         title=title or f"Coverage of {found[0].title if len(found) == 1 else ', '.join(experiments_of(found))}",
         written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         version=metadata.version("covertrack"),
-        sections=sections_of(store, found),
+        sections=sections_of(found),
     )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")

@@ -9,20 +9,19 @@ from covertrack.analysis.coverage.comparison import Comparison, compare
 from covertrack.analysis.coverage.curves import answer_in_words
 from covertrack.analysis.coverage.diagnostics import diagnose
 from covertrack.analysis.coverage.health import health
-from covertrack.analysis.coverage.map_check import CHECK
 from covertrack.analysis.coverage.maps import every_truth_results
 from covertrack.analysis.figures.registry import finding_figures
+from covertrack.analysis.levels import PUBLISHED_LEVELS
 from covertrack.analysis.output import overview
 from covertrack.analysis.output.description import show
 from covertrack.analysis.output.plotting import Drawing
 from covertrack.analysis.output.report.blocks import Block, Section, Words, gallery, listing, told
 from covertrack.analysis.output.report.findings import bayes_blocks, other_blocks
-from covertrack.analysis.results.result import Row, Table, filled
+from covertrack.analysis.results.tables import Row, Table, filled
 from covertrack.analysis.runs.selection import findings_about, short_names
 from covertrack.analysis.runs.sweeps import settings_of
-from covertrack.tracker.records.measurements import Finding
-from covertrack.tracker.records.runs import Run
-from covertrack.tracker.store.connection import Store
+from covertrack.analysis.runs.view import StoredRun
+from covertrack.tracker.records.measurements import NEYMAN_CHECK, Finding
 
 # Past so many runs, only the first and those that cover least are told and drawn one by one.
 _MOST_IN_DETAIL = 8
@@ -50,30 +49,30 @@ _READING_CONTOURS = (
 _READING_NOMINAL = "These regions are as labelled. No simulations say whether they cover."
 
 
-def sections_of(store: Store, runs: Sequence[Run]) -> list[Section]:
+def sections_of(runs: Sequence[StoredRun]) -> list[Section]:
     """Those that have something to show."""
-    drawing = Drawing(store)
-    comparison = compare(runs, levels=overview.PUBLISHED_LEVELS, store=store)
+    drawing = Drawing()
+    comparison = compare(runs, levels=PUBLISHED_LEVELS, store=runs[0].store)
     detailed = _first_and_worst(comparison, _MOST_IN_DETAIL)
-    findings = findings_about(store, runs)
-    checks = {each.finding.run_ids[0]: each.finding for each in findings if each.finding.kind == CHECK}
+    findings = findings_about(runs)
+    checks = {each.finding.run_ids[0]: each.finding for each in findings if each.finding.kind == NEYMAN_CHECK}
     sections = [
-        Section("verdicts", "Verdicts", _verdicts(store, comparison)),
+        Section("verdicts", "Verdicts", _verdicts(comparison)),
         Section("calibration", "Calibration", _calibration(drawing, comparison)),
         Section("sweeps", "Sweeps", gallery(drawing.sweeps_of(runs))),
         Section("contours", "Observed contours", _contours(drawing, comparison)),
         Section("every-truth", "At every truth", _every_truth(drawing, runs, detailed, checks)),
-        Section("bayes-factors", "Bayes factors", bayes_blocks(store, runs, findings)),
-        Section("findings", "Other findings", other_blocks(store, findings)),
+        Section("bayes-factors", "Bayes factors", bayes_blocks(runs, findings)),
+        Section("findings", "Other findings", other_blocks(runs[0].store, findings)),
         Section("differences", "What differs", told(overview.differences(runs))),
-        Section("failures", "Failed fits", told(overview.failures(store, runs))),
+        Section("failures", "Failed fits", told(overview.failures(runs))),
         Section("runs", "Each run", _each_run(drawing, runs, detailed)),
         Section("provenance", "Provenance", _provenance(runs)),
     ]
     return [section for section in sections if section.blocks]
 
 
-def _first_and_worst(comparison: Comparison, most: int) -> list[Run]:
+def _first_and_worst(comparison: Comparison, most: int) -> list[StoredRun]:
     """The first run and those that cover least, in the order given."""
     coverage = {row["run"]: row["coverage"] for row in reversed(comparison.rows()) if row["coverage"] is not None}
     first, *rest = comparison.runs
@@ -81,23 +80,23 @@ def _first_and_worst(comparison: Comparison, most: int) -> list[Run]:
     return [first, *(run for run in rest if run.id in chosen)]
 
 
-def _verdicts(store: Store, comparison: Comparison) -> list[Block]:
+def _verdicts(comparison: Comparison) -> list[Block]:
     runs = comparison.runs
     names = dict(zip((run.id for run in runs), short_names(runs), strict=True))
-    measured = [run for run in runs if measuring.is_measurable(run)]
+    measured = [run for run in runs if run.is_measurable]
     blocks: list[Block] = [Words(_tally(comparison), "answer")]
     blocks += [Words(_unfinished(names[run.id], run), "warning") for run in runs if run.state != "complete"]
     in_words = runs if len(runs) <= _MOST_IN_DETAIL else _first_and_worst(comparison, 2)
     if len(in_words) < len(runs) and measured:
         blocks.append(Words("Here are the first run and, of the others, the one that covers least.", "guide"))
-    for run in filter(measuring.is_measurable, in_words):
-        measurement = measuring.measurement_of(store, run)
-        answer = answer_in_words(run, measurement.curves[0], overview.PUBLISHED_LEVELS[0], measurement.confidence)
+    for run in (each for each in in_words if each.is_measurable):
+        measurement = measuring.measurement_of(run)
+        answer = answer_in_words(run, measurement.curves[0], PUBLISHED_LEVELS[0], measurement.confidence)
         said = [Words(answer), Words(measurement.explanation, "guide")]
         blocks.append(Section(f"verdict-{run.id}", names[run.id], said, verdict=measurement.verdict))
     if measured:
         verdicts = overview.verdicts(comparison)
-        blocks += [*listing(verdicts.table, verdicts), Words(_READING_LEVELS, "guide")]
+        blocks += [*told(verdicts), Words(_READING_LEVELS, "guide")]
     return blocks
 
 
@@ -119,7 +118,7 @@ def _tally(comparison: Comparison) -> str:
     return f"Of {n} runs, the contours are {', '.join(most)} and {last}."
 
 
-def _unfinished(name: str, run: Run) -> str:
+def _unfinished(name: str, run: StoredRun) -> str:
     state = f"{name} is unfinished ({run.state}), with {run.n:,} of {run.n_requested:,} simulations"
     return f"{state}, so its numbers may change. {run.error or ''}"
 
@@ -138,18 +137,18 @@ def _contours(drawing: Drawing, comparison: Comparison) -> list[Block]:
     runs = comparison.runs
     shown = _first_and_worst(comparison, _MOST_CONTOUR_PANELS)
     pictures = gallery(drawing.contours_of(shown))
-    intervals = overview.regions(drawing.store, runs, 1, overview.PUBLISHED_LEVELS)
-    table = listing(intervals.table, intervals)
+    intervals = overview.regions(runs, 1, PUBLISHED_LEVELS)
+    table = told(intervals)
     if not pictures:
         return table
-    guide = _READING_CONTOURS if any(map(measuring.is_measurable, shown)) else _READING_NOMINAL
+    guide = _READING_CONTOURS if any(run.is_measurable for run in shown) else _READING_NOMINAL
     choice = f" These are the first run and the {len(shown) - 1} that cover least." * (len(shown) < len(runs))
     return [
         *pictures,
         Words(guide + choice, "guide"),
         *(
             [Section("intervals", "Intervals", table, folded=True)]
-            if len(intervals.table.rows) > _MOST_INTERVALS
+            if len(intervals.tables()[0].rows) > _MOST_INTERVALS
             else table
         ),
         Section("best-fits", "Best fits", listing(comparison.tables()[1]), folded=True),
@@ -157,11 +156,11 @@ def _contours(drawing: Drawing, comparison: Comparison) -> list[Block]:
 
 
 def _every_truth(
-    drawing: Drawing, runs: Sequence[Run], detailed: Sequence[Run], checks: Mapping[int, Finding]
+    drawing: Drawing, runs: Sequence[StoredRun], detailed: Sequence[StoredRun], checks: Mapping[int, Finding]
 ) -> list[Block]:
     blocks: list[Block] = []
     for name, run in zip(short_names(runs), runs, strict=True):
-        if not (results := every_truth_results(drawing.store, run)):
+        if not (results := every_truth_results(run)):
             continue
         content = [Words(line) for result in results for line in result.summary().splitlines()]
         check = checks.get(run.id) if run.verdict else None
@@ -174,19 +173,19 @@ def _every_truth(
     return blocks
 
 
-def _each_run(drawing: Drawing, runs: Sequence[Run], detailed: Sequence[Run]) -> list[Block]:
+def _each_run(drawing: Drawing, runs: Sequence[StoredRun], detailed: Sequence[StoredRun]) -> list[Block]:
     blocks: list[Block] = []
     if len(detailed) < len(runs):
         choice = f"Figures are drawn for the first run and the {len(detailed) - 1} that cover least."
         blocks.append(Words(f"{choice} A report on fewer runs has the others.", "guide"))
     for name, run in zip(short_names(runs), runs, strict=True):
-        description = show(run, store=drawing.store)
+        description = show(run, store=run.store)
         *tables, _ = description.tables()
         content = [
             *(Words(line) for line in description.summary().splitlines() if line),
             *(gallery(drawing.of_run(run)) if run in detailed else ()),
             *(block for table in tables for block in listing(filled(table.rows, table.title))),
-            *_diagnostics(drawing.store, run),
+            *_diagnostics(run),
             *listing(_pairs("tag", run.tags, "Tags")),
             *listing(_pairs("setting", settings_of(run), "Settings")),
         ]
@@ -195,20 +194,20 @@ def _each_run(drawing: Drawing, runs: Sequence[Run], detailed: Sequence[Run]) ->
     return blocks
 
 
-def _diagnostics(store: Store, run: Run) -> list[Block]:
+def _diagnostics(run: StoredRun) -> list[Block]:
     """SBC and TARP where they apply, and the health of fits that were made from samples."""
-    if not measuring.is_measurable(run) or run.n == run.n_failed:
+    if not run.is_measurable or run.n == run.n_failed:
         return []
     if run.truths_from_fitted_prior:
-        return told(diagnose(run, store=store))
-    return [] if run.source == "lattice" else told(health(run, store=store))
+        return told(diagnose(run, store=run.store))
+    return told(health(run, store=run.store)) if run.is_sampled else []
 
 
 def _pairs(noun: str, values: dict[str, str], title: str) -> Table:
     return Table([{noun: key, "value": value} for key, value in values.items()], title)
 
 
-def _provenance(runs: Sequence[Run]) -> list[Block]:
+def _provenance(runs: Sequence[StoredRun]) -> list[Block]:
     records = [
         {
             "run": name,
@@ -232,7 +231,7 @@ def _provenance(runs: Sequence[Run]) -> list[Block]:
     ]
 
 
-def _with_runs(runs: Sequence[Run], key: str, value: str, tables: Sequence[dict[str, str]]) -> list[Row]:
+def _with_runs(runs: Sequence[StoredRun], key: str, value: str, tables: Sequence[dict[str, str]]) -> list[Row]:
     """Each distinct entry once, with the numbers of the runs that have it."""
     users: dict[tuple[str, str], list[int]] = {}
     for run, table in zip(runs, tables, strict=True):

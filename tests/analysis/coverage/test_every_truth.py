@@ -6,7 +6,7 @@ from matplotlib.path import Path
 from scipy import stats
 
 import covertrack
-from covertrack.analysis.coverage.map_check import CHECK, held_out
+from covertrack.analysis.coverage.map_check import held_out
 from covertrack.analysis.coverage.map_fitting import record_map
 from covertrack.analysis.coverage.measuring import measure
 from covertrack.analysis.coverage.varied_truths import VariedTruths
@@ -14,6 +14,7 @@ from covertrack.analysis.figures.every_truth import FINDING_FIGURES, every_truth
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.planning import plan_run
 from covertrack.tracker.records.fits import Fits
+from covertrack.tracker.records.measurements import NEYMAN_CHECK
 from covertrack.tracker.store.arrays import load_bundle
 from covertrack.tracker.store.findings import load_findings
 from covertrack.tracker.store.opening import open_store
@@ -73,11 +74,11 @@ def test_a_run_leads_with_its_neyman_region_and_never_pools_a_level(spread):
 
 
 def test_the_check_is_stored(spread):
-    (stored,) = load_findings(open_store(spread[0]), CHECK)
+    (stored,) = load_findings(open_store(spread[0]), NEYMAN_CHECK)
     for row in stored.finding.values["rows"]:
         assert row["passed"]
         assert_covers(row["coverage"], row["level"], row["n"], 0.005)
-    assert FINDING_FIGURES[CHECK](stored.finding)["check"].axes
+    assert FINDING_FIGURES[NEYMAN_CHECK](stored.finding)["check"].axes
     store = open_store(spread[0])
     assert set(every_truth_figures(store, find_run(store, RUN))) == {"neyman", "map"}
 

@@ -13,7 +13,8 @@ from matplotlib.path import Path as Polygon
 
 import covertrack
 from covertrack.analysis.output import export_arrays
-from covertrack.analysis.results.result import Rows, interval_text
+from covertrack.analysis.results.result import Result
+from covertrack.analysis.results.tables import interval_text
 from support.experiments import two_means
 from support.showcase import AWKWARD, TWO_SCENARIOS, unit_gaussian
 
@@ -107,18 +108,18 @@ def test_names_stay_text_in_the_terminal_and_in_a_notebook(cli, store):
     assert repr(described) == str(described)
     assert "<b>" not in described._repr_html_()
     assert "&lt;b&gt;x&lt;/b&gt; =1+1 a_b%" in described._repr_html_()
-    assert "\x1b" not in str(Rows([{"\x1b[2J": "\x1b[2J"}], "\x1b[2J"))
+    assert "\x1b" not in str(Result(content=[{"\x1b[2J": "\x1b[2J"}], words="\x1b[2J"))
 
 
 def test_a_notebook_shows_the_top_of_a_long_table():
-    shown = Rows([{"n": number} for number in range(1200)])._repr_html_()
+    shown = Result(content=[{"n": number} for number in range(1200)])._repr_html_()
     assert shown.count("<tr>") == 202
     assert "and 1,000 more rows" in shown
 
 
 def test_latex_escapes_names_and_sets_numbers():
     rows = [{"name": name, "x": x} for name, x in zip(AWKWARD, [-1.5, 2e-7, None, 3, 4], strict=True)]
-    assert Rows(rows).to_latex().splitlines() == [
+    assert Result(content=rows).to_latex().splitlines() == [
         *(r"\begin{tabular}{lr}", r"\hline", r"name & x \\", r"\hline"),
         r"\textless{}b\textgreater{}x\textless{}/b\textgreater{} & $-$1.5 \\",
         r"=1+1 & 2$\times10^{-7}$ \\",
@@ -133,7 +134,7 @@ def test_latex_escapes_names_and_sets_numbers():
 def test_latex_compiles_without_packages_and_prints_the_names(store):
     files = covertrack.export(AWKWARD[0], formats="latex", store=store)
     others = ["[1]", "*", r"\input{x}", "a & b # {c}", "~^|`\"'", "a--b", "Ωλ é", "line\nbreak"]
-    Path("others.tex").write_text(Rows([{"name": name} for name in others]).to_latex())
+    Path("others.tex").write_text(Result(content=[{"name": name} for name in others]).to_latex())
     body = "".join(rf"\input{{{file}}}\newpage " for file in [*files, "others.tex"])
     Path("paper.tex").write_text(
         rf"\documentclass{{article}}\pdfpagewidth=40cm\begin{{document}}{body}\end{{document}}"

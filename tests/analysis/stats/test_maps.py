@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from covertrack.analysis.coverage.map_check import held_out
-from covertrack.analysis.coverage.one_truth import credibility_of
 from covertrack.analysis.stats.coverage import clopper_pearson
 from covertrack.analysis.stats.maps import Atlas
+from covertrack.analysis.stats.outlines import credibility_of
 from covertrack.analysis.stats.stopping import growing_counts, map_error, simulations_for, widest_error
 from covertrack.analysis.stats.surfaces import split_evenly
 from support.biased_prior import atlas_of, credibilities, exact_coverage, truths_around

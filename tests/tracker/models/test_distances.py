@@ -11,7 +11,7 @@ from scipy import stats
 
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.models.distances import DistancesSettings
-from covertrack.tracker.models.distances_theory import PARAMETERS
+from covertrack.tracker.models.distances.theory import PARAMETERS
 from support.distances import BAO_ROWS, TRUTH, bao_value, magnitudes, write_bao
 
 POINT = {"omega_m": 0.32, "h_rd": 98.0, "w0": -0.8, "wa": -0.6, "omega_k": 0.05}

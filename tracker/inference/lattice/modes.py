@@ -11,7 +11,7 @@ import numpy as np
 from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.lattice.target import Space, Target
-from covertrack.tracker.inference.priors import even_points
+from covertrack.tracker.streams import even_points
 
 Objective = Callable[[Floats], Floats]
 

@@ -15,9 +15,9 @@ from covertrack.tracker.inference.lattice.single import full_depth, polish
 from covertrack.tracker.inference.lattice.sources import Features, Tables
 from covertrack.tracker.inference.lattice.summaries import Lattice, Outcome
 from covertrack.tracker.inference.lattice.target import Space, Target, differ_in_whitening
-from covertrack.tracker.inference.priors import even_points
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood, Likelihood
 from covertrack.tracker.records.fits import Fits
+from covertrack.tracker.streams import even_points
 
 # Beyond this many cells over the whole prior, a lattice for each simulation is the quicker.
 _MOST_PRIOR_CELLS = 600_000

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from covertrack.tracker.arrays import Booleans, Floats, Integers
-from covertrack.tracker.inference.priors import even_points
+from covertrack.tracker.streams import even_points
 
 _GUIDE_POINTS = 512
 _ANGLES = np.linspace(0, np.pi, 24, endpoint=False)

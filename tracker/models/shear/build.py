@@ -13,7 +13,7 @@ from covertrack.tracker.models.shear.cache import cached
 from covertrack.tracker.models.shear.model import ShearModel
 from covertrack.tracker.models.shear.projection import Kernels, PointIndex, RedshiftGrid
 from covertrack.tracker.models.shear.redshifts import Sources
-from covertrack.tracker.models.shear.settings import LARGEST_SHIFT, ScaleCut, ShearSettings, Transfer
+from covertrack.tracker.models.shear.settings import LARGEST_SHIFT, ScaleCut, ShearInputs, Transfer
 from covertrack.tracker.models.shear.space import ParameterCube
 from covertrack.tracker.models.shear.spectra import METHOD_VERSION, library_versions
 from covertrack.tracker.models.shear.synthetic import synthetic_survey
@@ -28,14 +28,14 @@ _ARCMIN_MODELLED = (0.1, 1000.0)
 _LARGEST_ASYMMETRY = 0.05
 
 
-def build_shear(settings: ShearSettings, ranges: Ranges) -> BuiltModel:
+def build_shear(settings: ShearInputs, ranges: Ranges) -> BuiltModel:
     space = ParameterCube.of(ranges, settings.cosmology)
     survey = survey_of(settings)
     model = _emulator(survey, space, settings.transfer)
     return BuiltModel(model, survey.observed, survey.covariance, space.domain, space.derived, survey.labels)
 
 
-def survey_of(settings: ShearSettings) -> ShearSurvey:
+def survey_of(settings: ShearInputs) -> ShearSurvey:
     """The release or the synthetic survey, after the scale cuts."""
     if settings.release is not None:
         survey = read_release(settings.release, settings.nz)

@@ -1,11 +1,10 @@
 """The experiment file's tables for cosmic shear. Importing them loads no numerics."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from covertrack.tracker.models.base import BuiltModel, Model, ModelChange, ModelSettings, Ranges
+from covertrack.tracker.models.base import Model, ModelChange
 from covertrack.tracker.settings import InputPath, Settings
 
 LARGEST_SHIFT = 0.5
@@ -103,8 +102,8 @@ class RedshiftSettings(ModelChange):
         return changed
 
 
-class ShearSettings(ModelSettings):
-    """``[model] kind = "shear"``.
+class ShearInputs(Settings):
+    """What the model is built from.
 
     Attributes
     ----------
@@ -114,8 +113,6 @@ class ShearSettings(ModelSettings):
     transfer : the linear power spectrum. Eisenstein & Hu's is quick, and off by a few per cent.
     """
 
-    scenario_keys: ClassVar[Mapping[str, type[ModelChange]]] = {"redshifts": RedshiftSettings}
-    kind: Literal["shear"]
     release: InputPath | None = None
     nz: str | None = None
     survey: SyntheticSurvey | None = None
@@ -130,8 +127,3 @@ class ShearSettings(ModelSettings):
         if self.nz is not None and self.release is None:
             raise ValueError("nz names a table of a release, and a synthetic survey has none")
         return self
-
-    def build(self, ranges: Ranges) -> BuiltModel:
-        from covertrack.tracker.models.shear.build import build_shear
-
-        return build_shear(self, ranges)

@@ -7,7 +7,6 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.inference.priors import even_points
 from covertrack.tracker.models.shear.cache import Arrays
 from covertrack.tracker.models.shear.interpolation import Term, basis, nodes_of, promising_terms
 from covertrack.tracker.models.shear.projection import MULTIPOLES, Kernels, RedshiftGrid, angular_transform
@@ -15,6 +14,7 @@ from covertrack.tracker.models.shear.settings import Transfer
 from covertrack.tracker.models.shear.space import ParameterCube
 from covertrack.tracker.models.shear.spectra import line_of_sight
 from covertrack.tracker.readers.shear.survey import ShearSurvey
+from covertrack.tracker.streams import even_points
 
 # Errors are the chi2 of the difference between the emulated and the direct prediction.
 LARGEST_ERROR = 0.05

@@ -13,8 +13,9 @@ from covertrack.tracker.errors import InputError
 from covertrack.tracker.models.shear import training
 from covertrack.tracker.models.shear.build import survey_of
 from covertrack.tracker.models.shear.cache import cached
+from covertrack.tracker.models.shear.kind import ShearSettings
 from covertrack.tracker.models.shear.redshifts import Sources, realise
-from covertrack.tracker.models.shear.settings import Cosmology, RedshiftSettings, ShearSettings
+from covertrack.tracker.models.shear.settings import Cosmology, RedshiftSettings
 from covertrack.tracker.models.shear.space import ParameterCube
 from covertrack.tracker.models.shear.spectra import pyccl_cosmology
 from support.shear import QUICK, SURVEY, pyccl, small_survey, write_kids450

@@ -6,7 +6,7 @@ import pytest
 
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.models.shear.build import survey_of
-from covertrack.tracker.models.shear.settings import ShearSettings
+from covertrack.tracker.models.shear.kind import ShearSettings
 from support.shear import DENSITIES, QUICK, Z, nz_table, small_survey, two_point, write_kids450
 
 VALUES = 1e-6 * np.arange(30.0)

@@ -1,4 +1,4 @@
-"""Commands that read the store."""
+"""Commands that list and annotate what is stored."""
 
 from typing import Annotated
 
@@ -6,15 +6,12 @@ import typer
 
 import covertrack
 from covertrack.cli.options import (
-    ConfidenceOption,
+    FileArgument,
     Format,
     FormatOption,
-    LevelsOption,
-    ParamsOption,
-    RunArgument,
     RunsArgument,
     StoreOption,
-    parse_numbers,
+    parse_point,
     print_result,
     split_names,
 )
@@ -42,49 +39,6 @@ def runs(
     extra = split_names(columns) or ()
     found = covertrack.runs(experiment, where=where or (), sort=sort, columns=extra, superseded=superseded, store=store)
     print_result(found, output)
-
-
-@app.command()
-def show(run: RunArgument, store: StoreOption = None, output: FormatOption = Format.table) -> None:
-    """Describe one run: verdict, observed fit, failures, settings.
-
-    Example: covertrack show demo/approximate-covariance
-    """
-    print_result(covertrack.show(run, store=store), output)
-
-
-@app.command()
-def compare(
-    runs: RunsArgument,
-    params: ParamsOption = None,
-    levels: LevelsOption = None,
-    store: StoreOption = None,
-    output: FormatOption = Format.table,
-) -> None:
-    """Scenarios side by side, each against the first.
-
-    Example: covertrack compare demo --levels 0.68
-    """
-    chosen = parse_numbers(levels, "--levels")
-    print_result(covertrack.compare(runs, params=split_names(params), levels=chosen, store=store), output)
-
-
-@app.command()
-def contours(
-    run: RunArgument,
-    params: ParamsOption = None,
-    levels: LevelsOption = None,
-    confidence: ConfidenceOption = 0.95,
-    store: StoreOption = None,
-    output: FormatOption = Format.table,
-) -> None:
-    """The observed contours and intervals, nominal and corrected.
-
-    Example: covertrack contours demo/informative-prior --params p0,p1 --format csv
-    """
-    chosen = parse_numbers(levels, "--levels")
-    result = covertrack.contours(run, params=split_names(params), levels=chosen, confidence=confidence, store=store)
-    print_result(result, output)
 
 
 @app.command()
@@ -131,9 +85,15 @@ def annotate(
 
 
 @app.command()
-def sync(store: StoreOption = None, output: FormatOption = Format.table) -> None:
-    """Bring the MLflow mirror up to date.
+def predict(
+    file: FileArgument,
+    at: Annotated[str | None, typer.Option(metavar="A=1,B=2", help="The point; by default the truth.")] = None,
+    scenario: Annotated[str | None, typer.Option(metavar="NAME", help="Use its likelihood for chi2.")] = None,
+    store: Annotated[str | None, typer.Option(hidden=True)] = None,
+    output: FormatOption = Format.table,
+) -> None:
+    """The model at one point, and the observed data's chi2 there.
 
-    Example: covertrack sync
+    Example: covertrack predict experiment.toml --at p0=1,p1=0
     """
-    print_result(covertrack.sync(store=store), output)
+    print_result(covertrack.predict(file, parse_point(at, "--at"), scenario=scenario), output)

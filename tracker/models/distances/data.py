@@ -4,15 +4,17 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
+from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.models.base import BuiltModel
-from covertrack.tracker.models.distances import BaoSettings, DistancesSettings, SupernovaSettings
-from covertrack.tracker.models.distances_theory import PARAMETERS, SPEED_OF_LIGHT, Distances
+from covertrack.tracker.models.distances.theory import PARAMETERS, SPEED_OF_LIGHT, Distances
 from covertrack.tracker.readers.distances import read_bao, read_supernovae
+from covertrack.tracker.settings import InputPath, Settings
 
 # Each quantity is a product of powers of D_M / r_d, D_H / r_d, z, 1 + z and c.
 _QUANTITIES = {
@@ -28,6 +30,39 @@ _QUANTITIES = {
 _TYPICAL = {"omega_m": 0.3, "h_rd": 100.0}
 # A measurement this many times off a typical universe is in other units.
 _IMPLAUSIBLE = 20.0
+
+
+class BaoSettings(Settings):
+    """One BAO release.
+
+    Attributes
+    ----------
+    rs_fid
+        The release reports r_d / rs_fid where others report r_d, as BOSS DR12 does.
+    skip
+        Quantities to leave out, such as ``f_sigma8``.
+    """
+
+    mean: InputPath
+    covariance: InputPath | None = None
+    rs_fid: PositiveFloat = 1.0
+    skip: tuple[str, ...] = ()
+
+
+class SupernovaSettings(Settings):
+    """One supernova release. See `covertrack.tracker.readers.distances.read_supernovae`."""
+
+    table: InputPath
+    covariance: InputPath | None = None
+    precision: InputPath | None = None
+    z_min: NonNegativeFloat | None = None
+    add_errors: bool | None = None
+
+    @model_validator(mode="after")
+    def _one_matrix(self) -> Self:
+        if self.covariance and self.precision:
+            raise ValueError("give `covariance` or `precision`, not both")
+        return self
 
 
 @dataclass(frozen=True)
@@ -51,10 +86,12 @@ class _Differences:
     heliocentric: Floats = field(default_factory=lambda: np.empty(0))
 
 
-def build_distances(settings: DistancesSettings, parameters: Sequence[str]) -> BuiltModel:
-    _check_parameters(parameters, needs_ruler=bool(settings.bao))
-    releases = [_bao_release(each) for each in settings.bao]
-    supernovae = _differences(settings.supernovae) if settings.supernovae else _Differences()
+def build_distances(
+    bao: Sequence[BaoSettings], sample: SupernovaSettings | None, parameters: Sequence[str]
+) -> BuiltModel:
+    _check_parameters(parameters, needs_ruler=bool(bao))
+    releases = [_bao_release(each) for each in bao]
+    supernovae = _differences(sample) if sample else _Differences()
     model = Distances(
         parameters,
         np.concatenate([np.empty(0), *(each.redshifts for each in releases)]),

@@ -1,0 +1,1 @@
+"""BAO and supernova distances."""
