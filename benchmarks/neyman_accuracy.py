@@ -15,6 +15,7 @@ from covertrack.tracker.experiment.planning import plan_run
 from covertrack.tracker.experiment.simulating import source_of
 from covertrack.tracker.experiment.truths import ListedTruths
 from covertrack.tracker.running.fitting import fit_job
+from covertrack.tracker.running.spreading import placed_source
 
 LEVELS = (0.68, 0.95)
 SEEDS = (1, 2, 3)
@@ -57,7 +58,7 @@ def _kids() -> None:
     omega_m = np.geomspace(0.13, 0.6, 20)
     ridge = np.column_stack([omega_m, 0.67 * (omega_m / 0.3) ** -0.5])
     planned, fresh = plan_run(write_spread_kids(1, seed=99)), []
-    job = fit_job(planned, lambda: planned.source(range(256)))
+    job = fit_job(planned, lambda: placed_source(planned)(range(256)))
     for number, truth in enumerate(ridge):
         source = source_of(planned.setup, planned.scenario, ListedTruths(truth[None]))
         starts = range(number * _FRESH, (number + 1) * _FRESH, _BLOCK)

@@ -87,7 +87,7 @@ def bayes_bound(
         if extra_parameters == 1
         else [],
         metrics={"log_bound": row["log_bound"], "sigma": row["sigma"]},
-    ).saved(store)
+    ).saved(store, is_calculated=True)
 
 
 def bound_table(p_values: Sequence[float] = TABLE_P_VALUES, *, store: StoreLike = None) -> Result:
@@ -101,7 +101,7 @@ def bound_table(p_values: Sequence[float] = TABLE_P_VALUES, *, store: StoreLike 
         method=_METHOD,
         inputs={"p": list(p_values)},
         content=[_bound_row(math.log(p)) | {"p": p} for p in p_values],
-    ).saved(store)
+    ).saved(store, is_calculated=True)
 
 
 def true_nulls(
@@ -159,7 +159,7 @@ def true_nulls(
         },
         content=rows,
         metrics={"fraction": rows[0]["fraction"]},
-    ).saved(store)
+    ).saved(store, is_calculated=True)
 
 
 def lindley(
@@ -189,4 +189,4 @@ def lindley(
         inputs={"sigmas": list(sigmas), "widths": list(widths)},
         content=rows,
         shown=[table_of(rows, headings)],
-    ).saved(store)
+    ).saved(store, is_calculated=True)

@@ -22,7 +22,7 @@ from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.running.fitting import fit_observed
-from covertrack.tracker.store.opening import StoreLike, store_if_any
+from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import run_of_plan
 
 # The paper's figures draw these.
@@ -127,8 +127,7 @@ class Study:
         return fit_observed(PlannedRun(self.planned.setup, self.planned.scenario.model_copy(update=changes)))
 
     def run_in(self, store: StoreLike) -> Run | None:
-        opened = store_if_any(store)
-        return run_of_plan(opened, self.planned.plan) if opened else None
+        return run_of_plan(open_store(store, create=True), self.planned.plan)
 
     def recorded(self, answer: Result, store: StoreLike) -> Result:
         """Store an answer with what it rests on, and beside the scenario's run if that has been made."""

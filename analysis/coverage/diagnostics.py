@@ -40,6 +40,7 @@ class Diagnosis(Result):
     equal_tailed: tuple[Curve, ...]
     sbc: tuple[RankTest, ...]
     tarp: RankTest | None
+    tests: tuple[RankTest, ...]
 
 
 def _result(health: Health, curves: tuple[Curve, ...], sbc: tuple[RankTest, ...], tarp: RankTest | None) -> Diagnosis:
@@ -62,6 +63,7 @@ def _result(health: Health, curves: tuple[Curve, ...], sbc: tuple[RankTest, ...]
         equal_tailed=curves,
         sbc=sbc,
         tarp=tarp,
+        tests=tests,
     )
 
 

@@ -39,8 +39,8 @@ class Tension(Result):
 
     Attributes
     ----------
-    run
-        The stored simulations at the point.
+    run, truth
+        The stored simulations at the point, and their whole truth.
     nominal_p
         The observed posterior's mass at lower density than the point.
     n_extreme
@@ -48,6 +48,7 @@ class Tension(Result):
     """
 
     run: StoredRun
+    truth: dict[str, float]
     nominal_p: float
     n_extreme: int
     p: float
@@ -140,7 +141,7 @@ def tension(
         run_ids=(run.id,),
         run=stored_run(run, store),
         interval=(row["p_lower"], row["p_upper"]),
-        **{key: row[key] for key in ("nominal_p", "n_extreme", "p")},
+        **{key: row[key] for key in ("truth", "nominal_p", "n_extreme", "p")},
     ).saved(store)
 
 

@@ -97,7 +97,7 @@ def future_odds(
         shown=[_table(rows)],
         metrics={key: rows[0][key] for key in ("strong", "strong_against", "strong_for")},
         run_ids=run_ids(fits),
-    ).saved(store)
+    ).saved(store, is_calculated=not fits)
 
 
 def _covariance(name: str, survey: Survey, at: Mapping[str, float], store: StoreLike) -> Floats:

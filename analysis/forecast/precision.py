@@ -48,4 +48,4 @@ def precision_needed(
         inputs={"above": above, "below": below, "log_bayes_factors": list(log_bayes_factors), "error": error},
         content=rows,
         metrics={"error_needed": rows[-1]["error_needed"]},
-    ).saved(store)
+    ).saved(store, is_calculated=True)

@@ -84,7 +84,7 @@ def simulations_needed(
             _table(rows, "paper_", "The paper's rule, which fails more often -> rounded up as in its table 2"),
         ],
         metrics={"simulations_for_loss": needed[0]["for_loss"]},
-    ).saved(store)
+    ).saved(store, is_calculated=True)
 
 
 def _row(n: int, level: float, confidence: float, merit: float) -> Row:

@@ -28,8 +28,9 @@ _KEYS_THAT_RUN_CODE = (".function", ".simulator", ".command")
 
 @dataclass(frozen=True, kw_only=True)
 class Repetition(Result):
-    """The largest difference of each stored quantity between a run and its repetition."""
+    """The largest difference of each stored quantity between a run and its repetition, over ``n`` fits."""
 
+    n: int
     differences: dict[str, float]
     is_exact: bool
 
@@ -93,6 +94,7 @@ def _compare(store: Store, original: Run, target: Store, repeated: Run) -> Repet
     return Repetition(
         words=f"{original.title}, repeated from its record on {len(old_rows):,} simulations, {outcome}.",
         content=[{"quantity": name, "largest_difference": value} for name, value in differences.items()],
+        n=len(old_rows),
         differences=differences,
         is_exact=is_exact,
     )

@@ -3,6 +3,7 @@
 import csv
 import html
 import io
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +15,7 @@ from covertrack.analysis.results.tables import Row, Table, printable, spreadshee
 from covertrack.tracker.digests import plain
 from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.store.findings import save_finding
-from covertrack.tracker.store.opening import StoreLike, store_if_any
+from covertrack.tracker.store.opening import STORE_VARIABLE, StoreLike, open_store, store_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -111,10 +112,10 @@ class Result:
         metrics = {name: value for name, value in plain(self.metrics).items() if value is not None}
         return Finding(self.kind, self.words, plain(self.inputs), values, metrics, self.run_ids)
 
-    def saved(self, store: StoreLike) -> Self:
-        """Keep it as a finding, if there is a store."""
-        if (opened := store_if_any(store)) is not None:
-            save_finding(opened, self.finding())
+    def saved(self, store: StoreLike, *, is_calculated: bool = False) -> Self:
+        """Keep it as a finding. One that ``is_calculated`` from a few numbers makes no store unless one is named."""
+        if not is_calculated or store or os.environ.get(STORE_VARIABLE) or store_path().exists():
+            save_finding(open_store(store, create=True), self.finding())
         return self
 
     def __repr__(self) -> str:

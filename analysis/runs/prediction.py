@@ -20,7 +20,9 @@ from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood
 class Prediction(Result):
     """``chi2`` is that of the observed data, where there are any."""
 
+    point: dict[str, float]
     prediction: Floats
+    observed: Floats | None
     chi2: float | None
 
 
@@ -58,7 +60,9 @@ def predict(
         words=f"At {cell_text(point)} {found}",
         content={name: values for name, values in columns.items() if values is not None},
         json={"at": point, "prediction": prediction, "chi2": chi2},
+        point=point,
         prediction=prediction,
+        observed=setup.observed,
         chi2=chi2,
     )
 

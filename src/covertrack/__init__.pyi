@@ -64,3 +64,6 @@ from .tracker.errors import InputError as InputError
 from .tracker.errors import StoreError as StoreError
 from .tracker.fetch import fetch as fetch
 from .tracker.readers.chains import read_chain as read_chain
+from .tracker.models.base import BuiltModel as BuiltModel
+from .tracker.models.base import ModelChange as ModelChange
+from .tracker.models.base import ModelSettings as ModelSettings

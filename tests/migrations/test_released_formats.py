@@ -41,3 +41,9 @@ def test_a_saved_store_opens_whole_and_can_be_used(revision, cli):
 def test_todays_format_is_saved_with_a_row_in_every_table():
     restore(REVISION)
     assert [name for name in metadata.tables if not covertrack.sql(f"SELECT 1 FROM {name} LIMIT 1").rows()] == []
+
+
+def test_a_run_of_the_first_format_is_known_again_and_repeats():
+    restore("0001")
+    # Another processor may round in another way.
+    assert max(covertrack.rerun("line/flat").differences.values()) < 1e-4

@@ -47,12 +47,6 @@ def open_store(store: StoreLike = None, *, create: bool = False) -> Store:
     return opened
 
 
-def store_if_any(store: StoreLike) -> Store | None:
-    """The store that was named, made if need be, or else the one in the working directory if there is one."""
-    is_wanted = store or os.environ.get(STORE_VARIABLE) or store_path().exists()
-    return open_store(store, create=True) if is_wanted else None
-
-
 def _refuse_if_foreign_with_log(path: Path) -> None:
     """Opening a database in the usual way would write its write-ahead log into it."""
     if Path(f"{path}-wal").exists():

@@ -14,6 +14,7 @@ PLANCK = ("forecast", "ppod", "--at", "n_s=1", "--today", "0.95,0.015", "--prior
 
 
 def test_the_bound_from_each_kind_of_significance_is_stored_once(cli):
+    open_store(create=True)
     asked = [("--p", 0.05), ("--sigma", 3), ("--delta-chi2", 9, "--extra-parameters", 3), ("--p", 0.05), ("--p", 1)]
     found = [cli("bayes", "bound", *each, "--format", "json").json["bound"] for each in asked]
     assert found == pytest.approx([2.456, 23.04, 3.557, 2.456, 1], rel=3e-4)

@@ -10,15 +10,17 @@ from covertrack.analysis.coverage.map_check import held_out
 from covertrack.analysis.coverage.map_fitting import record_map
 from covertrack.analysis.coverage.measuring import measure
 from covertrack.analysis.coverage.varied_truths import VariedTruths
-from covertrack.analysis.figures.every_truth import FINDING_FIGURES, every_truth_figures
+from covertrack.analysis.figures.every_truth import FINDING_FIGURES
+from covertrack.analysis.output.plotting import Drawing
+from covertrack.analysis.runs.view import stored_run
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.planning import plan_run
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.measurements import NEYMAN_CHECK
+from covertrack.tracker.running.spreading import placed_source
 from covertrack.tracker.store.arrays import load_bundle
 from covertrack.tracker.store.findings import load_findings
 from covertrack.tracker.store.opening import open_store
-from covertrack.tracker.store.runs import find_run
 from support.biased_prior import PRIOR_MEAN, exact_coverage
 from support.experiments import PAPER_SCENARIOS, assert_covers, two_means
 
@@ -80,7 +82,7 @@ def test_the_check_is_stored(spread):
         assert_covers(row["coverage"], row["level"], row["n"], 0.005)
     assert FINDING_FIGURES[NEYMAN_CHECK](stored.finding)["check"].axes
     store = open_store(spread[0])
-    assert set(every_truth_figures(store, find_run(store, RUN))) == {"neyman", "map"}
+    assert set(dict(Drawing().maps_of(stored_run(RUN, store)))) == {"neyman", "map"}
 
 
 def test_the_map_names_its_worst_case(spread, cli):
@@ -114,10 +116,10 @@ def test_truths_depend_only_on_the_experiment_and_their_number():
     other = plan_run(example_3(10, scenarios=PAPER_SCENARIOS[::-1]), "correct")
     assert few.plan.identity == many.plan.identity
     assert few.simulation_set == other.simulation_set
-    truths = many.source.truths.at(range(700))
+    truths = placed_source(many).truths.at(range(700))
     for planned in (few, other):
-        np.testing.assert_array_equal(planned.source.truths.at(range(300, 310)), truths[300:310])
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(few.source.truths)).at(range(700)), truths)
+        np.testing.assert_array_equal(placed_source(planned).truths.at(range(300, 310)), truths[300:310])
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(placed_source(few).truths)).at(range(700)), truths)
 
 
 def test_new_observed_data_make_new_simulations():
@@ -128,7 +130,7 @@ def test_new_observed_data_make_new_simulations():
 
 def test_truths_surround_every_scenarios_posterior_within_its_prior():
     far = {"name": "far", "priors": {"p0": {"uniform": [4, 4.1]}}}
-    truths = plan_run(example_3(1, scenarios=[{"name": "a"}, far])).source.truths.at(range(8000))
+    truths = placed_source(plan_run(example_3(1, scenarios=[{"name": "a"}, far]))).truths.at(range(8000))
     near = truths[truths[:, 0] < 3]
     assert 0.45 < len(near) / len(truths) < 0.55
     assert (abs(truths[truths[:, 0] >= 3, 0] - 4.05) <= 0.05).all()
@@ -139,7 +141,7 @@ def test_spread_is_the_default_and_without_data_fills_the_prior():
     parameters = {name: {"prior": {"uniform": [-1, 2]}} for name in ("p0", "p1")}
     planned = plan_run(two_means(observed=False, parameters=parameters))
     assert planned.plan.truths == "spread"
-    assert stats.kstest(planned.source.truths.at(range(2000))[:, 0], "uniform", (-1, 3)).pvalue > 0.01
+    assert stats.kstest(placed_source(planned).truths.at(range(2000))[:, 0], "uniform", (-1, 3)).pvalue > 0.01
 
 
 def test_extending_a_run_gives_the_same_regions():
@@ -165,7 +167,7 @@ def test_a_short_list_is_counted_at_each_truth_and_not_interpolated():
         row = covertrack.coverage(RUN, at=point, levels=[0.68]).rows()[0]
         assert row["n"] == 1000
         assert_covers(row["coverage"], exact_coverage(0.68, list(point.values())), 1000)
-    assert covertrack.coverage_map(RUN).extremes[0]["truth"] == points[0]
+    assert covertrack.coverage_map(RUN).to_json()["extremes"][0]["truth"] == points[0]
     with pytest.raises(InputError, match="Its truths are: p0 = 1, p1 = 0; "):
         covertrack.coverage(RUN, at={"p0": 1.2, "p1": 0.6})
 
@@ -211,7 +213,7 @@ def test_a_pipeline_that_never_repeats_itself_is_spread_around_and_resumes():
     first, second = (
         plan_run(example_3(5, scenarios=[{"name": "own"}], pipeline={"function": pipeline})) for _ in range(2)
     )
-    np.testing.assert_allclose(first.source.truths.at(range(1000)).mean(axis=0), OBSERVED_MEANS, atol=0.1)
+    np.testing.assert_allclose(placed_source(first).truths.at(range(1000)).mean(axis=0), OBSERVED_MEANS, atol=0.1)
     assert first.plan.identity == second.plan.identity
 
 
@@ -225,7 +227,7 @@ class TestOnMadeUpFits:
         return covertrack.run(example_3(self.N)).runs[0]
 
     def varied(self, run):
-        return VariedTruths.load(open_store(None), run, np.arange(self.N))
+        return VariedTruths.load(stored_run(run, None), np.arange(self.N))
 
     def verdict(self, run, varied, credibilities):
         fits = Fits.blank(run.parameters, run.regions, self.N)
@@ -246,7 +248,7 @@ class TestOnMadeUpFits:
         values = np.random.default_rng(0).random((3, self.N))
         for power in (1, 0.2):
             spoiled = np.where(held_out(varied.numbers), values**power, values)
-            record_map(store, run, varied, spoiled, np.ones((self.N, 2)))
+            record_map(stored_run(run, store), varied, spoiled, np.ones((self.N, 2)))
             maps.append(dict(load_bundle(store, run, "coverage_map").arrays))
             checks.append("FAILED" in covertrack.calibrate(run).summary())
         np.testing.assert_equal(*maps)
@@ -258,3 +260,23 @@ def test_short_chains_of_a_correct_pipeline_raise_no_alarm():
     fits = Fits.blank(run.parameters, run.regions, 5000)
     fits.tail[:], fits.resolution[:] = np.random.default_rng(0).random(fits.tail.shape), 0.01
     assert measure(run, fits).verdict == "covers"
+
+
+def test_every_way_to_the_regions_gives_the_same_ones(spread):
+    store, asked = spread[0], {"params": ["p1"], "levels": [0.68, 0.9, 0.95]}
+    regions = covertrack.calibrate(RUN, store=store, **asked).to_json()["regions"]
+    assert covertrack.contours(RUN, store=store, **asked).to_json() == regions
+    exported = [row for row in covertrack.table(RUN, "intervals", store=store).rows() if row["parameter"] == "p1"]
+    assert [(row["kind"], [[row["lower"], row["upper"]]]) for row in exported] == [
+        (row["kind"], row["parts"]) for row in regions
+    ]
+    assert {row["kind"] for row in regions} == {"nominal", "single-truth", "neyman"}
+
+
+def test_a_region_that_is_open_says_so_wherever_it_goes():
+    covertrack.run(example_3(60))
+    asked = {"params": ["p0"], "levels": [0.68, 0.99]}
+    found = covertrack.contours(RUN, **asked)
+    assert [(row["kind"], row["level"]) for row in found.to_json() if row["open"]] == [("neyman", 0.99)]
+    assert "at least" in str(found)
+    assert "open" in covertrack.table(RUN, "contours").to_pandas()

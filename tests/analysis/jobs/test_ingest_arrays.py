@@ -73,3 +73,15 @@ def test_arrays_with_weights_and_log_posteriors():
 def test_arrays_that_could_be_misread_are_refused(shape, truths, options, message):
     with pytest.raises(InputError, match=message):
         covertrack.ingest_samples("x/y", np.ones(shape), truths, **options)
+
+
+def test_samples_in_memory_give_bayes_factors_as_chains_do():
+    rng = np.random.default_rng(0)
+    mocks, observed = rng.normal(size=(3, 500, 3)), rng.normal([1, 0, 0], size=(20_000, 3))
+    heights = -0.5 * ((observed - [1, 0, 0]) ** 2).sum(axis=1)
+    asked = {"names": list("abc"), "observed": observed, "observed_log_posteriors": heights}
+    assert covertrack.ingest_samples("x/y", list(mocks), {"a": 0}, **asked).run.parameters == ("a",)
+    ratio = covertrack.savage_dickey("x/y", at={"a": 0}, uniform={"a": (-10, 10)}).to_json()
+    assert ratio["log_bayes_factor"] == pytest.approx(0.5 + np.log(np.sqrt(2 * np.pi) / 20), abs=0.1)
+    (row,) = covertrack.evidence("x/y", uniform=dict.fromkeys("abc", (-10, 10))).rows()
+    assert row["log_evidence"] == pytest.approx(3 * np.log(np.sqrt(2 * np.pi) / 20), abs=0.03)

@@ -8,7 +8,7 @@ from PIL import Image
 import covertrack
 from covertrack.analysis.output.plotting import Drawing
 from covertrack.analysis.runs.sweeps import sweeps_among
-from covertrack.tracker.store.opening import open_store
+from covertrack.analysis.runs.view import stored_runs
 from support.experiments import assert_covers
 from support.showcase import AWKWARD, TWO_SCENARIOS, unit_gaussian, words_in
 
@@ -60,7 +60,7 @@ def test_the_figures_show_the_closed_form(store):
 
 
 def test_coverage_is_drawn_against_the_swept_value(store):
-    ((name, figure),) = Drawing(open_store(store)).sweeps_of(covertrack.runs("unit", store=store).runs)
+    ((name, figure),) = Drawing().sweeps_of(stored_runs("unit", store))
     scales, coverage = figure.axes[0].containers[0].lines[0].get_data()
     assert (name, list(scales)) == ("sweep-covariance_scale", [0.25, 0.5, 1, 2])
     assert_covers(coverage, 1 - 0.32 ** np.array(scales, dtype=float), 1000)
@@ -100,7 +100,7 @@ def test_any_number_of_parameters_is_laid_out(n_parameters, n_panels):
 def test_fifty_scenarios_stay_readable():
     scenarios = [{"name": "s", "sweep": {"covariance_scale": (np.arange(50, 0, -1) / 20).tolist()}}]
     runs = covertrack.run(unit_gaussian("a", scenarios, count=100, data={"covariance": np.eye(1)})).runs
-    overlay, ranking = dict(Drawing(open_store(None)).curves_of(runs)).values()
+    overlay, ranking = dict(Drawing().curves_of(runs)).values()
     assert overlay.axes[0].get_legend_handles_labels()[1] == ["s-2.5 (highest)", "s-0.05 (lowest)", "48 others"]
     lines = sorted((each.get_position()[1], each.get_text()) for each in ranking.axes[0].get_yticklabels())
     assert (len(lines), lines[0][1]) == (50, "s-0.05")
@@ -147,7 +147,7 @@ def test_runs_over_many_truths_have_maps_and_are_marked_as_pooled(store):
 
 
 def test_a_finding_without_runs_is_drawn_by_its_number():
-    covertrack.bound_table()
+    covertrack.bound_table(store="covertrack.db")
     (figure,) = covertrack.figures(findings=[1]).values()
     assert figure._repr_png_().startswith(b"\x89PNG")
 

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from scipy import stats
 
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.models.distances import DistancesSettings
+from covertrack.tracker.models.distances.kind import DistancesSettings
 from covertrack.tracker.models.distances.theory import PARAMETERS
 from support.distances import BAO_ROWS, TRUTH, bao_value, magnitudes, write_bao
 

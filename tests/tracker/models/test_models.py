@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -97,3 +98,12 @@ def test_expressions(text, value):
 def test_an_expression_is_only_arithmetic(text):
     with pytest.raises(covertrack.InputError):
         Expression(text).check(["a"])
+
+
+def test_the_users_folder_is_on_the_path_only_while_their_code_runs():
+    Path("slope.py").write_text("SLOPE = 3")
+    Path("late.py").write_text("def predict(theta):\n    import slope\n    return slope.SLOPE * theta")
+    before, parameters = list(sys.path), {"a": {"prior": {"uniform": [0, 2]}, "truth": 1}}
+    experiment = {"name": "x", "model": {"kind": "python", "function": "late.py:predict"}, "parameters": parameters}
+    assert covertrack.predict(experiment).prediction.tolist() == [3]
+    assert sys.path == before

@@ -7,6 +7,7 @@ import pytest
 
 import covertrack
 from covertrack.analysis.coverage.map_fitting import load_map
+from covertrack.analysis.runs.view import stored_run
 from covertrack.tracker.records.fits import Fits, standard_regions
 from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.records.runs import RunPlan
@@ -75,7 +76,7 @@ def test_a_map_of_fewer_fits_gives_way_and_is_no_conflict():
     for store, count in (("covertrack.db", 1000), ("short.db", 1000), ("long.db", 2000)):
         covertrack.run(two_means(simulations={"count": count, "truths": "spread"}), store=store)
     assert covertrack.merge(["long.db", "short.db"]).conflicts == []
-    assert load_map(open_store(), runs.find_run(open_store(), 1)) is not None
+    assert load_map(stored_run(1, None)) is not None
     assert results() == results("long.db")
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import covertrack
 from covertrack import migrations
-from covertrack.tracker.store import connection, upgrade
+from covertrack.tracker.store import connection, opening, upgrade
 from support.experiments import two_means
 from support.faults import assert_sound, results
 
@@ -37,10 +37,10 @@ def next_format(stored, monkeypatch):
         shutil.copytree(Path(migrations.__file__).parent, "scripts")
         Path("scripts/versions/next.py").write_text(
             "import sqlalchemy as sa\nfrom alembic import op\n"
-            f"revision, down_revision = 'next', {connection.REVISION!r}\ndef upgrade():\n    {body}\n"
+            f"revision, down_revision = 'next', {opening.REVISION!r}\ndef upgrade():\n    {body}\n"
         )
         monkeypatch.setattr(upgrade, "SCRIPT_LOCATION", "scripts")
-        for module in (upgrade, connection):
+        for module in (upgrade, opening):
             monkeypatch.setattr(module, "REVISION", "next")
 
     return add
