@@ -1,4 +1,4 @@
-"""Commands that show runs."""
+"""Commands that write files."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,27 +8,14 @@ import typer
 import covertrack
 from covertrack.cli.options import (
     AnyRunsArgument,
-    Format,
-    FormatOption,
     LevelsOption,
-    RunArgument,
     RunsArgument,
     StoreOption,
     parse_numbers,
-    print_result,
     split_names,
 )
 
 app = typer.Typer()
-
-
-@app.command()
-def show(run: RunArgument, store: StoreOption = None, output: FormatOption = Format.table) -> None:
-    """Describe one run: verdict, observed fit, failures, settings.
-
-    Example: covertrack show demo/approximate-covariance
-    """
-    print_result(covertrack.show(run, store=store), output)
 
 
 @app.command()

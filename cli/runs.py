@@ -9,6 +9,7 @@ from covertrack.cli.options import (
     FileArgument,
     Format,
     FormatOption,
+    RunArgument,
     RunsArgument,
     StoreOption,
     parse_point,
@@ -97,3 +98,12 @@ def predict(
     Example: covertrack predict experiment.toml --at p0=1,p1=0
     """
     print_result(covertrack.predict(file, parse_point(at, "--at"), scenario=scenario), output)
+
+
+@app.command()
+def show(run: RunArgument, store: StoreOption = None, output: FormatOption = Format.table) -> None:
+    """Describe one run: verdict, observed fit, failures, settings.
+
+    Example: covertrack show demo/approximate-covariance
+    """
+    print_result(covertrack.show(run, store=store), output)

@@ -8,8 +8,8 @@ from covertrack.analysis.bayes.comparison import comparable_evidences, probabili
 from covertrack.analysis.bayes.observed import observed_fits, run_ids, sources_of
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row
-from covertrack.analysis.runs.view import RunsLike
 from covertrack.analysis.stats.marginals import Mixture, density_at
+from covertrack.analysis.stored_run import RunsLike
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.store.opening import StoreLike

@@ -11,11 +11,11 @@ from covertrack.analysis.bayes.observed import stored_fit
 from covertrack.analysis.levels import checked_confidence
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table
-from covertrack.analysis.runs.view import RunsLike, StoredRun, stored_runs
 from covertrack.analysis.stats.coverage import paired_difference
 from covertrack.analysis.stats.discoveries import rate_reaching, threshold_for
 from covertrack.analysis.stats.odds import JEFFREYS
 from covertrack.analysis.stats.significance import sigma_of
+from covertrack.analysis.stored_run import RunsLike, StoredRun, stored_runs
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError

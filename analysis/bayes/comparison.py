@@ -8,8 +8,8 @@ from covertrack.analysis.bayes.chains import Limits
 from covertrack.analysis.bayes.observed import Chains, ObservedFit, observed_fits, run_ids, sources_of, with_evidences
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, table_of
-from covertrack.analysis.runs.view import RunsLike, StoredRun
 from covertrack.analysis.stats.odds import model_probabilities, odds, odds_text, strength, verdict
+from covertrack.analysis.stored_run import RunsLike, StoredRun
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, check_between
 from covertrack.tracker.records.posterior import Evidence

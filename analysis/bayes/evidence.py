@@ -6,7 +6,7 @@ from covertrack.analysis.bayes.chains import Limits
 from covertrack.analysis.bayes.observed import Chains, ObservedFit, observed_fits, run_ids, sources_of, with_evidences
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, table_of
-from covertrack.analysis.runs.view import RunsLike
+from covertrack.analysis.stored_run import RunsLike
 from covertrack.tracker.errors import check_between
 from covertrack.tracker.inference.derivatives import weighted_moments
 from covertrack.tracker.store.opening import StoreLike

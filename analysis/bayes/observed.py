@@ -15,7 +15,7 @@ from covertrack.analysis.bayes.chains import (
     without_approach,
 )
 from covertrack.analysis.results.tables import printable
-from covertrack.analysis.runs.view import RunsLike, StoredRun, stored_runs
+from covertrack.analysis.stored_run import RunsLike, StoredRun, stored_runs
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.inference.peak_values import BUNDLE, PeakValues

@@ -18,9 +18,9 @@ from covertrack.analysis.levels import (
 )
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table, cell_text, filled, spelt_out
-from covertrack.analysis.runs.view import RunsLike, StoredRun, stored_runs
 from covertrack.analysis.stats.coverage import PairedDifference, paired_difference
 from covertrack.analysis.stats.outlines import credible_outline
+from covertrack.analysis.stored_run import RunsLike, StoredRun, stored_runs
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import FirstHits

@@ -19,8 +19,8 @@ from covertrack.analysis.levels import (
 )
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table, cell_text
-from covertrack.analysis.runs.view import StoredRun, stored_run
 from covertrack.analysis.stats import coverage as stats
+from covertrack.analysis.stored_run import StoredRun, stored_run
 from covertrack.tracker.records.measurements import Curve, Measurement
 from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.runs import RunLike

@@ -18,9 +18,9 @@ from covertrack.analysis.levels import (
 )
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table
-from covertrack.analysis.runs.view import stored_run
 from covertrack.analysis.stats.coverage import FALSE_ALARM_RATE
 from covertrack.analysis.stats.ranks import LEVELS, RankCurve, RankTest, continuous, rank_curve
+from covertrack.analysis.stored_run import stored_run
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.fits import Fits

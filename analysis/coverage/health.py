@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from covertrack.analysis.results.result import Columns, Result
 from covertrack.analysis.results.tables import Table
-from covertrack.analysis.runs.view import StoredRun, stored_run
+from covertrack.analysis.stored_run import StoredRun, stored_run
 from covertrack.tracker.arrays import Booleans, Integers
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.store.mocks import Mock, load_mocks

@@ -7,10 +7,10 @@ import numpy as np
 from covertrack.analysis.coverage.varied_truths import VariedTruths, Zone
 from covertrack.analysis.levels import percent
 from covertrack.analysis.results.tables import Row
-from covertrack.analysis.runs.view import StoredRun
 from covertrack.analysis.stats.coverage import FALSE_ALARM_RATE, clopper_pearson
 from covertrack.analysis.stats.maps import Local
 from covertrack.analysis.stats.outlines import radius
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.records.measurements import NEYMAN_CHECK, Finding
 

@@ -7,10 +7,10 @@ import numpy as np
 from covertrack.analysis.coverage.map_check import check_finding, held_out
 from covertrack.analysis.coverage.varied_truths import VariedTruths
 from covertrack.analysis.levels import PUBLISHED_LEVELS
-from covertrack.analysis.runs.view import StoredRun
 from covertrack.analysis.stats.domains import Domain, TruthFrame
 from covertrack.analysis.stats.maps import Atlas, Chart, MarginalMap, TruthMap
 from covertrack.analysis.stats.surfaces import Surfaces
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.inference.priors import LogUniform
 from covertrack.tracker.store.arrays import Bundle, load_bundle, save_bundle

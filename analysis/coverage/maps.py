@@ -22,8 +22,8 @@ from covertrack.analysis.levels import (
 )
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table
-from covertrack.analysis.runs.view import StoredRun, stored_run
 from covertrack.analysis.stats.maps import TruthMap
+from covertrack.analysis.stored_run import StoredRun, stored_run
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import Curve

@@ -7,9 +7,9 @@ import numpy as np
 from covertrack.analysis.coverage.map_fitting import fit_map, load_map, record_map
 from covertrack.analysis.coverage.varied_truths import VariedTruths
 from covertrack.analysis.levels import CURVE_LEVELS, DEFAULT_CONFIDENCE, HEADLINE_LEVELS, percent
-from covertrack.analysis.runs.view import CREDIBILITY_FIELDS, StoredRun
 from covertrack.analysis.stats import coverage as stats
 from covertrack.analysis.stats.maps import TruthMap
+from covertrack.analysis.stored_run import CREDIBILITY_FIELDS, StoredRun
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.records.fits import Fits, Region
 from covertrack.tracker.records.measurements import Curve, FirstHits, Measurement

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from covertrack.analysis.levels import percent
-from covertrack.analysis.runs.view import StoredRun
 from covertrack.analysis.stats.maps import LARGEST_RADIUS, TruthMap
 from covertrack.analysis.stats.neyman import neyman_outlines, observed_radii
 from covertrack.analysis.stats.outlines import Contour, credibility_of, credible_outline
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import NEYMAN_CHECK, Finding

@@ -10,9 +10,9 @@ from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.map_fitting import FEWEST_SIMULATIONS
 from covertrack.analysis.coverage.varied_truths import VariedTruths, rounded_text
 from covertrack.analysis.results.tables import cell_text
-from covertrack.analysis.runs.view import StoredRun
 from covertrack.analysis.stats.maps import Local, TruthMap
 from covertrack.analysis.stats.outlines import credibility_of
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.records.fits import Region

@@ -17,8 +17,8 @@ from covertrack.analysis.levels import (
 )
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table, cell_text, interval_text
-from covertrack.analysis.runs.view import StoredRun, stored_run
 from covertrack.analysis.stats.outlines import KIND_NAMES, Contour, credible_outline
+from covertrack.analysis.stored_run import StoredRun, stored_run
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.fits import Region

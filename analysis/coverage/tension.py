@@ -11,9 +11,9 @@ from covertrack.analysis.coverage.varied_truths import rounded_text
 from covertrack.analysis.levels import DEFAULT_CONFIDENCE, checked_confidence
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, cell_text
-from covertrack.analysis.runs.view import StoredRun, stored_run
 from covertrack.analysis.stats.coverage import clopper_pearson, monte_carlo_p
 from covertrack.analysis.stats.significance import sigma_of
+from covertrack.analysis.stored_run import StoredRun, stored_run
 from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, suggestion

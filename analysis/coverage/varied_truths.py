@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from covertrack.analysis.results.tables import cell_text
-from covertrack.analysis.runs.view import StoredRun
 from covertrack.analysis.stats.domains import TruthFrame
 from covertrack.analysis.stats.surfaces import split_evenly
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.store.simulations import load_truths
 

@@ -15,7 +15,7 @@ from covertrack.analysis.coverage.measuring import record_measurement
 from covertrack.analysis.jobs.sync import mirror_of, update_mirror
 from covertrack.analysis.levels import HEADLINE_LEVELS
 from covertrack.analysis.results.tables import Row
-from covertrack.analysis.runs.view import StoredRun
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.inference.samples.arrays import numbers

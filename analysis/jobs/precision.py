@@ -6,8 +6,8 @@ import numpy as np
 
 from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.neyman import allowed_truths
-from covertrack.analysis.runs.view import StoredRun
 from covertrack.analysis.stats.stopping import growing_counts, map_error, simulations_for, widest_error
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker import limits
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.simulating import FromFile

@@ -9,7 +9,7 @@ import numpy as np
 
 from covertrack.analysis.coverage.measuring import record_measurement
 from covertrack.analysis.results.result import Result
-from covertrack.analysis.runs.view import StoredRun
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.identity import flattened
 from covertrack.tracker.experiment.planning import PlannedRun, plan_run

@@ -11,7 +11,7 @@ from covertrack.analysis.jobs.precision import checked_precision, run_to_precisi
 from covertrack.analysis.jobs.sync import mirror_of, update_mirror
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Table
-from covertrack.analysis.runs.view import StoredRun
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.experiment.planning import plan_runs

@@ -14,7 +14,7 @@ from covertrack.analysis.coverage import measuring
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.runs.selection import experiments_of
 from covertrack.analysis.runs.sweeps import setting_text, settings_of
-from covertrack.analysis.runs.view import StoredRun
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.digests import digest, plain
 from covertrack.tracker.mirror.client import Mirror, chosen_address
 from covertrack.tracker.mirror.entry import MirrorEntry, MirrorError
@@ -113,8 +113,8 @@ def _run_version(run: StoredRun) -> str:
 
 def _run_entry(run: StoredRun, folder: Path) -> MirrorEntry:
     from covertrack.analysis.figures.style import line_style, save_figures
-    from covertrack.analysis.output.description import show
     from covertrack.analysis.output.plotting import run_figures
+    from covertrack.analysis.runs.description import show
 
     description = show(run, store=run.store)
     return MirrorEntry(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row
-from covertrack.analysis.runs.view import RunsLike, StoredRun
+from covertrack.analysis.stored_run import RunsLike, StoredRun
 from covertrack.tracker.errors import InputError, StoreError
 from covertrack.tracker.mirror.entry import MirrorError
 from covertrack.tracker.records.runs import Run

@@ -1,1 +1,1 @@
-"""What is shown of stored runs: descriptions, tables, figures and the report."""
+"""Runs as files: tables, figures and the report."""

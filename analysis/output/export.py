@@ -12,7 +12,7 @@ from covertrack.analysis.levels import HEADLINE_LEVELS, PUBLISHED_LEVELS
 from covertrack.analysis.output import export_arrays, overview
 from covertrack.analysis.results.result import Columns, Result
 from covertrack.analysis.runs.selection import file_stem
-from covertrack.analysis.runs.view import RunsLike, StoredRun, stored_runs
+from covertrack.analysis.stored_run import RunsLike, StoredRun, stored_runs
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.simulations import set_of

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from covertrack.analysis.results.result import Columns, Result
 from covertrack.analysis.results.tables import spreadsheet_cell
-from covertrack.analysis.runs.view import StoredRun
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.records.fits import PER_FIT, PER_PARAMETER
 from covertrack.tracker.store.fits import fitted_numbers, load_fits
 from covertrack.tracker.store.mocks import load_mocks

@@ -16,7 +16,7 @@ from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table, filled
 from covertrack.analysis.runs.selection import short_names
 from covertrack.analysis.runs.sweeps import differing_keys, settings_of
-from covertrack.analysis.runs.view import StoredRun
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.store.fits import failure_counts
 
 

@@ -20,7 +20,7 @@ from covertrack.analysis.figures.style import checked_formats, save_figures
 from covertrack.analysis.levels import PUBLISHED_LEVELS, checked_levels
 from covertrack.analysis.runs.selection import file_stem, findings_about, short_names
 from covertrack.analysis.runs.sweeps import sweeps_among
-from covertrack.analysis.runs.view import RunsLike, StoredRun, stored_runs
+from covertrack.analysis.stored_run import RunsLike, StoredRun, stored_runs
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import Measurement

@@ -1,1 +1,1 @@
-"""Stored runs as they are: one typed view, lists, settings and arrays."""
+"""Stored runs as they are: lists, descriptions, settings and arrays."""

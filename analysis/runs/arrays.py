@@ -3,7 +3,7 @@
 from collections import Counter
 
 from covertrack.analysis.results.result import Result
-from covertrack.analysis.runs.view import stored_run
+from covertrack.analysis.stored_run import stored_run
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.simulations import Simulations

@@ -10,7 +10,7 @@ from typing import Any
 from covertrack.analysis.levels import optional_percent
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table, cell_text
-from covertrack.analysis.runs.view import RunsLike
+from covertrack.analysis.stored_run import RunsLike
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store import runs as stored

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from covertrack.analysis.runs.view import StoredRun
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.digests import digest
 from covertrack.tracker.filenames import file_name
 from covertrack.tracker.records.measurements import NEYMAN_CHECK

@@ -24,7 +24,7 @@ from .analysis.covariance.redshifts import redshift_errors as redshift_errors
 from .analysis.covariance.shift import covariance_shift as covariance_shift
 from .analysis.covariance.shift import fisher_scatter as fisher_scatter
 from .analysis.covariance.sweep import bias_sweep as bias_sweep
-from .analysis.output.description import show as show
+from .analysis.runs.description import show as show
 from .analysis.coverage.diagnostics import diagnose as diagnose
 from .analysis.coverage.diagnostics import diagnose_samples as diagnose_samples
 from .analysis.coverage.diagnostics import diagnosis_figures as diagnosis_figures

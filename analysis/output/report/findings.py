@@ -9,7 +9,7 @@ from covertrack.analysis.figures.style import shortened
 from covertrack.analysis.output.report.blocks import Block, Section, Words, gallery, listing
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import cell_text, filled
-from covertrack.analysis.runs.view import StoredRun
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.measurements import NEYMAN_CHECK, Finding
 from covertrack.tracker.store.connection import Store

@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined
 from covertrack.analysis.output.export import replacing
 from covertrack.analysis.output.report.sections import sections_of
 from covertrack.analysis.runs.selection import experiments_of, file_stem
-from covertrack.analysis.runs.view import RunsLike, stored_runs
+from covertrack.analysis.stored_run import RunsLike, stored_runs
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.store.opening import StoreLike
 

@@ -13,14 +13,14 @@ from covertrack.analysis.coverage.maps import every_truth_results
 from covertrack.analysis.figures.registry import finding_figures
 from covertrack.analysis.levels import PUBLISHED_LEVELS
 from covertrack.analysis.output import overview
-from covertrack.analysis.output.description import show
 from covertrack.analysis.output.plotting import Drawing
 from covertrack.analysis.output.report.blocks import Block, Section, Words, gallery, listing, told
 from covertrack.analysis.output.report.findings import bayes_blocks, other_blocks
 from covertrack.analysis.results.tables import Row, Table, filled
+from covertrack.analysis.runs.description import show
 from covertrack.analysis.runs.selection import findings_about, short_names
 from covertrack.analysis.runs.sweeps import settings_of
-from covertrack.analysis.runs.view import StoredRun
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.records.measurements import NEYMAN_CHECK, Finding
 
 # Past so many runs, only the first and those that cover least are told and drawn one by one.

@@ -12,7 +12,7 @@ from covertrack.analysis.coverage.measuring import measure
 from covertrack.analysis.coverage.varied_truths import VariedTruths
 from covertrack.analysis.figures.every_truth import FINDING_FIGURES
 from covertrack.analysis.output.plotting import Drawing
-from covertrack.analysis.runs.view import stored_run
+from covertrack.analysis.stored_run import stored_run
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.planning import plan_run
 from covertrack.tracker.records.fits import Fits

@@ -8,7 +8,7 @@ from PIL import Image
 import covertrack
 from covertrack.analysis.output.plotting import Drawing
 from covertrack.analysis.runs.sweeps import sweeps_among
-from covertrack.analysis.runs.view import stored_runs
+from covertrack.analysis.stored_run import stored_runs
 from support.experiments import assert_covers
 from support.showcase import AWKWARD, TWO_SCENARIOS, unit_gaussian, words_in
 

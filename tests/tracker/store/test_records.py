@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 
 import covertrack
 from covertrack.analysis.coverage.measuring import record_measurement
-from covertrack.analysis.runs.view import stored_run
+from covertrack.analysis.stored_run import stored_run
 from covertrack.tracker.records.fits import Fits, standard_regions
 from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.records.runs import RunPlan

@@ -9,8 +9,8 @@ from covertrack.analysis.coverage.regions import observed_regions, region_text
 from covertrack.analysis.levels import HEADLINE_LEVELS, percent
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table
-from covertrack.analysis.runs.view import StoredRun, stored_run
 from covertrack.analysis.stats.outlines import KIND_NAMES
+from covertrack.analysis.stored_run import StoredRun, stored_run
 from covertrack.tracker.inference.derivatives import weighted_moments
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run
