@@ -12,6 +12,7 @@ from scipy.linalg import blas, cho_solve, lapack
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
+from covertrack.tracker.weights import kish_count
 
 FEWEST_EFFECTIVE = 500
 _FIRST_DRAWS, _MOST_DRAWS = 768, 768 * 2**6
@@ -38,7 +39,7 @@ def average_over_bias(residuals: Floats, precision: Floats, sigma: float, rng: n
         while True:
             log_weights = _log_weights(blas.strmm(1, spread, noise[:n_draws].T, lower=1, trans_a=1))
             weights = np.exp(log_weights - log_weights.max())
-            if (effective := weights.sum() ** 2 / (weights @ weights)) > FEWEST_EFFECTIVE:
+            if (effective := kish_count(weights)) > FEWEST_EFFECTIVE:
                 break
             if (n_draws := 2 * n_draws) > _MOST_DRAWS:
                 raise FitError(

@@ -30,22 +30,13 @@ class NeymanOutline:
 
 def observed_radii(density: Density, points: Floats) -> Floats:
     """The radius of (n, k) points in a marginal posterior."""
+    from scipy.ndimage import map_coordinates
+
     indices = density.index(points)
     inside = ((indices >= -0.5) & (indices <= np.array(density.values.shape) - 0.5)).all(axis=1)
     radii = np.full(len(points), LARGEST_RADIUS)
-    radii[inside] = _multilinear(radius(density.tails), indices[inside])
+    radii[inside] = map_coordinates(radius(density.tails), indices[inside].T, order=1, mode="nearest")
     return radii.clip(max=LARGEST_RADIUS)
-
-
-def _multilinear(values: Floats, indices: Floats) -> Floats:
-    last = np.array(values.shape) - 1
-    indices = indices.clip(0, last)
-    low = indices.astype(int)
-    total = np.zeros(len(indices))
-    for corner in np.ndindex((2,) * values.ndim):
-        weight = np.where(corner, indices - low, 1 - (indices - low)).prod(axis=1)
-        total += weight * values[tuple(np.minimum(low + corner, last).T)]
-    return total
 
 
 def neyman_outlines(
@@ -55,6 +46,8 @@ def neyman_outlines(
 
     A point is kept if it would be for any nearby values of the other parameters in the ``allowed`` truths.
     """
+    from scipy.ndimage import map_coordinates
+
     observed = radius(density.tails).clip(max=LARGEST_RADIUS)
     has_others = len(axes) < allowed.shape[1]
     n_nodes = (_NODES_WITH_OTHERS if has_others else _NODES)[len(axes)]
@@ -66,10 +59,10 @@ def neyman_outlines(
     )
     flat = truths.reshape(-1, truths.shape[-1])
     local, simulated = sheet.at(chart, flat), chart.holds(flat).reshape(truths.shape[:2])
-    cells = (np.indices(observed.shape).reshape(len(axes), -1).T - low) / span * (n_nodes - 1)
+    cells = ((np.indices(observed.shape).T - low) / span * (n_nodes - 1)).T
 
     def on_cells(values: Floats | Booleans) -> Floats:
-        return _multilinear(values.reshape((n_nodes,) * len(axes)).astype(float), cells).reshape(observed.shape)
+        return map_coordinates(values.reshape((n_nodes,) * len(axes)).astype(float), cells, order=1, mode="nearest")
 
     outlines = []
     for level in levels:

@@ -7,6 +7,7 @@ import numpy as np
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.scenarios import Bias, Scenario
+from covertrack.tracker.inference.likelihoods import wishart_factor
 from covertrack.tracker.readers.numbers import covariance_of, matrix_of, origin_of, vector_of
 from covertrack.tracker.streams import stream
 
@@ -88,9 +89,7 @@ def kept_points(scenario: Scenario, n_data: int) -> Integers:
 
 
 def sample_covariance(covariance: Floats, n_mocks: int, rng: np.random.Generator) -> Floats:
-    """The sample covariance of Gaussian mocks, by Bartlett's decomposition of the Wishart distribution."""
-    size = len(covariance)
-    triangle = np.tril(rng.standard_normal((size, size)), -1)
-    np.fill_diagonal(triangle, np.sqrt(rng.chisquare(n_mocks - 1 - np.arange(size))))
-    root = np.linalg.cholesky(covariance) @ triangle
+    """The sample covariance of Gaussian mocks."""
+    normals = rng.standard_normal(covariance.shape)
+    root = np.linalg.cholesky(covariance) @ wishart_factor(len(covariance), n_mocks - 1, rng, normals)
     return np.asarray(root @ root.T / (n_mocks - 1), dtype=float)

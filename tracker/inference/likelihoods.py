@@ -95,18 +95,25 @@ def useful_factors(likelihood: GaussianLikelihood) -> Factors | None:
 def rewhiten(likelihood: GaussianLikelihood, seed: int, whitened: Floats) -> tuple[Floats, float]:
     """Whiten columns by a covariance estimated from mocks, given them whitened by the exact one.
 
-    Also returns ln det of that map. The estimate is a Wishart draw, by Bartlett's decomposition.
+    Also returns ln det of that map.
     """
     from scipy.linalg.blas import dtrsm
 
     assert likelihood.n_mocks is not None
     size, freedom = len(whitened), likelihood.n_mocks - 1
-    rng = np.random.default_rng(seed)
-    diagonal = np.sqrt(rng.chisquare(freedom - np.arange(size)))
-    factor = np.diag(diagonal)
-    factor.ravel()[_below_diagonal(size)] = rng.standard_normal(size * (size - 1) // 2)
+    factor = wishart_factor(size, freedom, np.random.default_rng(seed))
     solved = dtrsm(math.sqrt(freedom), factor.T, whitened, trans_a=1)
-    return np.asarray(solved, dtype=float), 0.5 * size * math.log(freedom) - float(np.log(diagonal).sum())
+    return np.asarray(solved, dtype=float), 0.5 * size * math.log(freedom) - float(np.log(factor.diagonal()).sum())
+
+
+def wishart_factor(size: int, freedom: int, rng: np.random.Generator, normals: Floats | None = None) -> Floats:
+    """The Cholesky factor of a standard Wishart draw, by Bartlett's decomposition.
+
+    Below the diagonal it takes a square of ``normals`` if one has been drawn already.
+    """
+    factor, below = np.diag(np.sqrt(rng.chisquare(freedom - np.arange(size)))), _below_diagonal(size)
+    factor.ravel()[below] = rng.standard_normal(len(below)) if normals is None else normals.take(below)
+    return factor
 
 
 @lru_cache(maxsize=1)

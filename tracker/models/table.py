@@ -1,5 +1,6 @@
 """Predictions interpolated from a table."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import permutations
 from pathlib import Path
@@ -11,7 +12,6 @@ from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.models.base import BuiltModel, ModelSettings, Ranges
-from covertrack.tracker.models.spline import Spline
 from covertrack.tracker.readers.arrays import check_finite
 from covertrack.tracker.readers.tables import read_arrays
 from covertrack.tracker.settings import InputPath
@@ -19,7 +19,7 @@ from covertrack.tracker.settings import InputPath
 
 @dataclass(frozen=True)
 class TableModel:
-    spline: Spline
+    spline: Callable[[Floats], Floats]
 
     def predict(self, theta: Floats) -> Floats:
         return self.spline(theta)
@@ -45,7 +45,20 @@ class TableSettings(ModelSettings):
         order = _axis_order(self.file, axes, tuple(ranges), arrays["theory"].shape)
         theory = arrays["theory"].transpose(*map(order.index, ranges), -1)
         domain = {name: (float(axis.min()), float(axis.max())) for name, axis in axes.items()}
-        return BuiltModel(TableModel(Spline.through([axes[name] for name in ranges], theory)), domain=domain)
+        return BuiltModel(TableModel(_spline_through([axes[name] for name in ranges], theory)), domain=domain)
+
+
+def _spline_through(axes: list[Floats], values: Floats) -> Callable[[Floats], Floats]:
+    """Cubic with not-a-knot ends, or of lower degree along an axis of under four values. Axes need not be sorted."""
+    from scipy.interpolate import NdBSpline, make_interp_spline
+
+    knots, degrees = [], tuple(min(3, len(axis) - 1) for axis in axes)
+    for place, axis in enumerate(axes):
+        order = np.argsort(axis)
+        line = make_interp_spline(axis[order], values.take(order, place), degrees[place], axis=place)
+        knots.append(line.t)
+        values = np.moveaxis(line.c, 0, place)
+    return NdBSpline(tuple(knots), values, degrees)
 
 
 def _axis_order(

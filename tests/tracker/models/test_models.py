@@ -8,7 +8,7 @@ from scipy.interpolate import CubicSpline
 
 import covertrack
 from covertrack.tracker.expressions import Expression
-from covertrack.tracker.models.spline import Spline
+from covertrack.tracker.models.table import TableSettings
 
 
 def cubic(a, b):
@@ -35,7 +35,9 @@ def test_a_table_is_scipys_spline(length, seed):
     rng = np.random.default_rng(seed)
     axis, theory = np.cumsum(rng.uniform(0.1, 1, length)), rng.standard_normal((length, 3))
     points = np.r_[axis[0], rng.uniform(axis[0], axis[-1], 20), axis[-1]]
-    predicted = Spline.through([axis], theory)(points[:, None])
+    np.savez("table.npz", a=axis, theory=theory)
+    model = TableSettings(kind="table", file="table.npz").build({"a": (axis[0], axis[-1])}).model
+    predicted = model.predict(points[:, None])
     np.testing.assert_allclose(predicted, CubicSpline(axis, theory)(points), atol=1e-9)
 
 

@@ -10,6 +10,7 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.records.posterior import Evidence, Samples
+from covertrack.tracker.weights import kish_count
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,7 @@ def weights_of(log_weights: Floats) -> Floats:
 
 
 def worth(log_weights: Floats) -> float:
-    """Kish's effective number of samples."""
-    weights = weights_of(log_weights)
-    return 1 / float(weights @ weights)
+    return kish_count(weights_of(log_weights))
 
 
 def next_power(log_weights: Floats, log_likelihood: Floats, power: float, kept: float) -> float:

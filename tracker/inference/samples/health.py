@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
+from covertrack.tracker.weights import kish_count
 
 _MOST_BATCHES = 2048
 
@@ -17,8 +18,7 @@ def effective_samples(values: Floats, weights: Floats, chain_lengths: Sequence[i
     """
     weights = weights / weights.sum()
     moved = np.concatenate([[True], (values[:, 1:] != values[:, :-1]).any(axis=0)])
-    merged = weights if moved.all() else np.add.reduceat(weights, np.flatnonzero(moved))
-    independent = 1 / float(merged @ merged)
+    independent = kish_count(weights if moved.all() else np.add.reduceat(weights, np.flatnonzero(moved)))
     if not chain_lengths:
         return independent
     offsets = values - (values @ weights)[:, None]

@@ -10,6 +10,7 @@ from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.readers.chains.output import LOG_ZERO, ChainSource, Order, Output, Terms
+from covertrack.tracker.weights import kish_count
 
 _FEWEST_EFFECTIVE_WHEN_FINISHED = 10
 _MOST_NOTES = 12
@@ -34,12 +35,6 @@ class Selection:
     chain_lengths: tuple[int, ...]
     unfinished: bool
     notes: list[str]
-
-
-def effective_samples(weights: Floats) -> float:
-    """Kish's count, which allows for unequal weights but not for correlation along a chain."""
-    scaled = weights / weights.max()
-    return float(scaled.sum() ** 2 / (scaled @ scaled))
 
 
 def _read(
@@ -158,11 +153,11 @@ def select(output: Output, columns: Sequence[int], burn_in: float | None, source
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES} more notes are left out."]
     unfinished = output.order is Order.NESTED and (
-        output.unfinished or effective_samples(weights) < _FEWEST_EFFECTIVE_WHEN_FINISHED
+        output.unfinished or kish_count(weights) < _FEWEST_EFFECTIVE_WHEN_FINISHED
     )
     if unfinished:
         notes.append(
-            f"This nested run is unfinished, with {effective_samples(weights):.1f} effective samples. "
+            f"This nested run is unfinished, with {kish_count(weights):.1f} effective samples. "
             "Neither its posterior nor its evidence can be trusted: resume it."
         )
     return Selection(

@@ -11,8 +11,9 @@ from covertrack.tracker.readers.chains.discovery import Paths
 from covertrack.tracker.readers.chains.formats import load
 from covertrack.tracker.readers.chains.output import ChainSource, Output
 from covertrack.tracker.readers.chains.reading import as_source, not_finite
-from covertrack.tracker.readers.chains.selection import Selection, effective_samples, select
+from covertrack.tracker.readers.chains.selection import Selection, select
 from covertrack.tracker.records.posterior import Evidence
+from covertrack.tracker.weights import kish_count
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def describe_chain(
         source.files,
         len(selection.weights),
         float(selection.weights.sum()),
-        effective_samples(selection.weights),
+        kish_count(selection.weights),
         tuple(each for each in parameters if each.name not in constant),
         evidence,
         selection.unfinished,
