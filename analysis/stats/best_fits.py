@@ -8,11 +8,11 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
+from covertrack.tracker.inference.optimiser import Optimiser
 from covertrack.tracker.inference.priors import Prior, even_points
 
 _CANDIDATES = 2048
 _STARTS = 24
-_MOST_STEPS = 300
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Chi2Surface:
         steps, (low, high) = np.diag(1e-6 * self.prior.widths), self.prior.bounds.T
         above, below = np.minimum(theta[:, None] + steps, high), np.maximum(theta[:, None] - steps, low)
         ends = [self.predict(each.reshape(-1, len(steps))).reshape(*each.shape[:2], -1) for each in (above, below)]
-        return np.asarray(np.nan_to_num((ends[0] - ends[1]) / (above - below).sum(axis=-1)[..., None]))
+        return np.nan_to_num((ends[0] - ends[1]) / (above - below).sum(axis=-1)[..., None], posinf=0, neginf=0)
 
     @cached_property
     def _candidates(self) -> tuple[Floats, Floats]:
@@ -64,47 +64,35 @@ class Chi2Surface:
         """The local minima reached from the best of many points spread over the prior, the lowest first."""
         theta, residuals = self._candidates
         starts = theta[np.argsort(self.chi2_of(residuals * scales))[:_STARTS]]
-        found = self.descend(starts, scales)
-        order = np.argsort(found.chi2)
-        return Minima(found.points[order], found.chi2[order])
+        points, chi2 = self._descend(starts[None], np.broadcast_to(scales, (1, len(self.data))))
+        order = np.argsort(chi2[0])
+        return Minima(points[0, order], chi2[0, order])
 
     def best_fits(self, scales: Floats) -> Minima:
         """The best fit for each row of ``scales``, each sought from its best three of the likelier candidates."""
         theta, residuals = self._candidates
         likelier = np.argsort(self.chi2_of(residuals))[: _CANDIDATES // 8]
-        starts = np.concatenate([np.argsort(self.chi2_of(residuals[likelier] * each))[:3] for each in scales])
-        found = self.descend(theta[likelier][starts], scales.repeat(len(starts) // len(scales), axis=0))
-        places = np.arange(len(starts)).reshape(len(scales), -1)
-        best = places[:, 0] + found.chi2[places].argmin(axis=1)
-        return Minima(found.points[best], found.chi2[best])
+        starts = np.array([np.argsort(self.chi2_of(residuals[likelier] * each))[:3] for each in scales])
+        points, chi2 = self._descend(theta[likelier][starts], scales)
+        return Minima(points[np.arange(len(scales)), chi2.argmin(axis=1)], chi2.min(axis=1))
 
-    def descend(self, starts: Floats, scales: Floats | float = 1.0) -> Minima:
-        """Levenberg and Marquardt's method, from all the starts together."""
-        theta, scales = starts.copy(), np.broadcast_to(scales, (len(starts), len(self.data)))
-        residuals = self.residuals(theta) * scales
-        chi2, damping, moving = self.chi2_of(residuals), np.full(len(theta), 1e-3), np.arange(len(theta))
-        for _ in range(_MOST_STEPS):
-            trial, promised = self._step(theta[moving], residuals[moving], scales[moving], damping[moving])
-            trial_residuals = self.residuals(trial) * scales[moving]
-            gain = chi2[moving] - self.chi2_of(trial_residuals)
-            better = moving[gain > 0]
-            theta[better], residuals[better] = trial[gain > 0], trial_residuals[gain > 0]
-            chi2[better] -= gain[gain > 0]
-            damping[moving] *= np.where(gain > promised / 4, 0.3, 5)
-            if not len(moving := moving[promised > 1e-9]):
-                break
-        return Minima(theta, self.chi2_of(residuals))
+    def _descend(self, starts: Floats, scales: Floats) -> tuple[Floats, Floats]:
+        """The minima and their chi2, from n starts (m, n, k) for each of m rows of ``scales``."""
+        m, n, k = starts.shape
+        optimiser = Optimiser(
+            self._log_likelihood, self.prior.bounds.T, self.prior.widths, 1e-10, derivatives=self._linearised
+        )
+        peaks = optimiser.climb(starts.reshape(-1, k), scales.repeat(n, axis=0))
+        for row, best in enumerate(peaks.values.reshape(m, n).argmax(axis=1)):
+            optimiser.slide(peaks, row * n + best, scales[row])
+        residuals = self.residuals(peaks.points).reshape(m, n, -1) * scales[:, None]
+        return peaks.points.reshape(m, n, k), self.chi2_of(residuals)
 
-    def _step(self, theta: Floats, residuals: Floats, scales: Floats, damping: Floats) -> tuple[Floats, Floats]:
-        """The next points, and the gain in chi2 that a linear model promises."""
-        scaled = self.slopes(theta) * scales[:, None]
-        slopes = np.tensordot(scaled, self.whitener.T, 1)
-        downhill = np.einsum("mkn,mn->mk", slopes, residuals @ self.whitener.T)
-        low, high = self.prior.bounds.T
-        free = ~(((theta <= low) & (downhill < 0)) | ((theta >= high) & (downhill > 0)))
-        slopes, downhill = slopes * free[..., None], downhill * free
-        curvature = slopes @ slopes.transpose(0, 2, 1)
-        diagonal = np.einsum("mkk->mk", curvature)
-        diagonal += np.maximum(damping, 1e-10)[:, None] * (diagonal + self.prior.widths**-2)
-        step = np.linalg.solve(curvature, downhill[..., None])[..., 0]
-        return np.clip(theta + step, low, high), (step * downhill).sum(axis=1)
+    def _log_likelihood(self, theta: Floats, scales: Floats) -> Floats:
+        return -self.chi2_of(self.residuals(theta) * scales) / 2
+
+    def _linearised(self, theta: Floats, scales: Floats) -> tuple[Floats, Floats]:
+        """The gradient of ln L, and Gauss and Newton's curvature, which needs only the model's first derivatives."""
+        slopes = np.tensordot(self.slopes(theta) * scales[:, None], self.whitener.T, 1)
+        whitened = (self.residuals(theta) * scales) @ self.whitener.T
+        return np.einsum("mkn,mn->mk", slopes, whitened), slopes @ slopes.transpose(0, 2, 1)

@@ -15,12 +15,11 @@ from covertrack.tracker.inference.derivatives import (
     slope_and_curvature,
     weighted_moments,
 )
+from covertrack.tracker.inference.optimiser import peak_near
 from covertrack.tracker.inference.priors import Prior, even_points
 from covertrack.tracker.records.posterior import Posterior
 
 BUNDLE = "landmarks"
-_MOST_STEPS = 20
-_STEP_LENGTHS = 0.5 ** np.arange(12)[:, None]
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,11 @@ def peak_values_of(prior: Prior, log_likelihood: LogDensity, posterior: Posterio
     def log_posterior(theta: Floats) -> Floats:
         return within_prior(theta) + prior.log_density(theta)
 
-    peak, height, precision = _climb(log_posterior, summary.best[0], covariance)
-    _, most_likely, fisher = _climb(within_prior, peak, covariance)
+    sd = np.sqrt(covariance.diagonal())
+    peak, height = peak_near(log_posterior, prior.bounds.T, summary.best[0], sd)
+    likeliest, most_likely = peak_near(within_prior, prior.bounds.T, peak, sd)
+    precision = slope_and_curvature(log_posterior, peak, covariance)[1]
+    fisher = slope_and_curvature(within_prior, likeliest, covariance)[1]
     spread = prior.from_unit_cube(even_points(2**14, len(columns)))
     prior_covariance = weighted_moments(spread, prior.allows(spread).astype(float))[1]
     return PeakValues(
@@ -73,25 +75,6 @@ def peak_values_of(prior: Prior, log_likelihood: LogDensity, posterior: Posterio
         laplace=height - _log_root_determinant(precision / (2 * math.pi)),
         information=_log_root_determinant(fisher) + _log_root_determinant(prior_covariance),
     )
-
-
-def _climb(log_density: LogDensity, point: Floats, covariance: Floats) -> tuple[Floats, float, Floats]:
-    """The nearby peak, its height and its curvature, by Newton's method. It stops where it meets an edge.
-
-    The engines start it close, and importing SciPy's optimisers would take longer than a small run's fits.
-    """
-    height = float(log_density(point[None])[0])
-    for _ in range(_MOST_STEPS):
-        slope, curvature = slope_and_curvature(log_density, point, covariance)
-        if np.isnan(slope).any():
-            break
-        step = np.linalg.solve(curvature, slope) if is_positive_definite(curvature) else covariance @ slope
-        candidates = point + _STEP_LENGTHS * step
-        heights = log_density(candidates)
-        if heights.max() < height + 1e-7:
-            break
-        point, height = candidates[heights.argmax()], float(heights.max())
-    return point, height, curvature
 
 
 def _log_root_determinant(matrix: Floats) -> float:

@@ -3,20 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from itertools import combinations
 from typing import Self
 
 import numpy as np
 
-from covertrack.tracker.arrays import Booleans, Floats, Integers
+from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.lattice.target import Space, Target
+from covertrack.tracker.inference.optimiser import Optimiser
 from covertrack.tracker.inference.priors import even_points
 
 Objective = Callable[[Floats], Floats]
 
 _MOST_STARTS = 24
-_STEP_LENGTHS = np.array([1.0, 0.5, 0.2, 0.05, 0.005, 2.5])
 # In ln mass below a data set's greatest: modes that seed a lattice, and those that also shape it.
 _WORTH_SEEDING, _WORTH_RESOLVING = 40.0, 9.0
 
@@ -95,10 +94,11 @@ def _count_separate(objective: Objective, modes: Modes) -> int:
 
 
 def _climb(space: Space, objective: Objective, starts: Floats) -> Modes:
-    points, values, precisions, blocked = newton(space, objective, starts, tolerance=0.02)
-    for index in np.argsort(-values)[:2]:
-        if blocked[index]:
-            points[index], values[index] = evolve(space, objective, points[index], precisions[index], 0.02)
+    optimiser = Optimiser(objective, space.bounds, space.widths, tolerance=0.02, fineness=0.1, thorough=False)
+    peaks = optimiser.climb(starts)
+    for index in np.argsort(-peaks.values)[:2]:
+        optimiser.slide(peaks, index)
+    points, values, precisions = peaks.points, peaks.values, peaks.precisions
     masses = values - 0.5 * np.linalg.slogdet(precisions)[1]
     greatest = masses.max()
     kept: list[int] = []
@@ -137,95 +137,3 @@ def _starts(space: Space, objective: Objective, hints: Floats) -> Floats:
             "Check the model and the data, or narrow the priors to where the model is physical."
         )
     return np.asarray(points[chosen[values[chosen] > -np.inf]])
-
-
-def newton(
-    space: Space, objective: Objective, starts: Floats, tolerance: float, fineness: float = 0.1
-) -> tuple[Floats, Floats, Floats, Booleans]:
-    """Climb from each start until a step gains less than the tolerance.
-
-    Differences span ``fineness`` standard deviations. Returns the points, their values and precisions,
-    and which of them a constraint or an unphysical region stopped.
-    """
-    points, values = starts.copy(), objective(starts)
-    # No posterior counts as wider than this, so that even a flat one gets several cells.
-    broadest = np.diag((6 / space.widths) ** 2)
-    precisions = np.tile(broadest, (len(points), 1, 1))
-    steps = np.tile(space.widths * 1e-3 * fineness, (len(points), 1))
-    blocked, active = np.zeros(len(points), dtype=bool), np.arange(len(points))
-    for iteration in range(80):
-        here = points[active]
-        gradient, curvature, valid = _derivatives(space, objective, here, steps[active])
-        pinned = np.where(gradient > 0, here >= space.bounds[1], here <= space.bounds[0])
-        free = _positive(curvature * ~(pinned[:, None] | pinned[:, :, None]), space.widths)
-        move = np.linalg.solve(free + broadest * 1e-3, (gradient * ~pinned)[..., None])[..., 0]
-        move /= np.maximum(np.abs(move / space.widths).max(axis=1, keepdims=True) * 2, 1)
-        trials = np.clip(here[:, None] + _STEP_LENGTHS[:, None] * move[:, None], *space.bounds)
-        tried = objective(trials)
-        best, gain = tried.argmax(axis=1), tried.max(axis=1) - values[active]
-        points[active[gain > 0]] = trials[np.arange(len(active)), best][gain > 0]
-        values[active] += np.maximum(gain, 0)
-        blocked[active] = ~valid | (tried[:, 0] == -np.inf)
-        shape = _positive(curvature, space.widths) + _diagonal((gradient * pinned) ** 2) + broadest
-        precisions[active[valid]] = shape[valid]
-        wanted = np.minimum(fineness / np.sqrt(np.einsum("mii->mi", shape)), steps[active] * 30)
-        unsettled = valid & (wanted < steps[active] / 10).any(axis=1)
-        steps[active] = np.where(valid[:, None], wanted, steps[active] / 30)
-        active = active[(gain > tolerance) | unsettled | (iteration == 0)]
-        if not len(active):
-            break
-    return points, values, precisions, blocked
-
-
-def _derivatives(space: Space, objective: Objective, points: Floats, steps: Floats) -> tuple[Floats, Floats, Booleans]:
-    """The gradient and minus the Hessian, which are zero where they could not be measured."""
-    size = space.dimensions
-    first, second = np.array(list(combinations(range(size), 2)), dtype=int).reshape(-1, 2).T
-    forward = np.concatenate([np.eye(size), np.eye(size)[first] + np.eye(size)[second]])
-    centres = np.clip(points, space.bounds[0] + 1.01 * steps, space.bounds[1] - 1.01 * steps)
-    values = objective(centres[:, None] + np.concatenate([forward, -forward, [np.zeros(size)]]) * steps[:, None])
-    valid = np.asarray((values > -1e150).all(axis=1))
-    values[~valid] = 0
-    ahead, behind = np.split(values[:, :-1] - values[:, -1:], 2, axis=1)
-    bends = -(ahead + behind)
-    curvature = _diagonal(bends[:, :size])
-    curvature[:, first, second] = (bends[:, size:] - bends[:, first] - bends[:, second]) / 2
-    curvature[:, second, first] = curvature[:, first, second]
-    curvature /= steps[:, None] * steps[:, :, None]
-    gradient = (ahead - behind)[:, :size] / (2 * steps)
-    return gradient - np.einsum("mij,mj->mi", curvature, points - centres), curvature, valid
-
-
-def _diagonal(entries: Floats) -> Floats:
-    return entries[:, None] * np.eye(entries.shape[1])
-
-
-def _positive(matrices: Floats, widths: Floats) -> Floats:
-    """The matrices with their eigenvalues made positive, in units that give them a unit diagonal."""
-    scales = np.sqrt(np.abs(np.einsum("mii->mi", matrices)) + widths**-2.0)
-    outer = scales[:, None] * scales[:, :, None]
-    sizes, vectors = np.linalg.eigh(matrices / outer)
-    sizes = np.maximum(np.abs(sizes), 1e-12 * np.abs(sizes).max(axis=1, keepdims=True))
-    return np.asarray((vectors * sizes[:, None]) @ vectors.transpose(0, 2, 1) * outer)
-
-
-def evolve(
-    space: Space, objective: Objective, start: Floats, precision: Floats, tolerance: float
-) -> tuple[Floats, float]:
-    """Climb without derivatives, by refitting a cloud to its highest points. It slides along any boundary."""
-    rng = np.random.default_rng(0)
-    best, height = start, float(objective(start[None])[0])
-    centre, factor = start, np.linalg.inv(np.linalg.cholesky(precision))
-    for _ in range(200):
-        cloud = np.clip(centre + rng.standard_normal((24 * len(start), len(factor))) @ factor, *space.bounds)
-        values = objective(cloud)
-        elite = np.argsort(-values)[: 5 * len(start)]
-        if values[elite[0]] > height:
-            best, height = cloud[elite[0]], float(values[elite[0]])
-        if values[elite[-1]] == -np.inf:
-            centre, factor = best, factor / 2
-            continue
-        if height - values[elite[-1]] < tolerance:
-            break
-        centre, factor = cloud[elite].mean(axis=0), (cloud[elite] - centre) * np.sqrt(1.3 / len(elite))
-    return best, height

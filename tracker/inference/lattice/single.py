@@ -8,11 +8,12 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.lattice.flood import Sheet
 from covertrack.tracker.inference.lattice.lanes import LANES
-from covertrack.tracker.inference.lattice.modes import evolve, find_modes, newton
+from covertrack.tracker.inference.lattice.modes import find_modes
 from covertrack.tracker.inference.lattice.refinement import Refinement, first_recipe
 from covertrack.tracker.inference.lattice.sources import Prepared, tabulated
 from covertrack.tracker.inference.lattice.summaries import Lattice, Outcome
 from covertrack.tracker.inference.lattice.target import Target
+from covertrack.tracker.inference.optimiser import Optimiser
 from covertrack.tracker.records.fits import Fits
 
 
@@ -104,6 +105,7 @@ def polish(target: Target, lattice: Lattice, fits: Fits, row: int, rivals: Float
     def height(u: Floats) -> Floats:
         return target.log_posterior(u) - space.log_jacobian(u)
 
+    optimiser = Optimiser(height, space.bounds, space.widths, thorough=False)
     start = space.coordinates(fits.best[row : row + 1])
     best, blocked = start[0], not height(start)[0] > -np.inf
     if blocked:
@@ -111,13 +113,11 @@ def polish(target: Target, lattice: Lattice, fits: Fits, row: int, rivals: Float
         near = sheet.points[np.argpartition(np.einsum("ij,ij->i", gaps, gaps), min(32, len(gaps) - 1))[:32]]
         best = near[height(near).argmax()]
     if rivals is not None:
-        points, values, _, stopped = newton(space, height, np.vstack([best, rivals]), tolerance=1e-7, fineness=0.002)
-        best, blocked = points[values.argmax()], stopped[values.argmax()]
+        peaks = optimiser.climb(np.vstack([best, rivals]))
+        best, blocked = peaks.points[peaks.values.argmax()], peaks.blocked[peaks.values.argmax()]
     if blocked:
         to_cells = sheet.grid.positions(sheet.grid.points(np.zeros(len(best))) + np.diag(space.widths))
         to_cells /= space.widths[:, None]
-        best, _ = evolve(
-            space, height, best, to_cells @ to_cells.T, tolerance=1e-5 if target.data_sets.truths is None else 5e-3
-        )
+        best, _ = optimiser.evolve(best, to_cells @ to_cells.T, 1e-5 if target.data_sets.truths is None else 5e-3)
     fits.best[row] = space.parameters(best)
     fits.chi2[row] = -2 * target.functions[0](fits.best[row : row + 1])[0]

@@ -9,6 +9,7 @@ from covertrack.tracker.inference.likelihoods import BoundLikelihood, bind
 from covertrack.tracker.inference.monte_carlo.ensemble import ensemble_samples
 from covertrack.tracker.inference.monte_carlo.importance import importance_samples
 from covertrack.tracker.inference.monte_carlo.target import TemperedPosterior
+from covertrack.tracker.inference.optimiser import peak_near
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import DataSets, Likelihood
 from covertrack.tracker.inference.samples.summary import Reference, each_alone, posterior_of, summarise
@@ -67,6 +68,8 @@ class SamplerEngine:
         return quick or ensemble_samples(target, effort * _BY_ENSEMBLE, rng)
 
     def _add_peak(self, fits: Fits, log_likelihood: BoundLikelihood) -> None:
-        fits.best[0] = TemperedPosterior(self.prior, log_likelihood).peak_near(fits.best[0], fits.sd[0])
+        """In many dimensions even the best sample lies well below the peak."""
+        log_posterior = TemperedPosterior(self.prior, log_likelihood).log_posterior
+        fits.best[0], _ = peak_near(log_posterior, self.prior.bounds.T, fits.best[0], fits.sd[0])
         fits.chi2[0] = -2 * log_likelihood(fits.best)[0]
         fits.log_normalisation[0] = log_likelihood.log_normalisation

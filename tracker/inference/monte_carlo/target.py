@@ -46,24 +46,6 @@ class TemperedPosterior:
             prior.parameters, theta, weights, log_likelihood, log_posterior, chain_lengths, bounds, (), evidence
         )
 
-    def peak_near(self, start: Floats, scales: Floats) -> Floats:
-        """In many dimensions even the best sample lies well below the peak."""
-        from scipy.optimize import minimize
-
-        steps = 1e-5 * np.vstack([np.zeros(len(start)), np.eye(len(start)), -np.eye(len(start))])
-        floor = self.log_posterior(start[None])[0]
-
-        def depth_and_gradient(offset: Floats) -> tuple[float, Floats]:
-            heights = self.log_posterior(np.clip(start + (offset + steps) * scales, *self.prior.bounds.T)) - floor
-            if not np.isfinite(heights).all():
-                return 1.0, np.zeros(len(start))
-            ahead, behind = np.split(heights[1:], 2)
-            return -float(heights[0]), (behind - ahead) / 2e-5
-
-        limits = (self.prior.bounds - start[:, None]) / scales[:, None]
-        found = minimize(depth_and_gradient, np.zeros(len(start)), jac=True, bounds=limits.tolist(), tol=1e-7)
-        return np.clip(start + found.x * scales, *self.prior.bounds.T) if found.fun < 0 else start
-
 
 def weights_of(log_weights: Floats) -> Floats:
     """Weights that sum to one."""
