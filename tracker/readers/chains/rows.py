@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +23,10 @@ from covertrack.tracker.readers.text import (
 )
 
 CHUNK_BYTES = 2**18
-# Python reads about this much in the time that Numba takes to load.
-BYTES_WORTH_COMPILING = 12 * 2**20
+# The compiled tokenizer is several times as fast as NumPy, but Numba is slow to load. Many files repay that
+# from this size each, and a lone one from 32 times as much.
+BYTES_WORTH_COMPILING = 2**18
 _BOM = "\ufeff"
-_bytes_read = 0
 
 
 @dataclass(frozen=True)
@@ -37,25 +39,25 @@ class TextPart:
         The byte at which to stop reading.
     from_sampler
         Samplers end every line, so a last line without its end was cut short.
+    alone
+        No other run is read with it.
     """
 
     layout: TextLayout
     stop: int = sys.maxsize
     from_sampler: bool = True
+    alone: bool = False
 
     def __call__(self, columns: Sequence[int], notes: list[str]) -> Iterator[Floats]:
         wanted, spread = np.unique(np.array(columns, dtype=np.int64), return_inverse=True)
-        picked, compiled = wanted.tolist(), self._worth_compiling()
-        line, last_remark = 1, -1
+        picked, line, last_remark = wanted.tolist(), 1, -1
         for chunk, is_last in self._chunks(notes):
-            values, declined, ends = self._tokenize(chunk, wanted, compiled)
+            values, declined, ends = self._ordinary_lines(chunk, wanted, self.layout.first_line - line)
             kept = np.arange(line, line + len(ends)) >= self.layout.first_line
             edges = [0, *ends.tolist()]
             for index in np.flatnonzero(declined & kept).tolist():
-                text, number = (
-                    chunk[edges[index] : edges[index + 1]].decode(errors="replace").lstrip(_BOM),
-                    line + index,
-                )
+                text = chunk[edges[index] : edges[index + 1]].decode(errors="replace").lstrip(_BOM)
+                number = line + index
                 if holds_fields(text):
                     try:
                         values[index] = self.layout.numbers(text, number, picked)
@@ -70,11 +72,10 @@ class TextPart:
             line += len(ends)
             yield (values if kept.all() else values[kept])[:, spread]
 
-    def _worth_compiling(self) -> bool:
-        global _bytes_read
+    @cached_property
+    def _is_worth_compiling(self) -> bool:
         with reading(self.layout.path):
-            _bytes_read += self.layout.path.stat().st_size
-        return _bytes_read > BYTES_WORTH_COMPILING and not self.layout.decimal_comma
+            return self.layout.path.stat().st_size > BYTES_WORTH_COMPILING * (32 if self.alone else 1)
 
     def _chunks(self, notes: list[str]) -> Iterator[tuple[bytes, bool]]:
         """Runs of whole lines, and whether each is the last."""
@@ -98,14 +99,21 @@ class TextPart:
                 else:
                     yield chunk[:whole], file.tell() >= stop
 
-    def _tokenize(self, chunk: bytes, wanted: Integers, compiled: bool) -> tuple[Floats, Booleans, Integers]:
-        data = np.frombuffer(chunk, np.uint8)
-        if compiled and chunk:
+    def _ordinary_lines(self, chunk: bytes, wanted: Integers, n_titles: int) -> tuple[Floats, Booleans, Integers]:
+        """The wanted columns of each line, whether it was declined and so left to the line parser, and its end."""
+        data, layout = np.frombuffer(chunk, np.uint8), self.layout
+        if chunk and self._is_worth_compiling and not layout.decimal_comma:
             from covertrack.tracker.readers.chains.tokenizer import parse_lines
 
-            return parse_lines(data, self.layout.separator, self.layout.width, wanted)
+            return parse_lines(data, layout.separator, layout.width, wanted)
         ends = np.flatnonzero(data == ord("\n")) + 1
-        return np.empty((len(ends), len(wanted))), np.ones(len(ends), np.bool_), ends
+        values, declined = np.empty((len(ends), len(wanted))), np.ones(len(ends), np.bool_)
+        lines = chunk.decode(errors="replace").split("\n")
+        rows = [row for row, line in enumerate(lines[:-1]) if row >= n_titles and line.strip() and "#" not in line]
+        if rows and not layout.decimal_comma:
+            with suppress(ValueError):
+                values[rows], declined[rows] = _load_columns([lines[row] for row in rows], layout, wanted), False
+        return values, declined, ends
 
     def _excuse(self, text: str, follows_remark: bool, is_last: bool) -> str | None:
         """Why a line that is not a row does not spoil the file, if there is a reason."""
@@ -118,6 +126,14 @@ class TextPart:
         if "\0" not in text and len(fields) > 1 and not numeric[0] and 2 * sum(numeric) < len(fields):
             return "is text"
         return None
+
+
+def _load_columns(lines: list[str], layout: TextLayout, wanted: Integers) -> Floats:
+    """Unlike `usecols`, a record type holds each row to its width. Numbers at both ends show that it is a row."""
+    kinds = np.full(layout.width, "U1")
+    kinds[[0, -1, *wanted]] = "f8"
+    records = np.loadtxt(lines, [("", kind) for kind in kinds], comments=None, delimiter=layout.separator, ndmin=1)
+    return np.column_stack([records[f"f{column}"] for column in wanted])
 
 
 def text_parts(files: Sequence[Path], notes: list[str], from_lines: Sequence[int] | None = None) -> list[TextPart]:

@@ -11,6 +11,7 @@ from covertrack.tracker.readers.chains.discovery import Paths
 from covertrack.tracker.readers.chains.formats import load
 from covertrack.tracker.readers.chains.output import ChainSource, Output
 from covertrack.tracker.readers.chains.reading import as_source, not_finite
+from covertrack.tracker.readers.chains.rows import TextPart
 from covertrack.tracker.readers.chains.selection import Selection, select
 from covertrack.tracker.records.posterior import Evidence
 from covertrack.tracker.weights import kish_count
@@ -80,6 +81,8 @@ def describe_chain(
     """Summarise one sampler run. The arguments are those of `read_chain`."""
     source = as_source(chain)
     output = load(source, names)
+    parts = [replace(part, alone=True) if isinstance(part, TextPart) else part for part in output.parts]
+    output = replace(output, parts=parts)
     selection = select(output, [], burn_in, source)
     means, sds = _moments(_weighted_blocks(output, selection), len(output.names))
     derived = set(output.derived)

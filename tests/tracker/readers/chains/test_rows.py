@@ -1,4 +1,4 @@
-"""Faults of text chains in general, on both the Python and the compiled route."""
+"""Faults of text chains in general, on both NumPy's and the compiled route."""
 
 import gzip
 import tracemalloc
@@ -16,9 +16,9 @@ from covertrack.tracker.readers.chains.tokenizer import parse_lines
 ROWS = "1 10 0.5 7\n2 11 1.5 8\n3 12 2.5 9\n"
 
 
-@pytest.fixture(params=["python", "compiled", "compiled in small pieces"])
+@pytest.fixture(params=["numpy", "numpy in small pieces", "compiled", "compiled in small pieces"])
 def route(request, monkeypatch):
-    monkeypatch.setattr(rows, "BYTES_WORTH_COMPILING", np.inf if request.param == "python" else 0)
+    monkeypatch.setattr(rows, "BYTES_WORTH_COMPILING", np.inf if "numpy" in request.param else 0)
     if "pieces" in request.param:
         monkeypatch.setattr(rows, "CHUNK_BYTES", 7)
 
@@ -55,6 +55,7 @@ def test_a_wrapped_comment_is_not_a_sample(route, remark):
     [
         ("4 13 3.5\n", "line 4: 3 fields where 4"),
         ("4 13 3.5 1 4 13 3.5 1\n", "line 4: 8 fields"),
+        ("4 13 3.5 # 1\n", "line 4: 3 fields where 4"),
         ("4 13 3.5.1 1\n", "line 4, column 3"),
         ("4 13 ****** 1\n", "line 4, column 3"),
         ("4 13 nan 1\n", "'a' is NaN"),
