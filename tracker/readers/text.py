@@ -14,7 +14,7 @@ from pathlib import Path
 from covertrack.tracker import limits
 from covertrack.tracker.errors import InputError
 
-COMMENT_MARKS = ("#", "%", "!", "//", "```")
+COMMENT_MARKS = ("#", "%", "!", "//")
 _SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!")
 _TOTALS = {"total", "totals", "sum", "mean", "average"}
 _ROWS_TO_JUDGE_BY = 60
@@ -145,9 +145,6 @@ class TextLayout:
     def numbers(self, line: str, number: int, columns: Sequence[int]) -> list[float]:
         """Some columns of one row, counted from 0."""
         fields = self.fields(line, number)
-        if not self.decimal_comma and "_" not in line:
-            with suppress(ValueError):
-                return [float(fields[column]) for column in columns]
         return [self.number(fields[column], number, column) for column in columns]
 
     def number(self, field: str, line: int, column: int) -> float:
@@ -170,7 +167,7 @@ def _opening(path: Path, from_line: int) -> tuple[list[tuple[int, str]], list[tu
     for number, line in islice(numbered_lines(path), from_line - 1, None):
         if not holds_fields(line):
             comments = [*comments[-_ROWS_TO_JUDGE_BY:], (number, line)]
-        elif not line.lower().startswith("sep="):
+        else:
             lines.append((number, line))
             if line.lstrip(' \t"+-')[:1].isdigit():
                 lengths.append(len(line))

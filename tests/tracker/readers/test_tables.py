@@ -66,6 +66,7 @@ def test_a_matrix_as_people_save_it(text):
         ("1,234;5\n2,500;6\n", "decimals or thousands"),
         ("1_0 2\n3 4\n", "line 1, column 1"),
         ("a,b\n1.5,2\nTotal,2\n", "line 3: 'Total' sums up"),
+        ("```\n1.5 2\n3 4\n```\n", "line 4: 1 fields where 2"),
         ("# nothing\n", "no rows"),
         ("1 2\n".encode("utf-16"), "Save it as UTF-8"),
     ],
