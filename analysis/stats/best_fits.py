@@ -50,7 +50,8 @@ class Chi2Surface:
         steps, (low, high) = np.diag(1e-6 * self.prior.widths), self.prior.bounds.T
         above, below = np.minimum(theta[:, None] + steps, high), np.maximum(theta[:, None] - steps, low)
         ends = [self.predict(each.reshape(-1, len(steps))).reshape(*each.shape[:2], -1) for each in (above, below)]
-        return np.nan_to_num((ends[0] - ends[1]) / (above - below).sum(axis=-1)[..., None], posinf=0, neginf=0)
+        slopes: Floats = (ends[0] - ends[1]) / (above - below).sum(axis=-1)[..., None]
+        return np.where(np.isfinite(slopes), slopes, 0)
 
     @cached_property
     def _candidates(self) -> tuple[Floats, Floats]:

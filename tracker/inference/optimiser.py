@@ -122,7 +122,7 @@ class Optimiser:
 
     def _move(self, points: Floats, gradient: Floats, curvature: Floats, pinned: Booleans) -> Floats:
         """Newton's step, of at most half the widths."""
-        move = np.linalg.solve(curvature, (gradient * ~pinned)[..., None])[..., 0]
+        move = np.asarray(np.linalg.solve(curvature, (gradient * ~pinned)[..., None])[..., 0], dtype=float)
         move = self._bent(points, move, curvature, pinned) if self.thorough else move
         return np.asarray(move / np.maximum(np.abs(move / self.widths).max(axis=1, keepdims=True) * 2, 1))
 
