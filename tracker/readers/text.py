@@ -167,7 +167,7 @@ def _opening(path: Path, from_line: int) -> tuple[list[tuple[int, str]], list[tu
     for number, line in islice(numbered_lines(path), from_line - 1, None):
         if not holds_fields(line):
             comments = [*comments[-_ROWS_TO_JUDGE_BY:], (number, line)]
-        else:
+        elif not line.lower().startswith("sep="):
             lines.append((number, line))
             if line.lstrip(' \t"+-')[:1].isdigit():
                 lengths.append(len(line))
