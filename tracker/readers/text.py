@@ -14,7 +14,7 @@ from pathlib import Path
 from covertrack.tracker import limits
 from covertrack.tracker.errors import InputError
 
-COMMENT_MARKS = ("#", "%", "!", "//", "```")
+COMMENT_MARKS = ("#", "%", "!", "//")
 _SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!")
 _TOTALS = {"total", "totals", "sum", "mean", "average"}
 _ROWS_TO_JUDGE_BY = 60
@@ -145,9 +145,6 @@ class TextLayout:
     def numbers(self, line: str, number: int, columns: Sequence[int]) -> list[float]:
         """Some columns of one row, counted from 0."""
         fields = self.fields(line, number)
-        if not self.decimal_comma and "_" not in line:
-            with suppress(ValueError):
-                return [float(fields[column]) for column in columns]
         return [self.number(fields[column], number, column) for column in columns]
 
     def number(self, field: str, line: int, column: int) -> float:
