@@ -35,9 +35,11 @@ def checked_confidence(confidence: float) -> float:
 
 
 def percent(fraction: float) -> str:
-    """Such as 68%, 80.9% or 99.9932%: near 100%, two figures of what is left outside."""
-    outside = 1 - fraction
-    decimals = max(1, -math.floor(math.log10(outside)) - 1) if 0 < outside < 0.01 else 1
+    """Such as 68%, 80.9%, 0.032% or 99.9932%. It keeps two figures of what is left to either end."""
+    rest = min(fraction, 1 - fraction)
+    if 0 < fraction < 1e-6:
+        return f"{100 * fraction:.1e}%"
+    decimals = -math.floor(math.log10(rest)) - 1 if 0 < rest < 0.01 else 1
     return f"{100 * fraction:.{decimals}f}".rstrip("0").rstrip(".") + "%"
 
 
@@ -63,3 +65,14 @@ def coverage_cells(row: Mapping[str, Any], confidence: float = DEFAULT_CONFIDENC
 
 def shape_of(parameters: Sequence[str]) -> str:
     return "interval" if len(parameters) == 1 else "contour"
+
+
+def region_name(level: float, parameters: Sequence[str]) -> str:
+    return f"{percent(level)} {shape_of(parameters)} of {', '.join(parameters)}"
+
+
+def covers_text(row: Mapping[str, Any]) -> str:
+    """A count of none or all is no measure of 0% or 100%, so it is given as the count."""
+    if 0 < row["coverage"] < 1:
+        return f"covers {percent(row['coverage'])}"
+    return f"holds the truth in {'all' if row['coverage'] else 'none of'} {row['n']:,} simulations"

@@ -1,34 +1,52 @@
 """A stored run as the analysis sees it: its prior, its fixed values, its posterior, and what it supports."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import numpy as np
 
+from covertrack.analysis.levels import PUBLISHED_LEVELS
 from covertrack.tracker.arrays import Booleans, Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.expressions import Expression
 from covertrack.tracker.inference.priors import DISTRIBUTIONS, Distribution
+from covertrack.tracker.records.fits import Region
+from covertrack.tracker.records.measurements import Assessment
 from covertrack.tracker.records.posterior import Posterior
+from covertrack.tracker.records.ranges import joined
 from covertrack.tracker.records.runs import Run
+from covertrack.tracker.records.simulations import Simulations
 from covertrack.tracker.store.arrays import load_posterior
 from covertrack.tracker.store.connection import Store
-from covertrack.tracker.store.fits import StoredFits, load_fits
-from covertrack.tracker.store.opening import StoreLike, open_store
-from covertrack.tracker.store.runs import RunLike, find_run, find_runs
+from covertrack.tracker.store.fits import StoredFits, fitted_numbers, load_fits
+from covertrack.tracker.store.runs import RunLike
+from covertrack.tracker.store.simulations import load_simulations, set_of
 
 RunsLike = RunLike | Iterable[RunLike]
 CREDIBILITY_FIELDS = ("tail", "resolution")
+_MOST_OUTLIERS_TOLD = 3
+_VALUES_PER_BLOCK = 2**21
 _MODEL_TABLES = ("priors", "fixed", "constraints")
 _SIMULATION_TABLES = ("simulations", "truth", "systematic", "noise")
 
 
 @dataclass(frozen=True, kw_only=True)
 class StoredRun(Run):
-    """A run, and the store that holds it. Its methods read the store each time."""
+    """A run, and the store that holds it. Its methods read the store each time.
+
+    Attributes
+    ----------
+    is_recorded
+        Whether the store holds its ``assessment``, and so a measurement by today's rules.
+    shrinks
+        Whether the user asked for levels to be lowered where contours over-cover.
+    """
 
     store: Store = field(repr=False, compare=False)
+    assessment: Assessment = field(default_factory=Assessment)
+    is_recorded: bool = False
+    shrinks: bool = False
 
     @classmethod
     def of(cls, store: Store, run: Run) -> Self:
@@ -47,6 +65,11 @@ class StoredRun(Run):
     def has_priors(self) -> bool:
         """Whether the priors and the likelihood of its fits are on record, which they are if covertrack made them."""
         return self.source not in ("pipeline", "chains", "arrays")
+
+    @property
+    def has_our_noise(self) -> bool:
+        """Whether covertrack drew its simulations, which are then independent."""
+        return bool(self.specification) and not {"simulations.file", "simulations.simulator"} & self.settings.keys()
 
     @property
     def is_sampled(self) -> bool:
@@ -88,6 +111,12 @@ class StoredRun(Run):
         # A function that is not in a file is known only by its name.
         return self.inputs.get(function, f"{function} in {self.experiment}")
 
+    def at_worst(self, region: Region, level: float) -> float | None:
+        """A marginal's lowest coverage over the truths, where they vary and the level is a published one."""
+        if not self.assessment.at_worst or level not in PUBLISHED_LEVELS:
+            return None
+        return self.assessment.at_worst[self.regions.index(region)][PUBLISHED_LEVELS.index(level)]
+
     def prior_bounds(self, names: Sequence[str]) -> Floats:
         """Shape (k, 2); infinite where the prior has no limit or is not known."""
         limits = {name: (each.low, each.high) for name, each in self.priors.items()}
@@ -120,16 +149,28 @@ class StoredRun(Run):
             fix = "Add a [simulations] table to its file" if self.truths == "none" else "Run its file again"
             raise InputError(f"{self.title} has no fitted simulations, so there is no coverage to measure. {fix}.")
 
+    def require_sound_mocks(self) -> None:
+        if self.assessment.obstacle:
+            raise InputError(f"{self.title}: {self.assessment.obstacle}")
+
     def fits(self, names: Sequence[str] = CREDIBILITY_FIELDS) -> StoredFits:
         """Some fields of the fits whose coverage is to be measured."""
         self.require_fits()
         return load_fits(self.store, self, names)
 
+    def simulation_blocks(self) -> Iterator[Simulations]:
+        """Those that it has fitted, a few megabytes at a time."""
+        assert self.simulation_set_id is not None
+        step = max(1, _VALUES_PER_BLOCK // set_of(self.store, self).n_data)
+        for span in joined(fitted_numbers(self.store, self)):
+            for start in span[::step]:
+                yield load_simulations(self.store, self.simulation_set_id, range(start, min(start + step, span.stop)))
 
-def stored_run(run: RunLike, store: StoreLike) -> StoredRun:
-    return StoredRun.of(opened := open_store(store), find_run(opened, run))
 
-
-def stored_runs(runs: RunsLike, store: StoreLike) -> list[StoredRun]:
-    opened = open_store(store)
-    return [StoredRun.of(opened, run) for run in find_runs(opened, runs)]
+def cautions_about(runs: Iterable[StoredRun | None]) -> list[str]:
+    """What leads any result about these runs' observed data."""
+    known = [run for run in runs if run is not None]
+    outliers = [f"{run.title}: {run.assessment.outlier}" for run in known if run.assessment.outlier]
+    if (others := len(outliers) - _MOST_OUTLIERS_TOLD) > 1:
+        outliers[_MOST_OUTLIERS_TOLD:] = [f"The observed data are an outlier in {others} more runs too."]
+    return outliers + [f"{run.title} is superseded: its inputs have changed." for run in known if not run.current]

@@ -14,6 +14,7 @@ from covertrack.cli.options import (
     ParamsOption,
     RunArgument,
     RunsArgument,
+    ShrinkOption,
     StoreOption,
     WorkersOption,
     parse_numbers,
@@ -32,6 +33,7 @@ def coverage(
     levels: LevelsOption = None,
     confidence: ConfidenceOption = 0.95,
     at: Annotated[str | None, typer.Option(metavar="A=1,B=2", help="At this truth, among those simulated.")] = None,
+    shrink: ShrinkOption = False,
     store: StoreOption = None,
     output: FormatOption = Format.table,
 ) -> None:
@@ -40,7 +42,9 @@ def coverage(
     Example: covertrack coverage demo/approximate-covariance --levels 0.68,0.95
     """
     names, chosen, truth = split_names(params), parse_numbers(levels, "--levels"), parse_point(at, "--at")
-    result = covertrack.coverage(run, params=names, levels=chosen, confidence=confidence, at=truth, store=store)
+    result = covertrack.coverage(
+        run, params=names, levels=chosen, confidence=confidence, at=truth, shrink=shrink, store=store
+    )
     print_result(result, output)
 
 
@@ -49,6 +53,7 @@ def compare(
     runs: RunsArgument,
     params: ParamsOption = None,
     levels: LevelsOption = None,
+    shrink: ShrinkOption = False,
     store: StoreOption = None,
     output: FormatOption = Format.table,
 ) -> None:
@@ -57,7 +62,9 @@ def compare(
     Example: covertrack compare demo --levels 0.68
     """
     chosen = parse_numbers(levels, "--levels")
-    print_result(covertrack.compare(runs, params=split_names(params), levels=chosen, store=store), output)
+    print_result(
+        covertrack.compare(runs, params=split_names(params), levels=chosen, shrink=shrink, store=store), output
+    )
 
 
 @app.command()
@@ -66,6 +73,7 @@ def contours(
     params: ParamsOption = None,
     levels: LevelsOption = None,
     confidence: ConfidenceOption = 0.95,
+    shrink: ShrinkOption = False,
     store: StoreOption = None,
     output: FormatOption = Format.table,
 ) -> None:
@@ -74,7 +82,9 @@ def contours(
     Example: covertrack contours demo/informative-prior --params p0,p1 --format csv
     """
     chosen = parse_numbers(levels, "--levels")
-    result = covertrack.contours(run, params=split_names(params), levels=chosen, confidence=confidence, store=store)
+    result = covertrack.contours(
+        run, params=split_names(params), levels=chosen, confidence=confidence, shrink=shrink, store=store
+    )
     print_result(result, output)
 
 
@@ -83,6 +93,7 @@ def calibrate(
     run: RunArgument,
     params: ParamsOption = None,
     levels: LevelsOption = None,
+    shrink: ShrinkOption = False,
     store: StoreOption = None,
     output: FormatOption = Format.table,
 ) -> None:
@@ -91,7 +102,9 @@ def calibrate(
     Example: covertrack calibrate spread/informative-prior --params p0,p1 --format csv
     """
     chosen = parse_numbers(levels, "--levels")
-    print_result(covertrack.calibrate(run, params=split_names(params), levels=chosen, store=store), output)
+    print_result(
+        covertrack.calibrate(run, params=split_names(params), levels=chosen, shrink=shrink, store=store), output
+    )
 
 
 @app.command("map")
@@ -100,6 +113,7 @@ def coverage_map(
     params: ParamsOption = None,
     levels: LevelsOption = None,
     confidence: ConfidenceOption = 0.95,
+    shrink: ShrinkOption = False,
     store: StoreOption = None,
     output: FormatOption = Format.table,
 ) -> None:
@@ -108,7 +122,10 @@ def coverage_map(
     Example: covertrack map spread/informative-prior --levels 0.68
     """
     names, chosen = split_names(params), parse_numbers(levels, "--levels")
-    print_result(covertrack.coverage_map(run, params=names, levels=chosen, confidence=confidence, store=store), output)
+    print_result(
+        covertrack.coverage_map(run, params=names, levels=chosen, confidence=confidence, shrink=shrink, store=store),
+        output,
+    )
 
 
 @app.command()

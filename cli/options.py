@@ -37,6 +37,9 @@ LevelsOption = Annotated[str | None, typer.Option("--levels", metavar="0.68,0.95
 ConfidenceOption = Annotated[
     float, typer.Option("--confidence", metavar="G", help="Of the intervals and the guaranteed levels.")
 ]
+ShrinkOption = Annotated[
+    bool, typer.Option("--shrink", help="Lower levels where contours over-cover. That holds only at those truths.")
+]
 BurnInOption = Annotated[
     float | None, typer.Option("--burn-in", metavar="F", help="The fraction of each Markov chain to drop.")
 ]

@@ -10,6 +10,7 @@ from covertrack.cli.options import (
     AnyRunsArgument,
     LevelsOption,
     RunsArgument,
+    ShrinkOption,
     StoreOption,
     parse_numbers,
     split_names,
@@ -28,6 +29,7 @@ def plot(
     ] = None,
     levels: LevelsOption = None,
     finding: Annotated[list[int] | None, typer.Option(metavar="N", help="Draw this finding; repeat for more.")] = None,
+    shrink: ShrinkOption = False,
     store: StoreOption = None,
 ) -> None:
     """Draw calibration curves, contours, sweeps, maps and findings.
@@ -41,6 +43,7 @@ def plot(
         levels=parse_numbers(levels, "--levels"),
         findings=finding or (),
         formats=split_names(formats) or (),
+        shrink=shrink,
         store=store,
     )
     print(*paths, sep="\n")
@@ -73,6 +76,7 @@ def export(
     ] = None,
     formats: Annotated[str | None, typer.Option("--format", metavar="csv,latex,json", help="By default csv.")] = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="A folder, or one table's file.")] = Path("export"),
+    shrink: ShrinkOption = False,
     store: StoreOption = None,
 ) -> None:
     """Write tables, contours, fits and simulations as CSV, LaTeX or JSON.
@@ -80,6 +84,6 @@ def export(
     Example: covertrack export demo --what comparison,intervals --format latex
     """
     paths = covertrack.export(
-        runs, output, what=split_names(what) or (), formats=split_names(formats) or (), store=store
+        runs, output, what=split_names(what) or (), formats=split_names(formats) or (), shrink=shrink, store=store
     )
     print(*paths, sep="\n")

@@ -6,10 +6,11 @@ import numpy as np
 
 from covertrack.analysis.bayes.comparison import comparable_evidences, probabilities_of
 from covertrack.analysis.bayes.observed import observed_fits, run_ids, sources_of
+from covertrack.analysis.levels import percent
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row
 from covertrack.analysis.stats.marginals import Mixture, density_at
-from covertrack.analysis.stored_run import RunsLike
+from covertrack.analysis.stored_run import RunsLike, cautions_about
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.store.opening import StoreLike
@@ -42,10 +43,12 @@ def average_models(
         fixed = sum(mixture.point_masses.values())
         rows.append({"parameter": name, "mean": mixture.mean, "sd": mixture.sd, **quantiles, "chance_fixed": fixed})
         curves[name] = _curves(mixture)
-    weights = ", ".join(f"{fit.name} {chance:.1%}" for fit, chance in zip(fits, chances, strict=True))
+    weights = ", ".join(f"{fit.name} {percent(chance)}" for fit, chance in zip(fits, chances, strict=True))
     return Result(
         kind="model-average",
-        words=f"Posteriors averaged over the models, with weights {weights}.",
+        words="\n".join(
+            [*cautions_about(fit.run for fit in fits), f"Posteriors averaged over the models, with weights {weights}."]
+        ),
         method="mixture of the marginal posteriors, weighted by model probability",
         inputs={"fits": sources_of(fits), "params": names, "prior_weights": prior_weights},
         content=rows,

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from covertrack.analysis.levels import percent
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, table_of
 from covertrack.analysis.stats import significance
@@ -146,8 +147,9 @@ def true_nulls(
         rows.append(row | {"fraction_at_or_below": significance.null_fraction_below(p, effects, null_share)})
     return Result(
         kind="true-nulls",
-        words=f"If {null_share:.0%} of experiments have no effect and the rest have {alternative} effects of scale "
-        f"{scale:g}, the null is true in {rows[0]['fraction']:.1%} of the results with p close to {rows[0]['p']:g}.",
+        words=f"If {percent(null_share)} of experiments have no effect and the rest have {alternative} effects "
+        f"of scale {scale:g}, the null is true in {percent(rows[0]['fraction'])} of the results "
+        f"with p close to {rows[0]['p']:g}.",
         method="closed form, and simulated results within 10% of each p with an exact 95% interval",
         inputs={
             "p": list(p_values),

@@ -8,14 +8,15 @@ import numpy as np
 
 from covertrack.analysis.bayes.comparison import check_same_scale, comparable_evidences
 from covertrack.analysis.bayes.observed import stored_fit
-from covertrack.analysis.levels import checked_confidence
+from covertrack.analysis.coverage.assessment import stored_runs
+from covertrack.analysis.levels import checked_confidence, percent, percent_interval
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table
 from covertrack.analysis.stats.coverage import paired_difference
 from covertrack.analysis.stats.discoveries import rate_reaching, threshold_for
 from covertrack.analysis.stats.odds import JEFFREYS
-from covertrack.analysis.stats.significance import sigma_of
-from covertrack.analysis.stored_run import RunsLike, StoredRun, stored_runs
+from covertrack.analysis.stats.significance import significance_text, simulated_significance
+from covertrack.analysis.stored_run import RunsLike, StoredRun, cautions_about
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError
@@ -56,7 +57,8 @@ def calibrate_bayes_factors(
     headline = [next(row for row in rows if row["alternative"] == pair.alternative.title) for pair in pairs]
     used = [run for pair in pairs for run in (pair.null, pair.alternative)]
     unpaired = [run.title for run in found if run not in used]
-    lines = [_sentence(row, confidence) for row in headline]
+    lines = cautions_about(run for run in used if run.assessment.misfits or not run.current)
+    lines += [_sentence(row, confidence) for row in headline]
     lines += [f"Left out, for want of a partner on the same simulations: {', '.join(unpaired)}."] * bool(unpaired)
     lines += [f"{run.title} is {run.state}: run it again for the rest." for run in found if run.state != "complete"]
     return Result(
@@ -74,6 +76,7 @@ def calibrate_bayes_factors(
 
 def _paired(runs: list[StoredRun]) -> list[tuple[StoredRun, StoredRun]]:
     for run in runs:
+        run.require_sound_mocks()
         if not run.n:
             raise InputError(f"{run.title} has no simulations. Add a [simulations] table and run it again.")
     if len(runs) == 2 and runs[0].simulation_set_id == runs[1].simulation_set_id:
@@ -147,7 +150,9 @@ def _rows(pair: _Pair, pairs: list[_Pair], confidence: float) -> list[Row]:
         row |= {"measures": "false discoveries" if pair.null_is_true else "power"}
         row |= {"threshold": name, "log_bayes_factor": threshold, **asdict(rate)}
         row["n_failed"] = int(np.isnan(pair.log_bayes_factors).sum())
-        row["sigma"] = sigma_of(math.log(rate.rate)) if pair.null_is_true and rate.count else None
+        # As for a tension, a failed fit counts against significance.
+        significance = simulated_significance(rate.count + row["n_failed"], rate.n, rate.lower, rate.upper)
+        row |= significance if pair.null_is_true else dict.fromkeys(significance)
         row["change"], row["change_error"] = (None, None) if pair is baseline else _change(baseline, pair, threshold)
         rows.append(row)
     return rows
@@ -167,12 +172,12 @@ def _change(baseline: _Pair, pair: _Pair, threshold: float) -> tuple[float, floa
 def _sentence(row: Row, confidence: float) -> str:
     condition = f"If {row['null']} is true" if row["measures"] != "power" else f"Where {row['null']} is false"
     size = "the observed " if row["threshold"] == "observed" else ""
-    words = (
-        f"{condition}, {row['alternative']} reaches {size}ln B = {row['log_bayes_factor']:+.2f} in {row['count']:,} "
-        f"of {row['n']:,} simulations: {row['rate']:.2%} ({row['lower']:.2%} to {row['upper']:.2%} at "
-        f"{confidence:.0%} confidence)"
-    )
-    words += "." if row["sigma"] is None else f", or {row['sigma']:.1f} sigma."
+    words = f"{condition}, {row['alternative']} reaches {size}ln B = {row['log_bayes_factor']:+.2f} in "
+    words += f"{row['count']:,} of {row['n']:,} simulations: "
+    if row["measures"] == "power":
+        words += f"{percent(row['rate'])} ({percent_interval(row)} at {percent(confidence)} confidence)."
+    else:
+        words += f"{significance_text(row)}."
     return words + (f" The interval allows for {row['n_failed']:,} failed fits." if row["n_failed"] else "")
 
 
@@ -180,7 +185,7 @@ def _table(pair: _Pair, rows: list[Row]) -> Table:
     own = [row for row in rows if row["alternative"] == pair.alternative.title]
     shown = [
         {"threshold": row["threshold"], "ln B": f"{row['log_bayes_factor']:+.2f}", "count": row["count"]}
-        | {"rate": f"{row['rate']:.2%}", "interval": f"{row['lower']:.2%} to {row['upper']:.2%}"}
+        | {"rate": percent(row["rate"]), "interval": percent_interval(row)}
         | ({} if row["change"] is None else {"change": f"{row['change']:+.2%} +- {row['change_error']:.2%}"})
         for row in own
     ]

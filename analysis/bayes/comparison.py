@@ -9,7 +9,7 @@ from covertrack.analysis.bayes.observed import Chains, ObservedFit, observed_fit
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, table_of
 from covertrack.analysis.stats.odds import model_probabilities, odds, odds_text, strength, verdict
-from covertrack.analysis.stored_run import RunsLike, StoredRun
+from covertrack.analysis.stored_run import RunsLike, StoredRun, cautions_about
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, check_between
 from covertrack.tracker.records.posterior import Evidence
@@ -102,12 +102,16 @@ def bayes_factors(
             "probability": chance,
             "strength": strength(log_b) if rows else None,
             "verdict": verdict(log_b, fit.name, fits[0].name) if rows else "the reference",
+            "observed_outlier": bool(fit.run and fit.run.assessment.outlier),
         }
         rows.append(row | _improvement(fits[0], fit))
+    none_fits = ["No model fits the data, so the odds below mean little."] * all(
+        fit.run and fit.run.assessment.misfits for fit in fits
+    )
     headings = {"run": "run", "log_evidence": "ln Z", "log_bayes_factor": "ln B", "probability": "probability"}
     return Result(
         kind="bayes-factors",
-        words="\n".join(map(_sentence, rows[1:])),
+        words="\n".join([*cautions_about(fit.run for fit in fits), *none_fits, *map(_sentence, rows[1:])]),
         method="ratios of evidences, each with its likelihood's normalisation",
         inputs={"fits": sources_of(fits), "prior_weights": prior_weights},
         content=rows,
@@ -127,7 +131,14 @@ def _improvement(null: ObservedFit, fit: ObservedFit) -> Row:
     is_regular = all(limits[name][0] < value < limits[name][1] for name, value in freed.items())
     gain = null.least_chi2 - fit.least_chi2
     same_analysis = null.run and fit.run and null.run.likelihood_settings == fit.run.likelihood_settings
-    if not (same_analysis and is_nested and is_regular and math.isfinite(gain)):
+    # The gain has its chi2 distribution only if the wider model fits.
+    if not (
+        same_analysis
+        and not (fit.run and fit.run.assessment.misfits)
+        and is_nested
+        and is_regular
+        and math.isfinite(gain)
+    ):
         return dict.fromkeys(("delta_chi2", "extra_parameters", "p_value", "sigma", "bound"))
     log_p = log_p_of_improvement(gain, len(freed))
     return {

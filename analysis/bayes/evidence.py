@@ -6,7 +6,7 @@ from covertrack.analysis.bayes.chains import Limits
 from covertrack.analysis.bayes.observed import Chains, ObservedFit, observed_fits, run_ids, sources_of, with_evidences
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, table_of
-from covertrack.analysis.stored_run import RunsLike
+from covertrack.analysis.stored_run import RunsLike, cautions_about
 from covertrack.tracker.errors import check_between
 from covertrack.tracker.inference.derivatives import weighted_moments
 from covertrack.tracker.store.opening import StoreLike
@@ -55,7 +55,7 @@ def evidence(
     rows = [_row(fit, n_data) for fit in fits]
     return Result(
         kind="evidence",
-        words="\n".join(map(_sentence, fits)),
+        words="\n".join([*cautions_about(fit.run for fit in fits), *map(_sentence, fits)]),
         method="each fit's own evidence; the other columns from its samples and the likelihood's peak",
         inputs={"fits": sources_of(fits), "burn_in": burn_in, "uniform": dict(uniform or {}), "n_data": n_data},
         content=rows,

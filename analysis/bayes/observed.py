@@ -14,8 +14,9 @@ from covertrack.analysis.bayes.chains import (
     with_limits,
     without_approach,
 )
+from covertrack.analysis.coverage.assessment import stored_runs
 from covertrack.analysis.results.tables import printable
-from covertrack.analysis.stored_run import RunsLike, StoredRun, stored_runs
+from covertrack.analysis.stored_run import RunsLike, StoredRun
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.inference.peak_values import BUNDLE, PeakValues

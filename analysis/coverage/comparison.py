@@ -1,5 +1,6 @@
 """Scenarios side by side."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,8 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from covertrack.analysis.coverage import measuring
-from covertrack.analysis.coverage.curves import curve_rows, where_it_holds, worst_coverage
+from covertrack.analysis.coverage.assessment import stored_runs
+from covertrack.analysis.coverage.curves import curve_rows, finding_in_words, where_it_holds
 from covertrack.analysis.levels import (
     CURVE_LEVELS,
     checked_levels,
@@ -20,7 +22,7 @@ from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table, cell_text, filled, spelt_out
 from covertrack.analysis.stats.coverage import PairedDifference, paired_difference
 from covertrack.analysis.stats.outlines import credible_outline
-from covertrack.analysis.stored_run import RunsLike, StoredRun, stored_runs
+from covertrack.analysis.stored_run import RunsLike, StoredRun, cautions_about
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import FirstHits
@@ -29,6 +31,7 @@ from covertrack.tracker.store.measurements import load_first_hits
 from covertrack.tracker.store.opening import StoreLike
 
 _NOT_FITTED = 255
+_MOST_TOLD = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,41 +43,55 @@ class Comparison(Result):
     best_fits
         For each run and parameter, the observed best fit and its shift from the first run's,
         and the mean shift from the truth in the simulations.
+    headlines
+        For each measured run, the first level of its worst marginal of one or two parameters.
     """
 
     runs: tuple[StoredRun, ...]
     best_fits: list[Row]
+    headlines: list[Row]
+
+
+def by_gap(headlines: Sequence[Row]) -> list[Row]:
+    """The furthest from its label first, in either direction."""
+    return sorted(headlines, key=lambda row: -abs(row["coverage"] - row["level"]))
 
 
 def _summary(runs: Sequence[StoredRun], headlines: list[Row]) -> str:
-    by_title, lines = {run.title: run for run in runs}, []
-    measured = [row for row in headlines if row["coverage"] is not None]
-    if len(measured) > 8:
-        flagged = sum(row["verdict"] == "too narrow" for row in measured)
-        lines.append(f"{flagged} of {len(measured)} runs are too narrow. The worst:")
-        measured = [min(measured, key=lambda row: row["coverage"])]
-    lines += [_in_words(by_title[row["run"]], row) for row in measured]
-    if places := {where_it_holds(by_title[row["run"]]) for row in measured if row["corrected_level"] is not None}:
+    by_title, lines = {run.title: run for run in runs}, cautions_about(runs)
+    if len(headlines) > _MOST_TOLD:
+        counts = Counter(row["verdict"] for row in headlines)
+        others = "".join(f", {counts[each]} {each}" for each in ("too wide", "undecided") if counts[each])
+        lines.append(f"{counts['too narrow']} of {len(headlines)} runs are too narrow{others}. The worst:")
+        # One that is too narrow misleads, so a wider one does not hide it.
+        ranked = by_gap(headlines)
+        narrow = [row for row in ranked if row["verdict"] == "too narrow"][:1]
+        headlines = ranked[:1] + [row for row in narrow if row is not ranked[0]]
+    lines += [_in_words(by_title[row["run"]], row) for row in headlines]
+    if places := {where_it_holds(by_title[row["run"]]) for row in headlines if _has_advice(by_title[row["run"]], row)}:
         lines.append(f"This holds {places.pop() if len(places) == 1 else 'at the truth of each run'}.")
     lines += _about_failures([run for run in runs if run.n_failed])
     lines += [f"{run.title} is {run.state}." for run in runs if run.state != "complete"]
     nothing = "No simulations were fitted, so there is no coverage to compare. `bayes compare` gives evidences."
-    return "\n".join(lines) or nothing
+    return "\n".join(lines + [nothing] * (not any(run.is_measurable for run in runs)))
+
+
+def _has_advice(run: StoredRun, row: Row) -> bool:
+    return row["corrected_level"] is not None and row["verdict"] != "undecided" and not run.assessment.outlier
 
 
 def _in_words(run: StoredRun, row: Row) -> str:
-    shape, label = shape_of(row["parameters"]), percent(row["level"])
     # Heavy tails, for one, make the inner contours too wide and the outer ones too narrow.
-    elsewhere = " at other levels or in a marginal" * (row["verdict"] == "too narrow" and row["lower"] > row["level"])
-    sentence = f"{row['run']}: {row['verdict']}{elsewhere}. The {label} {shape} covers {percent(row['coverage'])}"
-    if not run.has_one_calibration:
-        worst = worst_coverage(run, row["level"])
-        return f"{sentence} on average over its truths" + (
-            "." if worst is None else f", and {percent(worst)} at worst."
+    is_elsewhere = row["verdict"] == "too narrow" and row["lower"] > row["level"] and run.has_one_calibration
+    verdict = row["verdict"] + " at other levels or in another marginal" * is_elsewhere
+    if run.assessment.outlier:
+        verdict = f"in the simulations alone, {'as labelled' if verdict == 'covers' else verdict}"
+    sentence = f"{row['run']}: {verdict}. {finding_in_words(run, row)}"
+    if _has_advice(run, row):
+        sentence += (
+            f"; for {percent(row['level'])} draw the {percent(row['corrected_level'])} {shape_of(row['parameters'])}"
         )
-    if row["corrected_level"] is None:
-        return f"{sentence}."
-    return f"{sentence}; for {label} draw the {percent(row['corrected_level'])} {shape}."
+    return " ".join([f"{sentence}.", *[row["explanation"]] * (verdict.endswith("undecided")), *run.assessment.remarks])
 
 
 def _about_failures(runs: Sequence[StoredRun]) -> list[str]:
@@ -124,6 +141,16 @@ class _Compared:
         places = (place for place, each in enumerate(self.run.regions) if set(each) == set(region))
         return next(places, None) if self.measurement else None
 
+    def leading_region(self) -> Region:
+        return measuring.leading_curve(self.run, self.measurement).parameters if self.measurement else ()
+
+    def headline(self, params: Sequence[str] | None, level: float) -> list[Row]:
+        if (measurement := self.measurement) is None or (place := self.place_of(params or self.run.regions[0])) is None:
+            return []
+        curve = measurement.curves[place] if params else measuring.worst_curve(self.run, measurement, level)
+        heading = {"run": self.run.title, "verdict": measurement.verdict, "explanation": measurement.explanation}
+        return [heading | row for row in curve_rows(curve, [level])]
+
     def best_fit(self, name: str) -> float | None:
         if self.posterior is None or name not in self.posterior.summary.parameters:
             return None
@@ -136,6 +163,7 @@ def compare(
     *,
     params: Sequence[str] | None = None,
     levels: Sequence[float] | None = None,
+    shrink: bool = False,
     store: StoreLike = None,
 ) -> Comparison:
     """An experiment's scenarios, or any runs, beside the first.
@@ -144,25 +172,30 @@ def compare(
 
     Parameters
     ----------
-    params : the marginal to compare; by default each run's widest.
+    params : the marginal to compare; by default each run's whole posterior, or the worst of one or two
+        parameters where it has more.
     levels : any of the calibration curve's 120; by default 68%, 90% and 95%.
+    shrink : as for `coverage`.
     """
-    found = stored_runs(runs, store)
+    found = stored_runs(runs, store, shrink)
     steps = [_step_of(level) for level in checked_levels(levels)]
     if params is not None:
         params = _region_among(found, params)
     first = _Compared(found[0])
-    rows, best_fits = [], []
+    rows, best_fits, headlines = [], [], []
     for run in found:
         other = first if run is first.run else _Compared(run)
-        rows += _coverage_rows(first, other, params or next(iter(run.regions), ()), steps)
+        rows += _coverage_rows(first, other, params or other.leading_region(), steps)
+        headlines += other.headline(params, CURVE_LEVELS[steps[0]])
         best_fits += _best_fit_rows(first, other)
     shown = [
         Table([_for_people(row) for row in rows if row["coverage"] is not None], "Coverage"),
         filled([spelt_out(row) for row in best_fits], "Best fits"),
     ]
-    words = _summary(found, rows[:: len(steps)])
-    return Comparison(words=words, content=rows, shown=shown, runs=tuple(found), best_fits=best_fits)
+    words = _summary(found, headlines)
+    return Comparison(
+        words=words, content=rows, shown=shown, runs=tuple(found), best_fits=best_fits, headlines=headlines
+    )
 
 
 def _region_among(runs: Sequence[StoredRun], params: Sequence[str]) -> Region:
@@ -185,6 +218,10 @@ def _step_of(level: float) -> int:
 def _coverage_rows(first: _Compared, other: _Compared, region: Sequence[str], steps: list[int]) -> list[Row]:
     run, place = other.run, other.place_of(region)
     heading: Row = {"run": run.title, "state": run.state, "verdict": run.verdict}
+    heading |= {
+        "observed_p_value": run.metrics.get("observed_p_value"),
+        "observed_outlier": bool(run.assessment.outlier),
+    }
     if other.measurement is None or place is None:
         return [heading | {"n": run.n, "level": CURVE_LEVELS[step], "coverage": None} for step in steps]
     curve = other.measurement.curves[place]
@@ -195,7 +232,15 @@ def _coverage_rows(first: _Compared, other: _Compared, region: Sequence[str], st
         row["difference"] = change and change.difference
         row["difference_error"] = change and change.error
         row["paired"] = change and run.simulation_set_id == first.run.simulation_set_id
-        rows.append(row | _area_cost(other.posterior, curve.parameters, row["level"], row["corrected_level"]))
+        rows.append(
+            row
+            | _area_cost(
+                other.posterior if run.assessment.is_correctable else None,
+                curve.parameters,
+                row["level"],
+                row["corrected_level"],
+            )
+        )
     return rows
 
 

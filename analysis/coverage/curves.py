@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from covertrack.analysis.coverage import measuring
+from covertrack.analysis.coverage.assessment import stored_run
 from covertrack.analysis.coverage.one_truth import read_at
 from covertrack.analysis.levels import (
     CURVE_LEVELS,
@@ -14,18 +15,21 @@ from covertrack.analysis.levels import (
     checked_confidence,
     checked_levels,
     coverage_cells,
+    covers_text,
     percent,
+    region_name,
     shape_of,
 )
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table, cell_text
 from covertrack.analysis.stats import coverage as stats
-from covertrack.analysis.stored_run import StoredRun, stored_run
+from covertrack.analysis.stored_run import StoredRun, cautions_about
 from covertrack.tracker.records.measurements import Curve, Measurement
 from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.runs import RunLike
 
-_ABOUT_DASHES = "\nA level shown as a dash takes more simulations, fewer failed fits, or fits that reach further out."
+_ABOUT_SHRINKING = "No level is lowered, since contours need not be too wide at other truths; --shrink lowers them."
+_ABOUT_DASHES = "A level shown as a dash takes more simulations, fewer failed fits, or fits that reach further out."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +48,7 @@ def coverage(
     levels: Sequence[float] | None = None,
     confidence: float = DEFAULT_CONFIDENCE,
     at: Mapping[str, float] | None = None,
+    shrink: bool = False,
     store: StoreLike = None,
 ) -> Coverage:
     """The coverage of a run's contours, with the corrected and guaranteed levels.
@@ -54,13 +59,17 @@ def coverage(
     levels : by default the 120 of the calibration curve.
     confidence : of the intervals and of the guaranteed levels.
     at : the truth to give them at. It must lie among those that were simulated.
+    shrink : lower a level where contours significantly over-cover. That holds only at the simulated truths.
     """
-    found = stored_run(run, store)
+    found = stored_run(run, store, shrink)
     region, chosen, mapped = found.region_of(params), checked_levels(levels, CURVE_LEVELS), False
     if at is None:
         measurement = measuring.measurement_of(found, chosen, checked_confidence(confidence))
     else:
         found, measurement, mapped = read_at(found, at, chosen, checked_confidence(confidence))
+    if at is not None:
+        # They are about all the truths.
+        found = replace(found, assessment=replace(found.assessment, at_worst=(), remarks=()))
     if params is not None:
         measurement = replace(measurement, curves=(measurement.curves[found.regions.index(region)],))
     shown, verdict = checked_levels(levels).tolist(), measurement.verdict
@@ -68,13 +77,14 @@ def coverage(
     lines = [
         {"parameters": row["parameters"]} | coverage_cells(row, confidence) for row in rows if row["level"] in shown
     ]
-    unfinished = "" if found.state == "complete" else f" The run is {found.state}, so these may change."
-    dashes = _ABOUT_DASHES * (found.has_one_calibration and not all(line["guaranteed level"] for line in lines))
-    answer = answer_in_words(found, measurement.curves[0], shown[0], confidence)
+    lacks_levels = found.has_one_calibration and not all(line["guaranteed level"] for line in lines)
+    answer = answer_in_words(found, measuring.worst_curve(found, measurement, shown[0]), shown[0], confidence)
+    words = [*cautions_about([found]), answer, verdict_in_words(found, measurement)]
+    words += [_ABOUT_DASHES] * (lacks_levels and not found.assessment.obstacle)
     # A map is worth as much as some number of simulations at the one truth.
     basis = "read from the map, which here is worth " * mapped
     return Coverage(
-        words=f"{answer}\nVerdict: {verdict}. {measurement.explanation}{unfinished}{dashes}",
+        words="\n".join(words),
         content=rows,
         shown=[Table(lines, f"{found.title}, {basis}{measurement.curves[0].n:,} simulations")],
         run=found,
@@ -110,25 +120,32 @@ def curve_rows(curve: Curve, levels: Iterable[float] | None = None) -> list[Row]
     ]
 
 
-def worst_coverage(run: StoredRun, level: float) -> float | None:
-    """That of the widest marginal over the run's truths, at the levels that are mapped."""
-    return run.metrics.get(f"worst_coverage_{100 * level:g}")
+def finding_in_words(run: StoredRun, row: Row) -> str:
+    """What one marginal's region covers, without the full stop."""
+    words = f"The {region_name(row['level'], row['parameters'])} {covers_text(row)}"
+    if run.has_one_calibration:
+        return words
+    worst = run.at_worst(tuple(row["parameters"]), row["level"])
+    at_worst = "" if worst is None else f", and {percent(worst) if worst else 'never'} at worst"
+    return f"{words} on average over its truths{at_worst}"
 
 
 def answer_in_words(run: StoredRun, curve: Curve, level: float, confidence: float) -> str:
     (row,) = curve_rows(curve, [level])
-    shape = shape_of(curve.parameters)
-    label = percent(level)
-    covers = f"The {label} {shape} of {', '.join(curve.parameters)} covers {percent(row['coverage'])}"
+    covers, label = finding_in_words(run, row), percent(level)
+    if run.assessment.outlier:
+        return f"In the simulations alone, t{covers[1:]}."
+    if run.assessment.obstacle:
+        return f"{covers}."
     if not run.has_one_calibration:
-        worst = worst_coverage(run, level) if curve.parameters == run.regions[0] else None
-        at_worst = "" if worst is None else f", and {percent(worst)} at the worst"
-        return f"{covers} on average over its truths{at_worst}. No one level corrects them all."
+        return f"{covers}. No one level corrects them all."
     if row["corrected_level"] is None:
         advice = _why_no_level(curve, level)
     else:
-        advice = f"For {label} draw the {percent(row['corrected_level'])} {shape}"
-        if row["guaranteed_level"] is not None:
+        advice = f"For {label} draw the {percent(row['corrected_level'])} {shape_of(curve.parameters)}"
+        if row["guaranteed_level"] == row["corrected_level"]:
+            advice += "."
+        elif row["guaranteed_level"] is not None:
             advice += f", or {percent(row['guaranteed_level'])} to be {percent(confidence)} sure."
         elif curve.n < (needed := stats.simulations_for_guaranteed(level, confidence)):
             advice += f"; a guaranteed level takes {needed:,} simulations."
@@ -137,6 +154,21 @@ def answer_in_words(run: StoredRun, curve: Curve, level: float, confidence: floa
         if curve.n_failed:
             advice += f" That counts the {curve.n_failed:,} failed fits as misses."
     return f"{covers}. {advice} This holds {where_it_holds(run)}."
+
+
+def verdict_in_words(run: StoredRun, measurement: Measurement) -> str:
+    about = " on the simulations alone" * bool(run.assessment.outlier)
+    kept = [_ABOUT_SHRINKING] * (measurement.verdict == "too wide" and not run.shrinks)
+    unfinished = [f"The run is {run.state}, so these may change."] * (run.state != "complete")
+    return " ".join(
+        [
+            f"Verdict{about}: {measurement.verdict}.",
+            measurement.explanation,
+            *run.assessment.remarks,
+            *kept,
+            *unfinished,
+        ]
+    )
 
 
 def where_it_holds(run: StoredRun) -> str:

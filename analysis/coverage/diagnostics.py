@@ -7,21 +7,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from covertrack.analysis.coverage import measuring
+from covertrack.analysis.coverage.assessment import stored_run
+from covertrack.analysis.coverage.comparison import by_gap
 from covertrack.analysis.coverage.curves import curve_rows
 from covertrack.analysis.coverage.health import Health
+from covertrack.analysis.coverage.mock_checks import Mocks
+from covertrack.analysis.coverage.varied_truths import VariedTruths
 from covertrack.analysis.levels import (
     DEFAULT_CONFIDENCE,
     HEADLINE_LEVELS,
     checked_levels,
     coverage_cells,
+    covers_text,
     percent,
 )
 from covertrack.analysis.results.result import Result
-from covertrack.analysis.results.tables import Row, Table
-from covertrack.analysis.stats.coverage import FALSE_ALARM_RATE
+from covertrack.analysis.results.tables import Row, Table, filled, spelt_out
+from covertrack.analysis.stats.coverage import CHECK_RATE, FALSE_ALARM_RATE, TESTED_LEVEL, rules_out_low_coverage
 from covertrack.analysis.stats.ranks import LEVELS, RankCurve, RankTest, continuous, rank_curve
-from covertrack.analysis.stored_run import stored_run
 from covertrack.tracker.arrays import Floats
+from covertrack.tracker.digests import plain
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.measurements import Curve
@@ -43,22 +48,41 @@ class Diagnosis(Result):
     tests: tuple[RankTest, ...]
 
 
-def _result(health: Health, curves: tuple[Curve, ...], sbc: tuple[RankTest, ...], tarp: RankTest | None) -> Diagnosis:
+def _result(
+    health: Health,
+    mocks: Mocks,
+    obstacle: str,
+    curves: tuple[Curve, ...],
+    sbc: tuple[RankTest, ...],
+    tarp: RankTest | None,
+) -> Diagnosis:
     def whole(test: RankTest) -> Row:
         return _test_row(test) | {"levels": LEVELS} | vars(test.curve)
 
     tests, rows = (*sbc, tarp) if tarp else sbc, [row for curve in curves for row in curve_rows(curve)]
-    covers = f"The {percent(rows[0]['level'])} equal-tailed interval of {rows[0]['parameters'][0]} covers"
+    worst = by_gap([row for row in rows if row["level"] == rows[0]["level"]])[0]
+    covers = f"The {percent(worst['level'])} equal-tailed interval of {worst['parameters'][0]} {covers_text(worst)}."
     flags = {flag: mask.sum() for flag, mask in health.flags.items()}
+    learnt, data_p = [{"parameter": name} | vars(each) for name, each in mocks.learning().items()], mocks.data_p_value()
+    data_test = None if data_p is None else {"p": data_p, "verdict": "fails" if data_p < CHECK_RATE else "passes"}
+    lines = [obstacle, *mocks.remarks(data_p), covers, "" if obstacle else _rank_verdict(tests), health.summary()]
     return Diagnosis(
-        words=f"{covers} {percent(rows[0]['coverage'])}.\n{_rank_verdict(tests)}\n{health.summary()}",
-        content=[{"test": "equal-tailed"} | row for row in rows] + list(map(_test_row, tests)),
+        words="\n".join(filter(None, lines)),
+        content=[{"test": "equal-tailed"} | row for row in rows]
+        + list(map(_test_row, tests))
+        + [{"test": "learning"} | row for row in learnt],
         shown=[
             Table([{"parameter": row["parameters"]} | coverage_cells(row) for row in rows], "Equal-tailed intervals"),
-            Table([_test_row(test) for test in tests if test.verdict], "Ranks"),
+            Table(
+                [_test_row(test) for test in tests if test.verdict]
+                + ([{"test": "data"} | data_test] if data_test else []),
+                "Ranks",
+            ),
+            filled(plain(list(map(spelt_out, learnt))), "What the posteriors learn, from 0 for nothing to 1"),
             health.table(),
         ],
-        json={"equal_tailed": rows, "sbc": list(map(whole, sbc)), "tarp": tarp and whole(tarp), "flags": flags},
+        json={"equal_tailed": rows, "sbc": list(map(whole, sbc)), "tarp": tarp and whole(tarp), "flags": flags}
+        | {"learning": learnt, "data_test": data_test, "obstacle": obstacle or None},
         health=health,
         equal_tailed=curves,
         sbc=sbc,
@@ -70,7 +94,10 @@ def _result(health: Health, curves: tuple[Curve, ...], sbc: tuple[RankTest, ...]
 def _rank_verdict(tests: Sequence[RankTest]) -> str:
     if tests[0].verdict is None:
         return "SBC and TARP give no verdict: an exact posterior fails them unless truths come from its prior."
-    for verdict, words in (("fails", "Not uniform"), ("undecided", "Undecided because of the failed fits")):
+    for verdict, words in (
+        ("fails", "Not uniform"),
+        ("undecided", "Undecided, for too few mocks or too many failed fits"),
+    ):
         if named := [_name(test) for test in tests if test.verdict == verdict]:
             return f"{words}: {'; '.join(named)}."
     curve = tests[0].curve
@@ -95,9 +122,9 @@ def _test_row(test: RankTest) -> Row:
 def diagnose(run: RunLike, *, levels: Sequence[float] = HEADLINE_LEVELS, store: StoreLike = None) -> Diagnosis:
     """The health of a run's mocks, the coverage of equal-tailed intervals, SBC and TARP."""
     found = stored_run(run, store)
-    return _diagnose(
-        Health.of(found), found.measured, levels, found.truths_from_fitted_prior, found.has_one_calibration
-    )
+    health = Health.of(found)
+    mocks = Mocks.of(found, health.fits, VariedTruths.load(found, health.simulations))
+    return _diagnose(health, mocks, found.assessment.obstacle, levels, found.has_one_calibration)
 
 
 def diagnose_samples(
@@ -126,9 +153,9 @@ def diagnose_samples(
     arrays = InMemory.of(samples, truths, names, mock_axis, weights, None)
     job = MeasureJob(Measured.of(list(arrays.truths), None, None), regions=())
     fits = Fits.join([job(mock).fits for mock in arrays.offer(job.measured, references=references)])
-    has_one_calibration = truth_mode(job.measured.truths(arrays.truths), from_prior) != "list"
-    health = Health("the samples", np.arange(len(fits)), fits, [])
-    return _diagnose(health, job.measured.parameters, levels, from_prior, has_one_calibration)
+    points = job.measured.truths(arrays.truths)
+    health, mocks = Health("the samples", np.arange(len(fits)), fits, []), Mocks.in_memory(fits, points, from_prior)
+    return _diagnose(health, mocks, mocks.obstacle(), levels, truth_mode(points, from_prior) != "list")
 
 
 def diagnosis_figures(
@@ -141,10 +168,8 @@ def diagnosis_figures(
     return rank_figures(tests, diagnosis.tarp, labels or {})
 
 
-def _diagnose(
-    health: Health, parameters: Sequence[str], levels: Sequence[float], from_prior: bool, correct: bool
-) -> Diagnosis:
-    fits, chosen = health.fits, checked_levels(levels)
+def _diagnose(health: Health, mocks: Mocks, obstacle: str, levels: Sequence[float], correct: bool) -> Diagnosis:
+    fits, chosen, parameters = health.fits, checked_levels(levels), mocks.measured
     if fits.failed.all():
         raise InputError(f"Every fit of {health.title} failed, the first because: {fits.failures[0]}")
     cdfs = {name: fits.cdf[:, fits.parameters.index(name)] for name in parameters}
@@ -152,20 +177,23 @@ def _diagnose(
     for name, cdf in cdfs.items():
         tails = 2 * np.minimum(cdf, 1 - cdf)
         ordered = np.sort(np.where(tails < fits.resolution, 1, 1 - tails))
-        confidence = DEFAULT_CONFIDENCE
-        curves.append(measuring.curve_of((name,), ordered, chosen, confidence, n_regions=len(cdfs), correct=correct))
-
+        curves.append(
+            measuring.curve_of((name,), ordered, chosen, DEFAULT_CONFIDENCE, correct=correct and not obstacle)
+        )
     has_tarp = not np.isnan(fits.tarp).all()
-    miss_rate, rng = FALSE_ALARM_RATE / (len(cdfs) + has_tarp), np.random.default_rng(0)
+    miss_rate, rng = (FALSE_ALARM_RATE - 2 * CHECK_RATE) / (len(cdfs) + has_tarp), np.random.default_rng(0)
 
     def test(kind: str, names: tuple[str, ...], ranks: Floats) -> RankTest:
         known = continuous(ranks, fits.effective_samples, rng)[~np.isnan(ranks)]
         curve = rank_curve(known, miss_rate)
-        verdict = _verdict(curve, known, len(ranks) - len(known), kind, miss_rate) if from_prior else None
+        verdict = _verdict(curve, known, len(ranks) - len(known), kind, miss_rate) if mocks.from_prior else None
+        verdict = "undecided" if verdict and obstacle else verdict
         return RankTest(kind, names, ranks, curve, verdict)
 
     sbc = tuple(test("SBC", (name,), cdf) for name, cdf in cdfs.items())
-    return _result(health, tuple(curves), sbc, test("TARP", tuple(parameters), fits.tarp) if has_tarp else None)
+    return _result(
+        health, mocks, obstacle, tuple(curves), sbc, test("TARP", tuple(parameters), fits.tarp) if has_tarp else None
+    )
 
 
 def _verdict(curve: RankCurve, known: Floats, n_failed: int, kind: str, miss_rate: float) -> str:
@@ -174,4 +202,7 @@ def _verdict(curve: RankCurve, known: Floats, n_failed: int, kind: str, miss_rat
         misses = np.resize([0.0, 1.0] if kind == "SBC" else [1.0], n_failed)
         if rank_curve(np.concatenate([known, misses]), miss_rate).is_uniform != curve.is_uniform:
             return "undecided"
-    return "passes" if curve.is_uniform else "fails"
+    if not curve.is_uniform:
+        return "fails"
+    credibilities = abs(2 * known - 1) if kind == "SBC" else known
+    return "passes" if rules_out_low_coverage((credibilities <= TESTED_LEVEL).sum(), len(known)) else "undecided"

@@ -11,9 +11,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from covertrack.analysis.coverage.assessment import stored_run
 from covertrack.analysis.results.result import Columns, Result
 from covertrack.analysis.results.tables import Table
-from covertrack.analysis.stored_run import StoredRun, stored_run
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.arrays import Booleans, Integers
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.store.mocks import Mock, load_mocks
@@ -37,7 +38,7 @@ class Health:
 
     @classmethod
     def of(cls, run: StoredRun) -> Self:
-        stored = run.fits(("tail", "cdf", "resolution", "effective_samples", "r_hat", "tarp"))
+        stored = run.fits(("tail", "cdf", "resolution", "effective_samples", "r_hat", "tarp", "mean", "sd"))
         return cls(run.title, stored.simulations, stored.fits, load_mocks(run.store, run))
 
     @cached_property

@@ -15,7 +15,6 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.inference.priors import LogUniform
 from covertrack.tracker.store.arrays import Bundle, load_bundle, save_bundle
 from covertrack.tracker.store.findings import save_finding
-from covertrack.tracker.store.runs import set_metrics
 
 FEWEST_SIMULATIONS = 50
 _BUNDLE = "coverage_map"
@@ -65,21 +64,26 @@ def _typical_widths(run: StoredRun, names: tuple[str, ...], units: Floats, sd: F
     return widths
 
 
-def record_map(run: StoredRun, varied: VariedTruths, credibilities: Floats, sd: Floats) -> None:
-    """Store the map, its worst case, and its check on the simulations that were held out."""
-    mapped = fit_map(run, varied, credibilities, sd)
-    if mapped is None:
-        counted = [credibilities[0, zone.rows] for zone in varied.listed()]
-        worst = {level: min((np.mean(each <= level) for each in counted), default=np.nan) for level in PUBLISHED_LEVELS}
-    else:
-        _save(run, mapped)
-        local = mapped.at(run.regions[0], mapped.probes)
-        worst = {level: local.coverage(level)[local.surest(level)] for level in PUBLISHED_LEVELS}
-        fresh = np.flatnonzero(varied.in_prior & held_out(varied.numbers))
-        if len(fresh):
-            at_fresh = [mapped.at(region, _columns(varied, mapped.names)[fresh]) for region in run.regions]
-            save_finding(run.store, check_finding(run, varied, fresh, credibilities, at_fresh, PUBLISHED_LEVELS))
-    set_metrics(run.store, run, {f"worst_coverage_{100 * level:g}": float(each) for level, each in worst.items()})
+def worst_coverages(
+    run: StoredRun, varied: VariedTruths, credibilities: Floats, mapped: TruthMap | None
+) -> list[list[float]]:
+    """For each marginal and published level: from the map, or else from listed truths, if there are any."""
+    if mapped is not None:
+        local = [mapped.at(region, mapped.probes) for region in run.regions]
+        return [[float(each.coverage(level)[each.surest(level)]) for level in PUBLISHED_LEVELS] for each in local]
+    listed = varied.listed()
+    return [
+        [min(float(np.mean(own[zone.rows] <= level)) for zone in listed) for level in PUBLISHED_LEVELS]
+        for own in (credibilities if listed else ())
+    ]
+
+
+def record_map(run: StoredRun, varied: VariedTruths, credibilities: Floats, mapped: TruthMap) -> None:
+    """Store the map, and its check on the simulations that were held out."""
+    _save(run, mapped)
+    if len(fresh := np.flatnonzero(varied.in_prior & held_out(varied.numbers))):
+        at_fresh = [mapped.at(region, _columns(varied, mapped.names)[fresh]) for region in run.regions]
+        save_finding(run.store, check_finding(run, varied, fresh, credibilities, at_fresh, PUBLISHED_LEVELS))
 
 
 def _save(run: StoredRun, mapped: TruthMap) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from covertrack.analysis.coverage import measuring
+from covertrack.analysis.coverage.assessment import stored_run
 from covertrack.analysis.coverage.curves import curve_rows
 from covertrack.analysis.coverage.neyman import ALLOWED_LEVEL, allowed_truths
 from covertrack.analysis.coverage.one_truth import mapped_curve, required_map
@@ -18,12 +19,12 @@ from covertrack.analysis.levels import (
     coverage_cells,
     percent,
     percent_interval,
-    shape_of,
+    region_name,
 )
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table
 from covertrack.analysis.stats.maps import TruthMap
-from covertrack.analysis.stored_run import StoredRun, stored_run
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import Curve
@@ -38,7 +39,7 @@ def _result(run: StoredRun, rows: list[Row], extremes: list[Row], confidence: fl
     """``extremes`` are, for each level, the worst truth, the worst that the observed data allow, and the best."""
     worst, *allowed, best = (row for row in extremes if row["level"] == extremes[0]["level"])
     words = (
-        f"The {percent(worst['level'])} {shape_of(worst['parameters'])} of {', '.join(worst['parameters'])} covers "
+        f"The {region_name(worst['level'], worst['parameters'])} covers "
         f"from {percent(worst['coverage'])} to {percent(best['coverage'])}, and least at "
         f"{rounded_text(worst['truth'])} ({percent_interval(worst)})."
     )
@@ -65,18 +66,20 @@ def coverage_map(
     params: Sequence[str] | None = None,
     levels: Sequence[float] | None = None,
     confidence: float = DEFAULT_CONFIDENCE,
+    shrink: bool = False,
     store: StoreLike = None,
 ) -> Result:
     """Coverage and the corrected and guaranteed levels across a run's truths, with the worst case.
 
     Parameters
     ----------
-    params : the marginal; by default the widest.
+    params : the marginal; by default the widest of one or two parameters.
     levels : by default 68% and 95%.
     confidence : of the intervals and of the guaranteed levels.
+    shrink : as for `coverage`.
     """
-    found = stored_run(run, store)
-    region, chosen = found.region_of(params), checked_levels(levels, PUBLISHED_LEVELS)
+    found = stored_run(run, store, shrink)
+    region, chosen = found.region_of(params) if params else found.widest_drawn, checked_levels(levels, PUBLISHED_LEVELS)
     checked_confidence(confidence)
     return _counted(found, region, chosen, confidence) or _mapped(
         found, required_map(found), region, chosen, confidence
@@ -99,7 +102,7 @@ def _counted(run: StoredRun, region: Region, levels: Floats, confidence: float) 
     own = measuring.credibilities(stored.fits)[run.regions.index(region)]
     rows = []
     for zone in zones:
-        curve = measuring.curve_of(region, np.sort(own[zone.rows]), levels, confidence, n_regions=len(run.regions))
+        curve = measuring.curve_at_one_truth(run, region, np.sort(own[zone.rows]), levels, confidence)
         rows += _rows_of(varied.point(varied.points[zone.rows[0]]), curve)
     extremes = [
         {"case": case} | pick(rows[place :: len(levels)], key=lambda row: row["coverage"])
@@ -112,7 +115,9 @@ def _counted(run: StoredRun, region: Region, levels: Floats, confidence: float) 
 def _mapped(run: StoredRun, mapped: TruthMap, region: Region, levels: Floats, confidence: float) -> Result:
     def read(truths: Floats, chosen: Floats) -> Iterator[Row]:
         for truth, worth in zip(truths, mapped.worth(region, truths), strict=True):
-            yield from _rows_of(mapped.point(truth), mapped_curve(mapped, region, truth, worth, chosen, confidence))
+            yield from _rows_of(
+                mapped.point(truth), mapped_curve(run, mapped, region, truth, worth, chosen, confidence)
+            )
 
     posterior = run.posterior()
     candidates = {"worst": mapped.probes}
@@ -132,7 +137,7 @@ def every_truth_results(run: StoredRun) -> list[Result]:
     """A run's Neyman regions and its map, whichever it has."""
     if run.has_one_calibration or not run.is_measurable:
         return []
-    asked = (run.regions[0], np.array(PUBLISHED_LEVELS), DEFAULT_CONFIDENCE)
+    asked = (run.widest_drawn, np.array(PUBLISHED_LEVELS), DEFAULT_CONFIDENCE)
     regions, mapped = neyman_result(run), measuring.map_of(run)
     by_truth = _counted(run, *asked) or (_mapped(run, mapped, *asked) if mapped else None)
     return [each for each in (regions, by_truth) if each is not None]

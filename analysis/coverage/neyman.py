@@ -95,8 +95,8 @@ def _best_fit(run: StoredRun, mapped: TruthMap, posterior: Posterior) -> Floats:
 
 
 def _check_of(run: StoredRun) -> Finding | None:
-    """The latest, unless the run has grown since."""
-    checks = load_findings(run.store, NEYMAN_CHECK, run.id) if run.verdict is not None else []
+    """The latest, unless the run has grown since, or the regions are not those that were checked."""
+    checks = load_findings(run.store, NEYMAN_CHECK, run.id) if run.is_recorded and not run.shrinks else []
     return checks[-1].finding if checks else None
 
 

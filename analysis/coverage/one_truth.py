@@ -9,6 +9,7 @@ import numpy as np
 from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.map_fitting import FEWEST_SIMULATIONS
 from covertrack.analysis.coverage.varied_truths import VariedTruths, rounded_text
+from covertrack.analysis.coverage.verdicts import judge
 from covertrack.analysis.results.tables import cell_text
 from covertrack.analysis.stats.maps import Local, TruthMap
 from covertrack.analysis.stats.outlines import credibility_of
@@ -58,6 +59,7 @@ def required_map(run: StoredRun) -> TruthMap:
 
 
 def _why_no_map(run: StoredRun) -> str:
+    run.require_sound_mocks()
     if run.truths == "fixed":
         return f'{run.title} has one truth, so it has no map. Set truths = "spread" under [simulations].'
     return (
@@ -109,10 +111,10 @@ def _from_map(run: StoredRun, mapped: TruthMap, at: Mapping[str, float], levels:
             f"not extrapolate. It reaches to about {rounded_text(mapped.point(nearest))}. Simulate at that truth."
         )
     worth = {region: mapped.worth(region, point[None])[0] for region in run.regions}
-    curves = tuple(mapped_curve(mapped, region, point, n, levels, confidence) for region, n in worth.items())
+    curves = tuple(mapped_curve(run, mapped, region, point, n, levels, confidence) for region, n in worth.items())
     ordered = [_ideal_credibilities(mapped.at(region, point[None]), n) for region, n in worth.items()]
     alone = replace(run, truths="fixed", truth=mapped.point(point) | mapped.constant)
-    return Reading(alone, Measurement(curves, confidence, *measuring.judge(run.regions, ordered)), mapped=True)
+    return Reading(alone, Measurement(curves, confidence, *judge(run.regions, ordered)), mapped=True)
 
 
 def _ideal_credibilities(local: Local, worth: float) -> Floats:
@@ -122,11 +124,11 @@ def _ideal_credibilities(local: Local, worth: float) -> Floats:
 
 
 def mapped_curve(
-    mapped: TruthMap, region: Region, truth: Floats, worth: float, levels: Floats, confidence: float
+    run: StoredRun, mapped: TruthMap, region: Region, truth: Floats, worth: float, levels: Floats, confidence: float
 ) -> Curve:
     local = mapped.at(region, truth[None])
     ordered = _ideal_credibilities(local, worth)
-    curve = measuring.curve_of(region, ordered, levels, confidence, n_regions=len(mapped.regions))
+    curve = measuring.curve_at_one_truth(run, region, ordered, levels, confidence)
     corrected = credibility_of(np.concatenate([local.corrected_radius(level) for level in levels]))
     corrected = np.where(abs(corrected - levels) < 1e-12, levels, np.where(corrected < 1, corrected, np.nan))
     return replace(curve, corrected=corrected, guaranteed=np.maximum(curve.guaranteed, corrected))

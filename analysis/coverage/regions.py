@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from covertrack.analysis.coverage import measuring
+from covertrack.analysis.coverage.assessment import stored_run
 from covertrack.analysis.coverage.curves import curve_rows, where_it_holds
 from covertrack.analysis.coverage.neyman import Regions, neyman_regions
 from covertrack.analysis.coverage.one_truth import required_map
@@ -18,7 +19,7 @@ from covertrack.analysis.levels import (
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table, cell_text, interval_text
 from covertrack.analysis.stats.outlines import KIND_NAMES, Contour, credible_outline
-from covertrack.analysis.stored_run import StoredRun, stored_run
+from covertrack.analysis.stored_run import StoredRun, cautions_about
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.fits import Region
@@ -47,12 +48,14 @@ def observed_regions(
     """Of each wanted marginal that can be drawn, the nominal regions and those that the run's simulations give.
 
     Those are corrected and guaranteed ones where one level serves all its truths, and else Neyman regions.
+    Data that are unlike the simulations get none.
     """
     drawable = [each for each in wanted if each in posterior.densities]
     found, curves = Regions(), {}
-    if (at_every_truth or not run.has_one_calibration) and (mapped := measuring.map_of(run)):
+    may_correct = run.is_measurable and run.assessment.is_correctable
+    if may_correct and (at_every_truth or not run.has_one_calibration) and (mapped := measuring.map_of(run)):
         found = neyman_regions(run, mapped, posterior, drawable, levels)
-    elif run.has_one_calibration and run.is_measurable:
+    elif may_correct and run.has_one_calibration:
         curves = {each.parameters: each for each in measuring.measurement_of(run, levels, confidence).curves}
     contours = []
     for region in drawable:
@@ -77,13 +80,14 @@ def contours(
     params: Sequence[str] | None = None,
     levels: Sequence[float] | None = None,
     confidence: float = DEFAULT_CONFIDENCE,
+    shrink: bool = False,
     store: StoreLike = None,
 ) -> Contours:
     """The observed posterior's regions, for one marginal or for all: nominal, and corrected and guaranteed.
 
-    Where the run's truths vary, Neyman regions take the place of those two.
+    Where the run's truths vary, Neyman regions take the place of those two. ``shrink`` is as for `coverage`.
     """
-    found = stored_run(run, store)
+    found = stored_run(run, store, shrink)
     posterior, wanted = found.required_posterior(), [found.region_of(params)] if params else found.regions
     if params and wanted[0] not in posterior.densities:
         raise InputError("A contour has one or two parameters. Name fewer.")
@@ -92,7 +96,12 @@ def contours(
 
 
 def calibrate(
-    run: RunLike, *, params: Sequence[str] | None = None, levels: Sequence[float] | None = None, store: StoreLike = None
+    run: RunLike,
+    *,
+    params: Sequence[str] | None = None,
+    levels: Sequence[float] | None = None,
+    shrink: bool = False,
+    store: StoreLike = None,
 ) -> Contours:
     """The observed data's Neyman regions, which cover as labelled whatever the truth, beside the nominal ones.
 
@@ -100,8 +109,9 @@ def calibrate(
     ----------
     params : the one marginal to give; by default each of one or two parameters.
     levels : by default 68% and 95%.
+    shrink : as for `coverage`.
     """
-    found = stored_run(run, store)
+    found = stored_run(run, store, shrink)
     mapped, posterior = required_map(found), found.required_posterior()
     wanted = [each for each in ([found.region_of(params)] if params else found.regions) if set(each) <= {*mapped.names}]
     chosen = checked_levels(levels, PUBLISHED_LEVELS).tolist()
@@ -130,7 +140,14 @@ def _result(run: StoredRun, regions: Regions) -> Contours:
     for each in regions.contours:
         heading = {"parameters": list(each.parameters)} | about(each)
         parts = each.outline.parts
-        whole.append(heading | {"size": each.outline.size, "parts": [part.squeeze() for part in parts]})
+        whole.append(
+            heading
+            | {
+                "outlier": bool(run.assessment.outlier),
+                "size": each.outline.size,
+                "parts": [part.squeeze() for part in parts],
+            }
+        )
         for number, part in enumerate(parts, start=1):
             rows += [heading | {"part": number} | dict(zip("xy", vertex, strict=False)) for vertex in part.tolist()]
     if regions.of_kind("neyman"):
@@ -138,6 +155,7 @@ def _result(run: StoredRun, regions: Regions) -> Contours:
         shown = [Table(side_by_side(regions.contours), "Regions of the observed data"), _check_table(regions)]
     else:
         words, shown = _about_corrections(run, regions), [Table(list(map(_line, regions.contours)))]
+    words = "\n".join([*cautions_about([run]), words])
     return Contours(words=words, content=rows, shown=shown, json=whole, run=run, **vars(regions))
 
 
@@ -169,8 +187,14 @@ def side_by_side(contours: Sequence[Contour]) -> list[Row]:
 
 
 def _about_corrections(run: StoredRun, regions: Regions) -> str:
+    if run.assessment.obstacle:
+        return f"{run.assessment.obstacle} These are the regions as labelled."
+    if run.assessment.outlier:
+        corrected = ", and as the simulations would correct them" * bool(regions.of_kind("corrected"))
+        return f"These are the regions as labelled{corrected}."
     if regions.of_kind("corrected"):
-        return f"The corrected regions of {run.title} cover as labelled {where_it_holds(run)}."
+        cover = "cover as labelled" if run.shrinks else "cover as labelled, or more,"
+        return f"The corrected regions of {run.title} {cover} {where_it_holds(run)}."
     return f"{run.title} has no corrected level, so these are the regions as labelled."
 
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from covertrack.analysis.coverage import measuring
+from covertrack.analysis.coverage.assessment import assessed
 from covertrack.analysis.coverage.varied_truths import rounded_text
 from covertrack.analysis.levels import DEFAULT_CONFIDENCE, checked_confidence
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, cell_text
-from covertrack.analysis.stats.coverage import clopper_pearson, monte_carlo_p
-from covertrack.analysis.stats.significance import sigma_of
-from covertrack.analysis.stored_run import StoredRun, stored_run
+from covertrack.analysis.stats.coverage import clopper_pearson
+from covertrack.analysis.stats.significance import sigma_of, significance_text, simulated_significance
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, suggestion
@@ -60,11 +60,9 @@ def _row(run: StoredRun, tail: float, limit: float, n_extreme: int, confidence: 
     lower, upper = map(float, clopper_pearson(n_extreme, run.n, confidence))
     # Past what the fit resolves the count may be too high, so only the upper end holds.
     lower, nominal_p = 0.0 if tail < limit else lower, max(tail, limit)
-    p = monte_carlo_p(n_extreme, run.n)
     return (
         {"nominal_p": nominal_p, "nominal_sigma": _sigma(nominal_p), "nominal_is_limit": tail < limit}
-        | {"p": p, "p_lower": lower, "p_upper": upper, "sigma": _sigma(p) if lower else None}
-        | {"sigma_lower": _sigma(upper), "sigma_upper": _sigma(lower) if lower else None}
+        | simulated_significance(n_extreme, run.n, lower, upper)
         | {"n": run.n, "n_extreme": n_extreme, "n_failed": run.n_failed}
     )
 
@@ -73,11 +71,7 @@ def _in_words(row: Row) -> str:
     point = rounded_text({name: row["truth"][name] for name in row["parameters"]})
     others = {name: value for name, value in row["truth"].items() if name not in row["parameters"]}
     nominal = f"{'more than ' * row['nominal_is_limit']}{row['nominal_sigma']:.2f} sigma"
-    words = f"The point {point} is nominally {nominal} away. By simulation there it is "
-    if row["sigma"] is None:
-        words += "more than {sigma_lower:.2f} sigma (p < {p_upper:.2g}): ".format(**row)
-    else:
-        words += "{sigma:.2f} sigma ({sigma_lower:.2f} to {sigma_upper:.2f}; p = {p:.2g}): ".format(**row)
+    words = f"The point {point} is nominally {nominal} away. By simulation there it is {significance_text(row)}: "
     how_many = f"{'at most ' * row['nominal_is_limit']}{row['n_extreme']:,}" if row["n_extreme"] else "none"
     words += f"{how_many} of {row['n']:,} simulations are as extreme as the observed data."
     if row["n_failed"]:
@@ -122,8 +116,8 @@ def tension(
     place, observed = planned.plan.regions.index(region), fit_observed_at_truth(planned)
     store = open_store(store, create=True)
     with Workers(workers) as pool:
-        run = StoredRun.of(store, Runner(planned, store, pool, progress).run())
-    measuring.record_measurement(run)
+        run = assessed(store, Runner(planned, store, pool, progress).run())
+    run.require_sound_mocks()
     tail, limit = float(observed.tail[0, place]), float(np.fmax(observed.resolution[0], _SMALLEST_TAIL))
     tails = np.nan_to_num(run.fits().fits.tail[:, place]).clip(_ORDERED_BEYOND * limit)
     n_extreme = int((tails <= max(tail, _ORDERED_BEYOND * limit)).sum())
@@ -131,7 +125,7 @@ def tension(
     row: Row = {"run": run.title} | point | _row(run, tail, limit, n_extreme, confidence)
     return Tension(
         kind="tension",
-        words=_in_words(row),
+        words="\n".join([*[run.assessment.outlier] * run.assessment.misfits, _in_words(row)]),
         method="the rank of the point's credibility in the observed posterior, among simulations at the point",
         inputs=point | {"confidence": confidence},
         content=[row],
@@ -139,7 +133,7 @@ def tension(
         drawing={"curve": _curve(tails), "about": [given.plan.identity]},
         metrics={key: row[key] for key in ("nominal_sigma", "p", "sigma", "sigma_lower")},
         run_ids=(run.id,),
-        run=stored_run(run, store),
+        run=run,
         interval=(row["p_lower"], row["p_upper"]),
         **{key: row[key] for key in ("truth", "nominal_p", "n_extreme", "p")},
     ).saved(store)

@@ -1,6 +1,7 @@
 """The truths of a run whose simulations do not share one."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -47,11 +48,27 @@ class VariedTruths:
 
     @classmethod
     def load(cls, run: StoredRun, numbers: Integers) -> Self:
-        known = {name: each for name, each in load_truths(run.store, run, numbers).items() if np.isfinite(each).all()}
+        found = cls.of(numbers, load_truths(run.store, run, numbers))
+        return replace(found, in_prior=run.prior_allows(found.names, found.points, found.constant))
+
+    @classmethod
+    def of(cls, numbers: Integers, columns: Mapping[str, Floats]) -> Self:
+        known = {name: each for name, each in columns.items() if np.isfinite(each).all()}
         constant = {name: float(each[0]) for name, each in known.items() if not np.ptp(each)}
         names = tuple(name for name in known if name not in constant)
         points = np.column_stack([np.empty((len(numbers), 0)), *(known[name] for name in names)])
-        return cls(numbers, names, points, constant, run.prior_allows(names, points, constant))
+        return cls(numbers, names, points, constant, np.ones(len(numbers), dtype=bool))
+
+    def take(self, rows: Integers) -> Self:
+        return replace(self, numbers=self.numbers[rows], points=self.points[rows], in_prior=self.in_prior[rows])
+
+    def column(self, name: str) -> Floats:
+        """NaN where the truth is not known."""
+        return (
+            self.points[:, self.names.index(name)]
+            if name in self.names
+            else np.full(len(self.points), self.constant.get(name, np.nan))
+        )
 
     def point(self, values: Floats) -> dict[str, float]:
         return dict(zip(self.names, values.tolist(), strict=True))

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from covertrack.analysis.figures.style import COLOURS, GUIDE, axis_label, line_style, new_figure, text
+from covertrack.analysis.levels import percent
 from covertrack.analysis.stats import significance
 from covertrack.analysis.stats.odds import JEFFREYS, gaussian_log_bayes_factor, probability
 from covertrack.tracker.records.measurements import Finding
@@ -70,7 +71,7 @@ def model_average(finding: Finding) -> dict[str, Figure]:
         for place, density in drawn:
             panel.plot(curve["grid"], density, label=text(finding.values["models"][place]), **line_style(place))
         for value, mass in curve["point_masses"]:
-            panel.axvline(value, color="k", linewidth=1.5, label=f"{mass:.0%} fixed at {value:g}")
+            panel.axvline(value, color="k", linewidth=1.5, label=f"{percent(mass)} fixed at {value:g}")
         panel.set(xlabel=axis_label(name, labels), ylabel="Density x model probability")
         panel.set_ylim(0, 1.45 * panel.get_ylim()[1])
         panel.legend(fontsize=7, loc="upper right", framealpha=0.9)

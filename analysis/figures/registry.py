@@ -22,12 +22,15 @@ def _drawers() -> dict[str, Callable[[Finding], dict[str, Figure]]]:
     }
 
 
-def finding_figures(finding: Finding) -> dict[str, Figure]:
+def finding_figures(finding: Finding, is_current: bool = True) -> dict[str, Figure]:
     """By name. One that cannot be drawn is left out, or it would stop every later run, report and sync."""
     if finding.kind not in _drawers():
         return {}
     try:
-        return _drawers()[finding.kind](finding)
+        drawn = _drawers()[finding.kind](finding)
     except (LookupError, TypeError, ValueError) as error:
         _log.warning("A stored %r finding could not be drawn: %r", finding.kind, error)
         return {}
+    for figure in () if is_current else drawn.values():
+        figure.text(0.5, 0.5, "superseded", ha="center", va="center", fontsize=28, rotation=25, alpha=0.3)
+    return drawn

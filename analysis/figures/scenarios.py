@@ -39,9 +39,11 @@ def _coverage_at(curves: Sequence[Curve], level: float) -> tuple[Floats, Floats]
 
 
 def ranking_figure(curves: Mapping[str, Curve], verdicts: Sequence[str]) -> Figure:
-    """Each run's coverage at 68% and 95%, the lowest first."""
+    """Each run's coverage at 68% and 95%, the furthest from its label first."""
     figure, panels = panel_grid(len(PUBLISHED_LEVELS), 1, range(len(PUBLISHED_LEVELS)))
-    order = np.argsort(_coverage_at(list(curves.values()), PUBLISHED_LEVELS[0])[0], kind="stable")
+    order = np.argsort(
+        -abs(_coverage_at(list(curves.values()), PUBLISHED_LEVELS[0])[0] - PUBLISHED_LEVELS[0]), kind="stable"
+    )
     heights = np.argsort(order)
     for panel, level in zip(panels, PUBLISHED_LEVELS, strict=True):
         coverage, reach = _coverage_at(list(curves.values()), level)

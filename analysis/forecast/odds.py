@@ -13,6 +13,7 @@ from covertrack.analysis.bayes.nested import Nesting, nesting_of
 from covertrack.analysis.bayes.observed import one_fit, run_ids, sources_of
 from covertrack.analysis.forecast.fisher import Source, errors_of
 from covertrack.analysis.forecast.surveys import covariance_from
+from covertrack.analysis.levels import percent
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table, cell_text
 from covertrack.analysis.stats.marginals import density_at, draw_from
@@ -181,15 +182,16 @@ def _row(name: str, scale: float, outlook: GaussianOutlook | SampledOutlook) -> 
 def _sentence(row: Row, null: str) -> str:
     who = row["survey"] + (f", with the prior {row['prior_scale']:g} times as wide," if row["prior_scale"] != 1 else "")
     return (
-        f"{who} has a {row['strong_against']:.1%} chance of strong evidence against {null}, and "
-        f"{row['strong_for']:.1%} for it. Today that null has probability {row['null_probability_today']:.1%}."
+        f"{who} has a {percent(row['strong_against'])} chance of strong evidence against {null}, and "
+        f"{percent(row['strong_for'])} for it. "
+        f"Today that null has probability {percent(row['null_probability_today'])}."
     )
 
 
 def _table(rows: list[Row]) -> Table:
     shown = [
         {"rank": row["rank"], "survey": row["survey"], "prior scale": row["prior_scale"]}
-        | {band.replace("_", " "): f"{row[band]:.1%}" for band in BANDS}
+        | {band.replace("_", " "): percent(row[band]) for band in BANDS}
         for row in rows
     ]
     return Table(shown, "The chance of each strength of evidence, against or for the null")

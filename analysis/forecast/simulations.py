@@ -103,6 +103,10 @@ def _table(rows: list[Row], rule: str, title: str) -> Table:
     for row in rows:
         contour, loss, failure = (row[rule + key] for key in ("contour", "loss", "failure"))
         rounded = f" -> {percent(row['paper_rounded_contour'])}" if rule else ""
-        cell = None if contour is None else f"{percent(contour)}{rounded} (loses {loss:.1%}, fails {failure:.1%})"
+        cell = (
+            None
+            if contour is None
+            else f"{percent(contour)}{rounded} (loses {percent(loss)}, fails {percent(failure)})"
+        )
         lines.setdefault(row["n"], {"simulations": row["n"]})[f"for {percent(row['level'])} coverage"] = cell
     return Table(list(lines.values()), title)

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from covertrack.analysis.coverage.assessment import assessed
 from covertrack.analysis.coverage.curves import Coverage, coverage
 from covertrack.analysis.coverage.health import Health
-from covertrack.analysis.coverage.measuring import record_measurement
 from covertrack.analysis.jobs.sync import mirror_of, update_mirror
 from covertrack.analysis.levels import HEADLINE_LEVELS
 from covertrack.analysis.results.tables import Row
-from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.inference.samples.arrays import numbers
@@ -193,7 +192,7 @@ def _ingest(
         if mirror and (target := mirror_of(store)) is not None:
             target.start()
         recorded = record(plan, MeasureJob(measured, plan.regions), offered, observed, pool, progress, store)
-    record_measurement(run := StoredRun.of(store, recorded.run))
+    run = assessed(store, recorded.run)
     if mirror:
         update_mirror(store, [run])
     found = coverage(run, store=store)

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from covertrack.analysis.coverage.measuring import record_measurement
+from covertrack.analysis.coverage.assessment import assessed
 from covertrack.analysis.results.result import Result
-from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.identity import flattened
 from covertrack.tracker.experiment.planning import PlannedRun, plan_run
@@ -61,7 +60,7 @@ def rerun(
     with tempfile.TemporaryDirectory() as folder, Workers(workers) as pool:
         target = open_store(into or Path(folder) / "repeat.db", create=True)
         repeated = Runner(planned, target, pool, progress).run(count or original.n_requested)
-        record_measurement(StoredRun.of(target, repeated))
+        assessed(target, repeated)
         return _compare(store, original, target, repeated)
 
 

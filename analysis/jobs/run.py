@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from covertrack.analysis.coverage import measuring
+from covertrack.analysis.coverage.assessment import assessed
 from covertrack.analysis.coverage.comparison import Comparison, compare
 from covertrack.analysis.coverage.regions import headline, neyman_result, side_by_side
 from covertrack.analysis.jobs.precision import checked_precision, run_to_precision
 from covertrack.analysis.jobs.sync import mirror_of, update_mirror
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Table
-from covertrack.analysis.stored_run import StoredRun
+from covertrack.analysis.stored_run import cautions_about
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.experiment.planning import plan_runs
@@ -57,8 +57,7 @@ def run(
         if mirror and (target := mirror_of(store)) is not None:
             target.start()
         for planned in planned_runs:
-            finished.append(run_to_precision(Runner(planned, store, pool, progress), precision))
-            measuring.record_measurement(StoredRun.of(store, finished[-1]))
+            finished.append(assessed(store, run_to_precision(Runner(planned, store, pool, progress), precision)))
     if mirror:
         update_mirror(store, finished)
     return _led_by_neyman_regions(compare(finished, store=store))
@@ -70,7 +69,9 @@ def _led_by_neyman_regions(compared: Comparison) -> Comparison:
     if not (found := [each for run in few if (each := neyman_result(run))]):
         return compared
     treatments = dict.fromkeys(each.treatment for each in found if each.treatment)
-    lines = [*(headline(each.run, each) for each in found), *treatments, "", "Before calibration:", compared.words]
+    cautions = cautions_about(compared.runs)
+    rest = [line for line in compared.words.splitlines() if line not in cautions]
+    lines = [*cautions, *(headline(each.run, each) for each in found), *treatments, "", "Before calibration:", *rest]
     rows = [{"run": each.run.title} | row for each in found for row in side_by_side(each.contours)]
     shown = [Table(rows, "Regions of the observed data"), *compared.tables()]
     return replace(compared, words="\n".join(lines), shown=shown)

@@ -5,20 +5,20 @@ import math
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from covertrack.analysis.coverage import measuring
+from covertrack.analysis.coverage.assessment import up_to_date
 from covertrack.analysis.results.result import Result
-from covertrack.analysis.runs.selection import experiments_of
+from covertrack.analysis.runs.selection import experiments_of, superseded_basis
 from covertrack.analysis.runs.sweeps import setting_text, settings_of
 from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.digests import digest, plain
 from covertrack.tracker.mirror.client import Mirror, chosen_address
 from covertrack.tracker.mirror.entry import MirrorEntry, MirrorError
-from covertrack.tracker.records.measurements import Curve
+from covertrack.tracker.records.measurements import SUPERSEDED, Curve
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.arrays import has_posterior
@@ -83,10 +83,15 @@ def _publish(
 ) -> tuple[int, int]:
     """Write what the mirror lacks, and return how many runs and findings that was."""
     by_number = {run.id: run for run in list_runs(store, superseded=True)} if findings else {}
-    bases = [(each, [by_number[number] for number in each.finding.run_ids]) for each in findings]
-    stale_runs = [
-        run for run in map(partial(StoredRun.of, store), runs) if versions.get(run.identity) != _run_version(run)
+    bases = [
+        (
+            each,
+            [by_number[number] for number in each.finding.run_ids],
+            not superseded_basis(each.finding, by_number.values()),
+        )
+        for each in findings
     ]
+    stale_runs = [run for run in up_to_date(store, runs) if versions.get(run.identity) != _run_version(run)]
     stale_findings = [pair for pair in bases if versions.get(pair[0].identity) != _finding_version(*pair)]
     if stale_runs or stale_findings:
         mirror.start()
@@ -108,7 +113,9 @@ def _run_version(run: StoredRun) -> str:
         run.verdict,
         has_posterior(run.store, run),
     ]
-    return digest(plain([state, run.tags, run.note, run.notes, run.metrics, run.settings, run.labels]))
+    return digest(
+        plain([state, vars(run.assessment), run.tags, run.note, run.notes, run.metrics, run.settings, run.labels])
+    )
 
 
 def _run_entry(run: StoredRun, folder: Path) -> MirrorEntry:
@@ -125,7 +132,9 @@ def _run_entry(run: StoredRun, folder: Path) -> MirrorEntry:
         state={"complete": "finished", "partial": "interrupted"}.get(run.state, run.state),
         colour=line_style(run.id - 1)["color"],
         params=settings_of(run),
-        tags=run.tags | {"run": str(run.id), "verdict": run.verdict or "none"},
+        tags=run.tags
+        | {"run": str(run.id), "verdict": run.verdict or "none"}
+        | ({"observed": "outlier"} if run.assessment.outlier else {}),
         metrics=_metrics(run, description.posterior),
         curves=dict(_curves(measuring.measurement_of(run).curves)) if description.coverage else {},
         files=save_figures(run_figures(run), folder),
@@ -151,12 +160,12 @@ def _curves(curves: Sequence[Curve]) -> Iterator[tuple[str, list[tuple[int, floa
             yield f"calibration/{name}", list(zip(steps, curve.coverage.tolist(), strict=True))
 
 
-def _finding_version(stored: StoredFinding, runs: Sequence[Run]) -> str:
+def _finding_version(stored: StoredFinding, runs: Sequence[Run], is_current: bool) -> str:
     finding = stored.finding
-    return digest(stored.id, finding.title, finding.metrics, finding.values, [run.title for run in runs])
+    return digest(stored.id, finding.title, finding.metrics, finding.values, [run.title for run in runs], is_current)
 
 
-def _finding_entry(stored: StoredFinding, runs: Sequence[Run], folder: Path) -> MirrorEntry:
+def _finding_entry(stored: StoredFinding, runs: Sequence[Run], is_current: bool, folder: Path) -> MirrorEntry:
     from covertrack.analysis.figures.registry import finding_figures
     from covertrack.analysis.figures.style import save_figures
 
@@ -164,14 +173,14 @@ def _finding_entry(stored: StoredFinding, runs: Sequence[Run], folder: Path) -> 
     return MirrorEntry(
         key=stored.identity,
         experiment=f"{runs[0].experiment} {_FINDINGS_EXPERIMENT}" if runs else _FINDINGS_EXPERIMENT,
-        name=f"{finding.kind} {stored.id}",
-        version=_finding_version(stored, runs),
+        name=f"{finding.kind} {stored.id}" + ("" if is_current else " (superseded)"),
+        version=_finding_version(stored, runs, is_current),
         state="finished",
         params={key: setting_text(value) for key, value in finding.inputs.items()},
         tags={"kind": finding.kind, "runs": ", ".join(run.title for run in runs)},
         metrics=finding.metrics,
-        files=save_figures(finding_figures(finding), folder),
-        description=finding.title,
+        files=save_figures(finding_figures(finding, is_current), folder),
+        description=finding.title if is_current else f"{SUPERSEDED}\n{finding.title}",
     )
 
 

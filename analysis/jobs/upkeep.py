@@ -8,7 +8,7 @@ from pathlib import Path
 
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row
-from covertrack.analysis.stored_run import RunsLike, StoredRun
+from covertrack.analysis.stored_run import RunsLike
 from covertrack.tracker.errors import InputError, StoreError
 from covertrack.tracker.mirror.entry import MirrorError
 from covertrack.tracker.records.runs import Run
@@ -82,18 +82,20 @@ def merge(sources: PathLike | Iterable[PathLike], *, store: StoreLike = None) ->
 
     Repeating it adds nothing twice. Where the stores disagree, this one is left as it is and the result says so.
     """
-    from covertrack.analysis.coverage.measuring import record_measurement
+    from covertrack.analysis.coverage.assessment import assessed, up_to_date
 
     paths = dict.fromkeys(map(store_path, [sources] if isinstance(sources, str | os.PathLike) else sources))
     opened = [open_store(path) for path in paths if path != store_path(store)]
     if not opened:
         raise InputError(f"Name at least one store other than {store_path(store)} to merge into it.")
     target = open_store(store, create=True)
+    # First, so that no measurement by earlier rules is taken to belong to an assessment that arrives.
+    up_to_date(target, list_runs(target, superseded=True))
     merged = {source.path: _merge_one(target, source) for source in opened}
     touched = {each.run.id: each.run for result in merged.values() for each in result.runs if each.run is not None}
     for run in touched.values():
         if run.state == "complete":
-            record_measurement(StoredRun.of(target, run))
+            assessed(target, run)
     return _merge_result(target, merged)
 
 

@@ -7,19 +7,22 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from covertrack.analysis.coverage.assessment import stored_runs
 from covertrack.analysis.coverage.comparison import compare
 from covertrack.analysis.levels import HEADLINE_LEVELS, PUBLISHED_LEVELS
 from covertrack.analysis.output import export_arrays, overview
 from covertrack.analysis.results.result import Columns, Result
 from covertrack.analysis.runs.selection import file_stem
-from covertrack.analysis.stored_run import RunsLike, StoredRun, stored_runs
+from covertrack.analysis.stored_run import RunsLike, StoredRun
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.simulations import set_of
 
 _SUFFIXES = {"csv": ".csv", "latex": ".tex", "json": ".json"}
 _OVERVIEWS: dict[str, Callable[[Sequence[StoredRun]], Result]] = {
-    "comparison": lambda runs: overview.verdicts(compare(runs, levels=PUBLISHED_LEVELS, store=runs[0].store)),
+    "comparison": lambda runs: overview.verdicts(
+        compare(runs, levels=PUBLISHED_LEVELS, shrink=runs[0].shrinks, store=runs[0].store)
+    ),
     "coverage": lambda runs: overview.levels(runs, None),
     "levels": lambda runs: overview.levels(runs, HEADLINE_LEVELS),
     "intervals": lambda runs: overview.regions(runs, 1, HEADLINE_LEVELS),
@@ -35,9 +38,9 @@ _PER_SIMULATION: dict[str, Callable[[StoredRun], Iterator[Columns]]] = {
 _TABLES = (*_OVERVIEWS, *_PER_SIMULATION)
 
 
-def table(runs: RunsLike, what: str = "comparison", *, store: StoreLike = None) -> Result:
+def table(runs: RunsLike, what: str = "comparison", *, shrink: bool = False, store: StoreLike = None) -> Result:
     """One of the tables that `export` writes, to look at or to convert with ``to_pandas()``."""
-    found = stored_runs(runs, store)
+    found = stored_runs(runs, store, shrink)
     _check_choices([what], _TABLES, "table")
     if what in _OVERVIEWS:
         return _OVERVIEWS[what](found)
@@ -50,6 +53,7 @@ def export(
     *,
     what: Sequence[str] = (),
     formats: Sequence[str] = (),
+    shrink: bool = False,
     store: StoreLike = None,
 ) -> list[Path]:
     """Write tables, and return the files.
@@ -60,8 +64,9 @@ def export(
     what : any of "comparison", "coverage", "levels", "intervals", "contours", "differences" and "failures", by
         default all that have rows; and "fits", "simulations" and "truths", which have a row for each simulation.
     formats : any of "csv", the default, "latex" and "json".
+    shrink : as for `coverage`.
     """
-    found, output = stored_runs(runs, store), Path(output)
+    found, output = stored_runs(runs, store, shrink), Path(output)
     names, kinds = _choices(output, what, formats)
     writers: dict[Path, Callable[[Path], object]] = {}
 

@@ -11,12 +11,12 @@ from covertrack.analysis.results.result import Columns, Result
 from covertrack.analysis.results.tables import spreadsheet_cell
 from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.records.fits import PER_FIT, PER_PARAMETER
+from covertrack.tracker.records.ranges import joined
 from covertrack.tracker.store.fits import fitted_numbers, load_fits
 from covertrack.tracker.store.mocks import load_mocks
-from covertrack.tracker.store.simulations import load_simulations, load_truths, set_of
+from covertrack.tracker.store.simulations import load_truths
 
 _ROWS_SHOWN = 10
-_VALUES_PER_BLOCK = 2**21
 
 
 def long_table(blocks: Sequence[Columns]) -> Result:
@@ -45,25 +45,14 @@ def fit_columns(run: StoredRun) -> Iterator[Columns]:
 
 def data_columns(run: StoredRun) -> Iterator[Columns]:
     """The data vectors, as ``[simulations] file`` reads them, a block at a time."""
-    assert run.simulation_set_id is not None
-    step = max(1, _VALUES_PER_BLOCK // set_of(run.store, run).n_data)
-    for span in _joined(fitted_numbers(run.store, run)):
-        for start in span[::step]:
-            block = load_simulations(run.store, run.simulation_set_id, range(start, min(start + step, span.stop)))
-            yield {f"d{place}": column for place, column in enumerate(block.data.T.copy(), start=1)}
+    for block in run.simulation_blocks():
+        yield {f"d{place}": column for place, column in enumerate(block.data.T.copy(), start=1)}
 
 
 def truth_columns(run: StoredRun) -> Iterator[Columns]:
     """The truths of those data vectors, as ``[simulations] truths`` reads them."""
-    numbers = np.concatenate([np.arange(span.start, span.stop) for span in _joined(fitted_numbers(run.store, run))])
+    numbers = np.concatenate([np.arange(span.start, span.stop) for span in joined(fitted_numbers(run.store, run))])
     yield load_truths(run.store, run, numbers)
-
-
-def _joined(spans: Iterable[range]) -> list[range]:
-    joined: list[range] = []
-    for span in sorted(spans, key=lambda each: each.start):
-        joined.append(range(joined.pop().start, span.stop) if joined and joined[-1].stop == span.start else span)
-    return joined
 
 
 def write_csv(blocks: Iterable[Columns], path: Path) -> None:

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.comparison import Comparison
-from covertrack.analysis.coverage.curves import curve_rows, where_it_holds, worst_coverage
+from covertrack.analysis.coverage.curves import curve_rows, where_it_holds
 from covertrack.analysis.coverage.regions import about, observed_regions, side_by_side
 from covertrack.analysis.levels import (
     PUBLISHED_LEVELS,
     coverage_cells,
     optional_percent,
     percent,
+    percent_interval,
 )
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table, filled
@@ -27,14 +28,14 @@ def verdicts(comparison: Comparison) -> Result:
     for row in comparison.rows():
         run, name = runs[row["run"]]
         line = lines.setdefault(run.title, {"run": name, "verdict": row["verdict"], "n": run.n})
+        line["observed data"] = "an outlier" if run.assessment.outlier else None
         if row["coverage"] is not None:
             label = percent(row["level"])
-            covers, lower, upper = (f"{100 * row[key]:.1f}" for key in ("coverage", "lower", "upper"))
             line |= {
-                "parameters": ", ".join(row["parameters"]) if len(row["parameters"]) < 5 else "all jointly",
+                "parameters": ", ".join(row["parameters"]),
                 "truths": where_it_holds(run) if run.has_one_calibration else "on average over the truths",
-                f"{label} covers": f"{covers}% ({lower} to {upper})",
-                f"{label} at worst": optional_percent(worst_coverage(run, row["level"])),
+                f"{label} covers": f"{percent(row['coverage'])} ({percent_interval(row).replace('%', '')})",
+                f"{label} at worst": optional_percent(run.at_worst(tuple(row["parameters"]), row["level"])),
                 f"for {label} draw": optional_percent(row["corrected_level"]),
             }
     title = "Coverage (95% interval)"

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
 from pathlib import Path
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
 from covertrack.analysis.coverage import measuring
+from covertrack.analysis.coverage.assessment import stored_runs
 from covertrack.analysis.coverage.diagnostics import diagnose, diagnosis_figures
 from covertrack.analysis.coverage.neyman import Regions
 from covertrack.analysis.coverage.regions import observed_regions
@@ -18,15 +20,16 @@ from covertrack.analysis.figures.registry import finding_figures
 from covertrack.analysis.figures.scenarios import ranking_figure, sweep_figure
 from covertrack.analysis.figures.style import checked_formats, save_figures
 from covertrack.analysis.levels import PUBLISHED_LEVELS, checked_levels
-from covertrack.analysis.runs.selection import file_stem, findings_about, short_names
+from covertrack.analysis.runs.selection import file_stem, findings_about, short_names, superseded_basis
 from covertrack.analysis.runs.sweeps import sweeps_among
-from covertrack.analysis.stored_run import RunsLike, StoredRun, stored_runs
+from covertrack.analysis.stored_run import RunsLike, StoredRun
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.fits import Region
-from covertrack.tracker.records.measurements import Measurement
-from covertrack.tracker.store.connection import Store
+from covertrack.tracker.records.measurements import Curve, Finding
+from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.findings import load_findings
 from covertrack.tracker.store.opening import StoreLike, open_store
+from covertrack.tracker.store.runs import list_runs
 
 # Unless they are asked for by name, more parameters get their intervals alone.
 _LARGEST_TRIANGLE = 4
@@ -36,6 +39,13 @@ _MOST_RANKED = 150
 _PRINT_DPI = 200
 
 Drawn = Iterator[tuple[str, Figure]]
+
+
+class _Measured(NamedTuple):
+    run: StoredRun
+    verdict: str
+    leading: Curve
+    worst: Curve
 
 
 @dataclass(frozen=True)
@@ -69,28 +79,43 @@ class Drawing:
             found = observed_regions(run, posterior, wanted, PUBLISHED_LEVELS) if posterior else Regions()
             if posterior and found.of_kind("neyman"):
                 yield "neyman", neyman_figure(run, found.contours, posterior)
-            yield "map", map_figure(run, mapped, regions[0], found.of_kind("neyman"))
+            yield (
+                "map",
+                map_figure(run, mapped, regions[0] if self.params else run.widest_drawn, found.of_kind("neyman")),
+            )
 
     def curves_of(self, runs: Sequence[StoredRun]) -> Drawn:
         """Scenarios overlaid, and ranked."""
         measured = self._measured(runs)
         if len(measured) > 1:
-            names = short_names([run for run, _ in measured])
-            usual = measured[0][1].curves[0].parameters
-            curves = {
-                name + _other_than(usual, each.curves[0].parameters) + _pooling([run]): each.curves[0]
-                for name, (run, each) in zip(names, measured, strict=True)
+            names = [
+                name + _pooling([each.run])
+                for name, each in zip(short_names([each.run for each in measured]), measured, strict=True)
+            ]
+            usual = measured[0].leading.parameters
+            leading = {
+                name + _other_than(usual, each.leading.parameters): each.leading
+                for name, each in zip(names, measured, strict=True)
             }
-            yield "comparison", calibration_figure(curves)
-            if len(curves) <= _MOST_RANKED:
-                yield "ranking", ranking_figure(curves, [each.verdict for _, each in measured])
+            yield (
+                "comparison",
+                calibration_figure(leading, f"Marginal of {', '.join(usual)}" * (len(measured[0].run.regions) > 3)),
+            )
+            if len(measured) <= _MOST_RANKED:
+                worst = {
+                    name + _other_than((), each.worst.parameters): each.worst
+                    for name, each in zip(names, measured, strict=True)
+                }
+                yield "ranking", ranking_figure(worst, [each.verdict for each in measured])
 
     def sweeps_of(self, runs: Sequence[StoredRun]) -> Drawn:
         measured = self._measured(runs)
-        curves = {run.id: each.curves[0] for run, each in measured}
-        for sweep in sweeps_among([run for run, _ in measured]):
+        curves = {each.run.id: each.worst for each in measured}
+        for sweep in sweeps_among([each.run for each in measured]):
             series = [(each.name, each.values, [curves[run.id] for run in each.runs]) for each in sweep.series]
-            yield f"sweep-{sweep.key}", sweep_figure(sweep.key, series, _pooling(sweep.series[0].runs))
+            of = {curve.parameters for _, _, own in series for curve in own}
+            remark = f" ({', '.join(of.pop()) if len(of) == 1 else 'worst marginal'})" + _pooling(sweep.series[0].runs)
+            yield f"sweep-{sweep.key}", sweep_figure(sweep.key, series, remark)
 
     def contours_of(self, runs: Sequence[StoredRun]) -> Drawn:
         """The marginal that most of the runs have, side by side."""
@@ -109,8 +134,8 @@ class Drawing:
             yield f"contours{suffix}", scenarios_figure(dict(named[page]), named[0], labels)
 
     def error_of(self, runs: Sequence[StoredRun]) -> Drawn:
-        for run, measurement in self._measured(runs[:1]):
-            yield "coverage-error", error_figure(measurement.curves[0], run.title)
+        for each in self._measured(runs[:1]):
+            yield "coverage-error", error_figure(each.leading, each.run.title)
 
     def _observed(self, run: StoredRun, regions: list[Region]) -> Drawn:
         singles: list[Region] = [region for region in regions if len(region) == 1]
@@ -132,14 +157,17 @@ class Drawing:
         chosen = set(self.params)
         return [each for each in run.regions if (set(each) <= chosen if len(chosen) > 2 else set(each) == chosen)]
 
-    def _measured(self, runs: Sequence[StoredRun]) -> list[tuple[StoredRun, Measurement]]:
-        """Each with its widest chosen curve alone."""
+    def _measured(self, runs: Sequence[StoredRun]) -> list[_Measured]:
         found = []
         for run in runs:
             if (regions := self._regions(run)) and run.is_measurable:
                 whole = measuring.measurement_of(run)
-                curve = whole.curves[run.regions.index(regions[0])]
-                found.append((run, Measurement((curve,), whole.confidence, whole.verdict, whole.explanation)))
+                chosen = replace(whole, curves=tuple(each for each in whole.curves if each.parameters in regions))
+                found.append(
+                    _Measured(
+                        run, whole.verdict, measuring.leading_curve(run, chosen), measuring.worst_curve(run, chosen)
+                    )
+                )
         return found
 
     def _marginals(self, run: StoredRun, regions: Sequence[Region]) -> list[Panel]:
@@ -171,8 +199,7 @@ def run_figures(run: StoredRun) -> dict[str, Figure]:
     return dict(chain(drawing.of_run(run), drawing.maps_of(run)))
 
 
-def _all_figures(store: Store, runs: RunsLike, params: Sequence[str] | None, levels: Sequence[float]) -> Drawn:
-    found = stored_runs(runs, store)
+def _all_figures(found: Sequence[StoredRun], params: Sequence[str] | None, levels: Sequence[float]) -> Drawn:
     params = [params] if isinstance(params, str) else params
     for name in params or ():
         if not any((name,) in run.regions for run in found):
@@ -184,10 +211,11 @@ def _all_figures(store: Store, runs: RunsLike, params: Sequence[str] | None, lev
     for draw in (drawing.curves_of, drawing.sweeps_of, drawing.contours_of, drawing.error_of):
         yield from ((f"{file_stem(found)}-{name}", figure) for name, figure in draw(found))
     for stored in findings_about(found):
-        yield from _of_finding(stored.id, finding_figures(stored.finding))
+        yield from _of_finding(stored.id, stored.finding, found)
 
 
-def _of_finding(number: int, drawn: dict[str, Figure]) -> Drawn:
+def _of_finding(number: int, finding: Finding, runs: Sequence[Run]) -> Drawn:
+    drawn = finding_figures(finding, not superseded_basis(finding, runs))
     return ((f"finding-{number}-{name}", figure) for name, figure in drawn.items())
 
 
@@ -196,6 +224,7 @@ def _asked_for(
     findings: Sequence[int],
     params: Sequence[str] | None,
     levels: Sequence[float] | None,
+    shrink: bool,
     store: StoreLike,
 ) -> Drawn:
     store = open_store(store)
@@ -204,9 +233,11 @@ def _asked_for(
         if number not in stored:
             raise InputError(f"{store.path} has no finding {number}. `covertrack findings` lists them.")
     if runs or not findings:
-        yield from _all_figures(store, runs, params, PUBLISHED_LEVELS if levels is None else levels)
+        yield from _all_figures(
+            stored_runs(runs, store, shrink), params, PUBLISHED_LEVELS if levels is None else levels
+        )
     for number in findings:
-        yield from _of_finding(number, finding_figures(stored[number]))
+        yield from _of_finding(number, stored[number], list_runs(store, superseded=True))
 
 
 def figures(
@@ -215,6 +246,7 @@ def figures(
     params: Sequence[str] | None = None,
     levels: Sequence[float] | None = None,
     findings: Sequence[int] = (),
+    shrink: bool = False,
     store: StoreLike = None,
 ) -> dict[str, Figure]:
     """Matplotlib figures by name: each run's own, those that compare the runs, and those of findings about them.
@@ -224,8 +256,9 @@ def figures(
     params : one or two parameters for that marginal alone, or more for a triangle of them.
     levels : of the contours; by default 68% and 95%.
     findings : the numbers of further findings to draw, such as forecasts that rest on no run.
+    shrink : as for `coverage`.
     """
-    return dict(_asked_for(runs, findings, params, levels, store))
+    return dict(_asked_for(runs, findings, params, levels, shrink, store))
 
 
 def plot(
@@ -235,6 +268,7 @@ def plot(
     params: Sequence[str] | None = None,
     levels: Sequence[float] | None = None,
     findings: Sequence[int] = (),
+    shrink: bool = False,
     formats: Sequence[str] = ("png",),
     store: StoreLike = None,
 ) -> list[Path]:
@@ -242,7 +276,7 @@ def plot(
     formats = checked_formats(formats)
     paths = [
         path
-        for name, figure in _asked_for(runs, findings, params, levels, store)
+        for name, figure in _asked_for(runs, findings, params, levels, shrink, store)
         for path in save_figures({name: figure}, Path(folder), formats, _PRINT_DPI)
     ]
     if not paths:

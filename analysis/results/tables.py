@@ -78,7 +78,8 @@ def table_of(rows: Sequence[Row], headings: Mapping[str, str], title: str = "") 
     """Some columns of the rows, each under its heading. Logarithms matter to their decimals, whatever their size."""
 
     def cell(value: Any) -> Any:
-        return f"{value:.3f}" if isinstance(value, float) and 0.01 <= abs(value) < 1e7 else value
+        is_plain = isinstance(value, float) and 0.01 <= abs(value) < 1e7 and not 0.999 < value < 1
+        return f"{value:.3f}" if is_plain else value
 
     return Table([{heading: cell(row[key]) for key, heading in headings.items()} for row in rows], title)
 
@@ -91,7 +92,8 @@ def cell_text(value: Any) -> str:
             return "yes" if flag else "no"
         case float() as number:
             # Four figures would turn a level such as 0.99993 into 1.
-            return f"{number:.7g}" if 0.999 < abs(number) < 1 or abs(number) >= 1000 else f"{number:.4g}"
+            nines = -math.floor(math.log10(1 - abs(number))) if 0.999 < abs(number) < 1 else 0
+            return f"{number:.{max(7, nines + 1) if nines or abs(number) >= 1000 else 4}g}"
         case list() as items:
             return ", ".join(map(cell_text, items))
         case dict() as table:

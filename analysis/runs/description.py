@@ -4,13 +4,14 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from covertrack.analysis.coverage.assessment import stored_run
 from covertrack.analysis.coverage.curves import Coverage, coverage
 from covertrack.analysis.coverage.regions import observed_regions, region_text
 from covertrack.analysis.levels import HEADLINE_LEVELS, percent
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table
 from covertrack.analysis.stats.outlines import KIND_NAMES
-from covertrack.analysis.stored_run import StoredRun, stored_run
+from covertrack.analysis.stored_run import StoredRun, cautions_about
 from covertrack.tracker.inference.derivatives import weighted_moments
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run
@@ -47,6 +48,7 @@ def show(run: RunLike, *, store: StoreLike = None) -> Description:
             Table(rows, "Settings and provenance"),
         ],
         json=record
+        | {"assessment": vars(found.assessment)}
         | {"coverage": calibration.content if calibration else [], "observed": observed, "failures": failures},
         run=found,
         coverage=calibration,
@@ -57,7 +59,7 @@ def show(run: RunLike, *, store: StoreLike = None) -> Description:
 
 def _in_words(run: StoredRun, calibration: Coverage | None, fit: Row) -> str:
     lines = [f"{run.title} is run {run.id}: {run.state}, with {run.n:,} of {run.n_requested:,} simulations."]
-    lines += [calibration.words] if calibration else []
+    lines += [calibration.words] if calibration else cautions_about([run])
     numbers = {name: fit.get(key, np.nan) for name, key in (("chi2", "chi2"), ("ln Z", "log_evidence"))}
     if known := [f"{name} = {value:.2f}" for name, value in numbers.items() if not np.isnan(value)]:
         lines.append(f"The observed data have {' and '.join(known)}.")

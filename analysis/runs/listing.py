@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from covertrack.analysis.coverage.assessment import up_to_date
 from covertrack.analysis.levels import optional_percent
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table, cell_text
-from covertrack.analysis.stored_run import RunsLike
+from covertrack.analysis.stored_run import RunsLike, StoredRun
 from covertrack.tracker.errors import InputError, suggestion
-from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store import runs as stored
 from covertrack.tracker.store.opening import StoreLike, open_store
 
@@ -34,33 +34,39 @@ _ALWAYS_SHOWN = ("id", "run", "state", "n", "n_failed", "verdict", "coverage_68"
 class RunList(Result):
     """Runs, which it yields when iterated, so that it can be handed to `compare` or `report`."""
 
-    runs: tuple[Run, ...]
+    runs: tuple[StoredRun, ...]
 
-    def __iter__(self) -> Iterator[Run]:
+    def __iter__(self) -> Iterator[StoredRun]:
         return iter(self.runs)
 
     def __len__(self) -> int:
         return len(self.runs)
 
 
-def _listed(found: Sequence[Run], columns: Sequence[str] = ()) -> RunList:
+def _listed(found: Sequence[StoredRun], columns: Sequence[str] = ()) -> RunList:
     rows, lines = [], []
     for run in found:
         facts, notes = _facts_of(run), {"tags": run.tags, "note": run.note}
         rows.append(
-            {key: facts.get(key) for key in (*_ALWAYS_SHOWN, "coverage_95", "current", "created", *columns)} | notes
+            {
+                key: facts.get(key)
+                for key in (*_ALWAYS_SHOWN, "coverage_95", "observed_outlier", "current", "created", *columns)
+            }
+            | notes
         )
         line: Row = {key: facts.get(key) for key in (*_ALWAYS_SHOWN, *columns)} | {"run": run.title}
         line |= {key: optional_percent(line[key]) for key in _ALWAYS_SHOWN[-2:]}
-        lines.append(line | {key: value for key, value in notes.items() if value})
+        remarks = {"observed data": "an outlier" * facts["observed_outlier"]} | notes
+        lines.append(line | {key: value for key, value in remarks.items() if value})
     return RunList(words="" if found else "No run matches.", content=rows, shown=[Table(lines)], runs=tuple(found))
 
 
-def _facts_of(run: Run) -> Row:
+def _facts_of(run: StoredRun) -> Row:
     """All that a run can be filtered or sorted by."""
     names = ("id", "experiment", "scenario", "state", "verdict", "n", "n_failed", "current", "created", "note")
     tags = {f"tag.{key}": value for key, value in run.tags.items()}
     own = {name: getattr(run, name) for name in names} | {"run": run.name, "engine": run.source, "truths": run.truths}
+    own["observed_outlier"] = bool(run.assessment.outlier)
     return run.settings | run.metrics | tags | own
 
 
@@ -84,9 +90,8 @@ def runs(
     superseded : whether to list runs that an edit has replaced.
     """
     store = open_store(store)
-    found = stored.list_runs(store, experiment, superseded=superseded)
-    if experiment is not None and not found:
-        found = stored.find_runs(store, experiment)
+    listed = stored.list_runs(store, experiment, superseded=superseded)
+    found = up_to_date(store, listed if listed or experiment is None else stored.find_runs(store, experiment))
     conditions = [_parse(each) for each in ([where] if isinstance(where, str) else where)]
     used = [*(key for key, _, _ in conditions), *([sort.lstrip("-")] if sort else []), *columns]
     facts = {run.id: _facts_of(run) for run in found}
@@ -120,10 +125,10 @@ def _holds(value: Any, test: str, wanted: str) -> bool:
     return _TESTS[test](cell_text(value), wanted)
 
 
-def _sorted(found: list[Run], values: Mapping[int, Any], descending: bool) -> list[Run]:
+def _sorted(found: list[StoredRun], values: Mapping[int, Any], descending: bool) -> list[StoredRun]:
     """Runs without the value come last either way."""
 
-    def key(run: Run) -> tuple[float, str]:
+    def key(run: StoredRun) -> tuple[float, str]:
         value = values[run.id]
         return (value, "") if isinstance(value, int | float) else (0, cell_text(value))
 
@@ -146,4 +151,4 @@ def annotate(
             stored.set_tags(store, run, {key: value and str(value) for key, value in tags.items()})
         if note is not None:
             stored.set_note(store, run, note)
-    return _listed(stored.find_runs(store, found))
+    return _listed(up_to_date(store, stored.find_runs(store, found)))

@@ -1,13 +1,14 @@
 """A set of runs that are shown together: what to call them, and the findings about them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.digests import digest
 from covertrack.tracker.filenames import file_name
-from covertrack.tracker.records.measurements import NEYMAN_CHECK
+from covertrack.tracker.records.measurements import NEYMAN_CHECK, Finding
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.findings import StoredFinding, load_findings
+from covertrack.tracker.store.runs import list_runs
 
 
 def experiments_of(runs: Sequence[Run]) -> list[str]:
@@ -28,15 +29,26 @@ def file_stem(runs: Sequence[Run]) -> str:
     return f"{file_name(run.experiment)}-{file_name(run.scenario)}" + ("" if run.current else f"-run{run.id}")
 
 
+def _basis(finding: Finding, runs: Iterable[Run]) -> list[Run]:
+    """The runs that it rests on. One that made fits of its own lists the identities of their scenarios."""
+    about = {*finding.values.get("about", ()), finding.inputs.get("identity")}
+    return [run for run in runs if run.id in finding.run_ids or run.identity in about]
+
+
+def superseded_basis(finding: Finding, runs: Iterable[Run]) -> list[Run]:
+    return [run for run in _basis(finding, runs) if not run.current]
+
+
 def findings_about(runs: Sequence[StoredRun]) -> list[StoredFinding]:
-    """Those that rest on any of the runs, or that made fits of their own and list its identity under "about".
+    """Those that rest on any of the runs, and on no superseded run besides.
 
     Of a question asked again after more simulations, only the last answer.
     """
-    numbers, identities = {run.id for run in runs}, {run.identity for run in runs}
+    findings, numbers = load_findings(runs[0].store), {run.id for run in runs}
+    others = [run for run in list_runs(runs[0].store, superseded=True) if run.id not in numbers] if findings else []
     latest = {
         digest(each.finding.kind, each.finding.kind == NEYMAN_CHECK or each.finding.inputs, each.finding.run_ids): each
-        for each in load_findings(runs[0].store)
-        if numbers.intersection(each.finding.run_ids) or identities.intersection(each.finding.values.get("about", ()))
+        for each in findings
+        if _basis(each.finding, runs) and not superseded_basis(each.finding, others)
     }
     return list(latest.values())

@@ -12,6 +12,11 @@ from scipy.special import betainc, betaincinv
 from covertrack.tracker.arrays import Floats, Integers
 
 FALSE_ALARM_RATE = 0.05
+# Its share for the verdict. The checks of the mocks and of the observed data have a quarter of the rest each.
+VERDICT_RATE = 0.04
+CHECK_RATE = (FALSE_ALARM_RATE - VERDICT_RATE) / 4
+# A pipeline whose contour of the first level covers only the second must not be said to cover.
+TESTED_LEVEL, TOO_LOW = 0.68, 0.58
 
 # A bound on the largest gap is blind far out, so these levels also get an exact binomial test.
 _TAIL_LEVELS = np.array([0.68, 0.9, 0.95, 0.99, 0.9975])
@@ -31,11 +36,6 @@ def clopper_pearson(covered: ArrayLike, n: int | Floats, confidence: float = 0.9
     lower = np.where(k > 0, betaincinv(np.maximum(k, 1e-9), n - k + 1, each_side), 0.0)
     upper = np.where(k < n, betaincinv(k + 1, np.maximum(n - k, 1e-9), 1 - each_side), 1.0)
     return lower, upper
-
-
-def monte_carlo_p(n_extreme: int, n: int) -> float:
-    """The observed data count as one more simulation, which makes this a valid p-value for any n."""
-    return (n_extreme + 1) / (n + 1)
 
 
 def corrected_rank(n: int, level: float) -> int:
@@ -96,31 +96,53 @@ def simultaneous_band(ordered: Floats, levels: Floats, miss_rate: float) -> Band
     return Band(np.maximum(coverage - gap, from_below), np.minimum(coverage + gap, from_above))
 
 
-def verdict_of(ordered: list[Floats], levels: Floats) -> Verdict:
-    """One verdict on the sorted credibilities of several marginals, wrong at most 5% of the time in all.
+def rules_out_low_coverage(covered: float, n: int) -> bool:
+    """Whether so many 68% contours would hold the truth at most one time in twenty, if they covered 58%."""
+    return bool(clopper_pearson(covered, n, 1 - 2 * FALSE_ALARM_RATE)[0] > TOO_LOW)
+
+
+def simulations_to_decide(n_tests: int) -> int:
+    """How many leave no count in doubt: it either rules out 58%, or is significantly short of 68%."""
+    confidence = 1 - VERDICT_RATE / n_tests / 2 / len(_TAIL_LEVELS)
+    short_of = TESTED_LEVEL - numerical_allowance(np.array(TESTED_LEVEL))
+
+    def decides(n: int) -> bool:
+        in_doubt = bisect_left(range(n + 1), True, key=lambda covered: rules_out_low_coverage(covered, n))
+        return bool(clopper_pearson(in_doubt, n, confidence)[1] < short_of)
+
+    # In steps that outgrow the sawtooth of whole counts.
+    return next(n for n in range(400, 10_000, 50) if decides(n))
+
+
+def verdict_of(ordered: list[Floats], levels: Floats, n_marginals: int | None = None) -> Verdict:
+    """One verdict on the sorted credibilities of several marginals, and after those of any parts of them.
 
     Under-coverage anywhere outweighs over-coverage elsewhere, since it is the one that misleads.
+    To cover, each marginal must rule out low coverage. That needs no share of the rate, since all must pass.
     """
     if not len(ordered[0]):
         return "undecided"
-    bands = [simultaneous_band(each, levels, FALSE_ALARM_RATE / len(ordered)) for each in ordered]
+    bands = [simultaneous_band(each, levels, VERDICT_RATE / len(ordered)) for each in ordered]
     allowance = numerical_allowance(levels)
     if any((band.upper < levels - allowance).any() for band in bands):
         return "too narrow"
     if any((band.lower > levels + allowance).any() for band in bands):
         return "too wide"
-    return "covers"
+    counts = ((count_covered(each, TESTED_LEVEL).item(), len(each)) for each in ordered[:n_marginals])
+    return "covers" if all(rules_out_low_coverage(*each) for each in counts) else "undecided"
 
 
-def relabel(ordered: Floats, ranks: Integers, levels: Floats, miss_rate: float = FALSE_ALARM_RATE) -> Floats:
+def relabel(ordered: Floats, ranks: Integers, levels: Floats, shrink_rate: float = 0) -> Floats:
     """The credibility at each rank, or NaN where that is past the last fit, a failed one or an unresolved one.
 
-    A level is never lowered unless over-coverage is significant there.
+    No level is lowered, unless over-coverage there is significant at ``shrink_rate``.
     """
     padded = np.concatenate([[0.0], ordered, [np.nan]])
     relabelled = padded[np.minimum(ranks, len(ordered) + 1)]
     relabelled[relabelled >= 1] = np.nan
-    too_wide = simultaneous_band(ordered, levels, miss_rate).lower > levels + numerical_allowance(levels)
+    too_wide = shrink_rate and simultaneous_band(ordered, levels, shrink_rate).lower > levels + numerical_allowance(
+        levels
+    )
     return np.where(too_wide, relabelled, np.maximum(relabelled, levels))
 
 

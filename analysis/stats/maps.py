@@ -7,7 +7,7 @@ its shape, and every level is mapped at once.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -92,7 +92,9 @@ class Local:
     def coverage(self, level: float) -> Floats:
         reach = (min(float(radius(1 - level)), self.sheet.limit) - self.mean) / self.scatter
         pooled = np.interp(reach, self.sheet.residuals, _PROBABILITIES)
-        return _interpolate_rows(pooled, self._knots, self.at_knots) * (level > 0)
+        # No number of simulations shows that a contour never or always holds the truth.
+        rarest = 0.5 / self.sheet.n
+        return np.asarray(_interpolate_rows(pooled, self._knots, self.at_knots).clip(rarest, 1 - rarest) * (level > 0))
 
     def surest(self, level: float, sign: int = -1) -> int:
         """The truth whose coverage is most surely the lowest, or highest. The plain extreme would be mostly noise."""
@@ -114,8 +116,8 @@ class Local:
         # An uncertain quantile covers less than its label, as a plug-in prediction interval does.
         widening = np.sqrt(1 + 2 * np.pi * np.exp(score**2) * error**2)
         found, nominal = self.quantile(ndtr(score * widening)), radius(1 - level)
-        # A level is lowered only where over-coverage is significant, and gradually, so that contours stay smooth.
-        lowering = ((self.coverage(level) - level) / error - _SIGNIFICANT).clip(0, 1)
+        # If at all, a level is lowered where over-coverage is significant, and gradually, so that contours stay smooth.
+        lowering = ((self.coverage(level) - level) / error - _SIGNIFICANT).clip(0, self.sheet.shrinks)
         return np.where(found >= nominal, found, nominal - lowering * (nominal - np.minimum(found, nominal)))
 
     @property
@@ -145,6 +147,8 @@ class MarginalMap:
         The largest radius that the fits resolve, and the number of fits.
     cell_worth
         `worth` at the centre of each cell.
+    shrinks
+        Whether a corrected level may lie below its label.
     """
 
     surfaces: Surfaces
@@ -152,6 +156,7 @@ class MarginalMap:
     limit: float
     n: int
     cell_worth: Floats
+    shrinks: bool = False
 
     def at(self, chart: Chart, truths: Floats) -> Local:
         points = chart.coordinates(truths)
@@ -256,6 +261,10 @@ class TruthMap:
 
     def point(self, values: Floats) -> dict[str, float]:
         return dict(zip(self.names, values.tolist(), strict=True))
+
+    def shrinking(self, shrinks: bool) -> Self:
+        sheets = tuple(replace(each, shrinks=shrinks) for each in self.atlas.sheets)
+        return replace(self, atlas=replace(self.atlas, sheets=sheets))
 
     def at(self, region: Region, truths: Floats) -> Local:
         return self.atlas.sheets[self.regions.index(region)].at(self.atlas.chart, truths)

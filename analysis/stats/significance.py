@@ -4,8 +4,9 @@ p-values travel as logarithms, so that a 40 sigma result does not underflow. Sig
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from scipy.special import gammaincc, lambertw, log_ndtr, ndtr, ndtri_exp
@@ -113,3 +114,20 @@ def simulate_true_nulls(
     results[n_nulls:] += alternative.draw(n - n_nulls, rng)
     kept = (np.abs(results) > low) & (np.abs(results) < high)
     return int(kept[:n_nulls].sum()), int(kept.sum())
+
+
+def simulated_significance(n_extreme: int, n: int, lower: float, upper: float) -> dict[str, float | None]:
+    """A p-value from simulations, within an interval, and each as two-sided sigmas. From 0, only a limit holds.
+
+    The observed data count as one more simulation, which makes p valid for any n.
+    """
+    p = (n_extreme + 1) / (n + 1)
+    best, most = (sigma_of(math.log(each)) if lower else None for each in (p, lower))
+    sigmas = {"sigma": best, "sigma_lower": sigma_of(math.log(upper)), "sigma_upper": most}
+    return {"p": p, "p_lower": lower, "p_upper": upper} | sigmas
+
+
+def significance_text(found: Mapping[str, Any]) -> str:
+    if found["sigma"] is None:
+        return "more than {sigma_lower:.2f} sigma (p < {p_upper:.2g})".format(**found)
+    return "{sigma:.2f} sigma ({sigma_lower:.2f} to {sigma_upper:.2f}; p = {p:.2g})".format(**found)

@@ -90,11 +90,11 @@ class Assumptions:
     likelihood
         That of the simulations; absent where the user's pipeline does the fitting.
     observed_likelihood
-        The same, with one stored draw of whatever is redrawn for each simulation.
+        The same with the supplied covariance, where the simulations draw noisy copies of it.
     redrawn_sigma
         The sd of a B that each simulation draws for itself.
     draws
-        The B and the estimated covariance that the observed fit uses.
+        A B or an estimated covariance that all simulations share.
     """
 
     seed: int
@@ -161,33 +161,24 @@ def _gaussian(setup: Setup, scenario: Scenario, basis: Assumptions) -> Assumptio
     model = RestrictedModel(shared or setup.model, basis.complete, kept)
 
     draws = {}
-    for_observed = for_simulations = covariances.assumed_covariance(scenario, setup.covariance, setup.n_data)
-    if scenario.bias is not None:
+    covariance = covariances.assumed_covariance(scenario, setup.covariance, setup.n_data)
+    if scenario.bias is not None and not scenario.bias.redraw:
         draws["bias_factors"] = covariances.bias_factors(scenario.bias, setup.n_data, basis.seed)
-        for_observed = covariances.biased(for_observed, draws["bias_factors"])
-        for_simulations = for_simulations if scenario.bias.redraw else for_observed
-    likelihood = GaussianLikelihood(model, for_simulations[kept][:, kept])
-    observed_likelihood = GaussianLikelihood(model, for_observed[kept][:, kept])
-
+        covariance = covariances.biased(covariance, draws["bias_factors"])
+    likelihood = observed_likelihood = GaussianLikelihood(model, covariance[kept][:, kept])
     if (estimated := scenario.estimated) is not None:
         fewest = len(positions) + (3 if estimated.likelihood == "hartlap" else 1)
         if estimated.mocks < fewest:
             raise InputError(
                 f"{estimated.mocks} mocks are too few for {len(positions)} data points. Use {fewest} or more."
             )
-
-        def estimate(assumed: GaussianLikelihood, redraw: bool) -> GaussianLikelihood:
+        observed_likelihood = replace(likelihood, n_mocks=estimated.mocks, form=estimated.likelihood)
+        if estimated.redraw:
+            likelihood = replace(observed_likelihood, redraw=True)
+        else:
             rng = stream(basis.seed, "estimated covariance", estimated.draw)
-            matrix = assumed.covariance
-            matrix = matrix if redraw else covariances.sample_covariance(matrix, estimated.mocks, rng)
-            return GaussianLikelihood(model, matrix, estimated.mocks, redraw, estimated.likelihood)
-
-        likelihood, observed_likelihood = (
-            estimate(likelihood, estimated.redraw),
-            estimate(observed_likelihood, False),
-        )
-        draws["estimated_covariance"] = observed_likelihood.covariance
-
+            draws["simulations_covariance"] = covariances.sample_covariance(likelihood.covariance, estimated.mocks, rng)
+            likelihood = replace(observed_likelihood, covariance=draws["simulations_covariance"])
     return replace(
         basis,
         likelihood=likelihood,

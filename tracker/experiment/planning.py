@@ -130,6 +130,7 @@ class PlannedRun:
             [setup.parameters, self.measured, prior_identity(setup, self.scenario, self.scenario.fixed)],
             [self._model, experiment.data, experiment.likelihood, experiment.pipeline],
             self.simulation_set and self.simulation_set.identity,
+            *self.scenario.identity_marks * (setup.observed is not None),
         )
 
     def _scenarios_needed(self) -> tuple[Scenario, ...]:

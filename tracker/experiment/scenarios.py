@@ -129,6 +129,11 @@ class Scenario(Settings):
             raise ValueError(f"'{name}' is both fixed and given a prior. Keep one")
         return self
 
+    @property
+    def identity_marks(self) -> tuple[str, ...]:
+        """Stored runs without this mark fitted the observed data with a random draw, and must not be resumed."""
+        return ("supplied covariance",) * bool(self.estimated or (self.bias and self.bias.redraw))
+
     def model_changes(self, where: str) -> dict[str, ModelChange]:
         """The keys of the model's own that it sets for the "simulations", or for the fits' "theory"."""
         return {key: each for key, each in self if isinstance(each, ModelChange) and each.where == where}

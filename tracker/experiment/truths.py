@@ -91,7 +91,8 @@ class SpreadTruths:
         fits = dict(sorted({setup.contents.identity(each): each for each in scenarios}.items()))
         priors = [[name, each.prior, each.nuisance] for name, each in experiment.parameters.items()]
         fitting = [experiment.model, setup.fingerprint, experiment.data, experiment.likelihood, experiment.pipeline]
-        identity = setup.contents.identity(list(fits), priors, experiment.constraints, fitting, held)
+        marks = {mark for each in fits.values() for mark in each.identity_marks}
+        identity = setup.contents.identity(list(fits), priors, experiment.constraints, fitting, held, *marks)
         return cls(tuple(fits.values()), held, experiment.seed, identity)
 
     def at(self, numbers: range) -> Floats:

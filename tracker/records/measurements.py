@@ -1,5 +1,6 @@
 """What the analysis finds, as it is stored."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,6 +56,32 @@ class Measurement:
     explanation: str
 
 
+@dataclass(frozen=True)
+class Assessment:
+    """What must be said of a run beside its curves. Each text is empty where there is nothing to say.
+
+    Attributes
+    ----------
+    obstacle
+        Why its mocks can give no verdict and no correction.
+    outlier
+        How the observed data differ from the simulations.
+    misfits, is_correctable
+        Whether the model fails to fit those data, and whether the simulations may still correct their regions.
+    remarks
+        On the cause of a verdict, and on what the posteriors learn.
+    at_worst
+        Where truths vary: each marginal's lowest coverage, at the published levels.
+    """
+
+    obstacle: str = ""
+    outlier: str = ""
+    misfits: bool = False
+    is_correctable: bool = True
+    remarks: Sequence[str] = ()
+    at_worst: Sequence[Sequence[float]] = ()
+
+
 # For each marginal and simulation, the position of the first level that holds the truth.
 FirstHits = NDArray[np.uint8]
 
@@ -81,3 +108,5 @@ class Finding:
 
 # The kind of finding that says how Neyman regions fared on fresh simulations.
 NEYMAN_CHECK = "neyman check"
+# What leads a finding whose runs an edit has replaced.
+SUPERSEDED = "Superseded: the inputs of a run that this rests on have changed."

@@ -18,6 +18,13 @@ def missing(done: Iterable[range], count: int) -> list[range]:
     return [gap for gap in [*gaps, range(position, count)] if gap]
 
 
+def joined(spans: Iterable[range]) -> list[range]:
+    whole: list[range] = []
+    for span in sorted(spans, key=lambda each: each.start):
+        whole.append(range(whole.pop().start, span.stop) if whole and whole[-1].stop == span.start else span)
+    return whole
+
+
 def in_blocks(gaps: Iterable[range], block: int) -> Iterator[range]:
     """The gaps, cut at multiples of ``block``."""
     for gap in filter(None, gaps):

@@ -67,6 +67,10 @@ class RunPlan:
     def measured(self) -> tuple[str, ...]:
         return tuple(region[0] for region in self.regions if len(region) == 1)
 
+    @property
+    def widest_drawn(self) -> Region:
+        return next((each for each in self.regions if len(each) <= 2), None) or self.region_of()
+
     def region_of(self, parameters: Sequence[str] | None = None) -> Region:
         """Its marginal of these parameters, in any order; by default its widest."""
         if not self.regions:

@@ -16,7 +16,7 @@ from covertrack.tracker.store.blobs import pack_named, unpack_named
 from covertrack.tracker.store.connection import Store
 
 _table = schema.run_arrays
-_POSTERIOR = "observed_posterior"
+POSTERIOR = "observed_posterior"
 _DENSITY_ARRAYS = ("origin", "steps", "bounds", "values", "counted_tails")
 _SAMPLE_ARRAYS = ("values", "weights", "log_likelihood", "log_posterior")
 
@@ -48,7 +48,7 @@ def load_bundle(store: Store, run: Run, name: str) -> Bundle | None:
 
 
 def has_posterior(store: Store, run: Run) -> bool:
-    query = sa.select(_table.c.name).where(_table.c.run_id == run.id, _table.c.name == _POSTERIOR)
+    query = sa.select(_table.c.name).where(_table.c.run_id == run.id, _table.c.name == POSTERIOR)
     with store.reading() as connection:
         return connection.scalar(query) is not None
 
@@ -67,7 +67,7 @@ def save_posterior(store: Store, run: Run, posterior: Posterior) -> None:
         "bounds": {name: [repr(float(limit)) for limit in limits] for name, limits in samples.bounds.items()},
         "evidence": samples.evidence and asdict(samples.evidence),
     }
-    save_bundle(store, run, _POSTERIOR, Bundle(arrays, description))
+    save_bundle(store, run, POSTERIOR, Bundle(arrays, description))
 
 
 def _arrays_of(record: object, prefix: str, names: tuple[str, ...]) -> dict[str, NDArray[Any]]:
@@ -76,7 +76,7 @@ def _arrays_of(record: object, prefix: str, names: tuple[str, ...]) -> dict[str,
 
 def load_posterior(store: Store, run: Run) -> Posterior | None:
     """The posterior of the observed data, if the run has one."""
-    bundle = load_bundle(store, run, _POSTERIOR)
+    bundle = load_bundle(store, run, POSTERIOR)
     if bundle is None:
         return None
     about = bundle.description

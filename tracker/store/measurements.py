@@ -1,18 +1,24 @@
 """Coverage measurements: one for each size that a run has been finished at."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
-from covertrack.tracker.records.measurements import Curve, FirstHits, Measurement
+from covertrack.tracker.records.measurements import Assessment, Curve, FirstHits, Measurement
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store import schema
+from covertrack.tracker.store.arrays import POSTERIOR
+from covertrack.tracker.store.blobs import pack_named
 from covertrack.tracker.store.connection import Store, now
 
 _measurements = schema.measurements
 _coverage = schema.coverage
+_ASSESSMENT = "assessment"
+# Its stored fields, in the order that the record takes them.
+_ASSESSED = ("obstacle", "outlier", "misfits", "is_correctable", "remarks", "at_worst")
 # Each column of the coverage table, and the array of a curve that it holds.
 _COLUMNS = {
     "level": "levels",
@@ -69,3 +75,36 @@ def load_first_hits(store: Store, run: Run) -> FirstHits | None:
     with store.reading() as connection:
         blob = connection.scalar(sa.select(_measurements.c.first_hits).where(_of(run.id, run.n)))
     return None if blob is None else np.frombuffer(blob, dtype=np.uint8).reshape(len(run.regions), -1)
+
+
+def save_assessment(store: Store, run: Run, assessment: Assessment, rules: int, has_posterior: bool) -> None:
+    """Last of what is stored of a measurement, since it vouches for the rest. Earlier ones lose any lowered level."""
+    own = _coverage.c.measurement_id.in_(
+        sa.select(_measurements.c.id).where(_measurements.c.run_id == run.id, _measurements.c.n < run.n)
+    )
+    raised = {
+        name: sa.func.max(_coverage.c[name], _coverage.c.level) for name in ("corrected_level", "guaranteed_level")
+    }
+    about = {"n": run.n, "rules": rules, "has_posterior": has_posterior} | {
+        name: getattr(assessment, name) for name in _ASSESSED
+    }
+    row = {"run_id": run.id, "name": _ASSESSMENT, "description": about, "arrays": pack_named({})}
+    with store.writing() as connection:
+        connection.execute(sa.update(_coverage).where(own).values(raised))
+        connection.execute(sa.insert(schema.run_arrays).prefix_with("OR REPLACE"), row)
+
+
+def load_assessments(store: Store, runs: Sequence[Run], rules: int) -> dict[int, Assessment]:
+    """By run number: those made by these rules, of the fits and the observed posterior that each run holds now."""
+    arrays = schema.run_arrays.c
+    chosen = [arrays.run_id.between(min(run.id for run in runs), max(run.id for run in runs))] if runs else []
+    with store.reading() as connection:
+        observed = set(connection.scalars(sa.select(arrays.run_id).where(arrays.name == POSTERIOR, *chosen)))
+        query = sa.select(arrays.run_id, arrays.description).where(arrays.name == _ASSESSMENT, *chosen)
+        known = {row.run_id: row.description for row in connection.execute(query)}
+    return {
+        run.id: Assessment(*(about[name] for name in _ASSESSED))
+        for run in runs
+        if (about := known.get(run.id))
+        and (about["n"], about["rules"], about["has_posterior"]) == (run.n, rules, run.id in observed)
+    }

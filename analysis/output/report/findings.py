@@ -9,10 +9,10 @@ from covertrack.analysis.figures.style import shortened
 from covertrack.analysis.output.report.blocks import Block, Section, Words, gallery, listing
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import cell_text, filled
+from covertrack.analysis.runs.selection import superseded_basis
 from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.records.measurements import NEYMAN_CHECK, Finding
-from covertrack.tracker.store.connection import Store
+from covertrack.tracker.records.measurements import NEYMAN_CHECK, SUPERSEDED, Finding
 from covertrack.tracker.store.findings import StoredFinding
 from covertrack.tracker.store.runs import find_run
 
@@ -27,7 +27,7 @@ def bayes_blocks(runs: Sequence[StoredRun], findings: Sequence[StoredFinding]) -
     """The comparisons that were asked for; or failing any, that of the runs which fitted the first one's data."""
     asked = [each for each in findings if each.finding.kind == _BAYES_FACTORS]
     if asked:
-        return [block for each in asked for block in _stored(runs[0].store, each)]
+        return [block for each in asked for block in _stored(runs, each)]
     observed = [run for run in runs if run.observed_identity is not None]
     alike = [run for run in observed if run.observed_identity == observed[0].observed_identity]
     if len(alike) > _MOST_UNASKED:
@@ -41,27 +41,32 @@ def bayes_blocks(runs: Sequence[StoredRun], findings: Sequence[StoredFinding]) -
         return [Words(str(refusal), "guide")]
 
 
-def other_blocks(store: Store, findings: Sequence[StoredFinding]) -> list[Block]:
+def other_blocks(runs: Sequence[StoredRun], findings: Sequence[StoredFinding]) -> list[Block]:
     return [
-        Section(f"finding-{each.id}", each.finding.kind.replace("-", " ").title(), _stored(store, each))
+        Section(f"finding-{each.id}", each.finding.kind.replace("-", " ").title(), _stored(runs, each))
         for each in findings
         if each.finding.kind not in (_BAYES_FACTORS, NEYMAN_CHECK)
     ]
 
 
-def _stored(store: Store, stored: StoredFinding) -> list[Block]:
+def _stored(runs: Sequence[StoredRun], stored: StoredFinding) -> list[Block]:
     finding = stored.finding
-    basis = ", ".join(find_run(store, number).title for number in finding.run_ids) or "fits of its own"
+    basis = ", ".join(find_run(runs[0].store, number).title for number in finding.run_ids) or "fits of its own"
     inputs = {
         key: value
         for key, value in finding.inputs.items()
         if value not in (None, {}, []) and key not in ("fits", "identities")
     }
     given = "".join(f"; {key}: {shortened(cell_text(value), 200)}" for key, value in inputs.items())
-    return [*_shown(finding), Words(f"Finding {stored.id}, stored {stored.created}, from {basis}{given}.", "guide")]
+    is_current = not superseded_basis(finding, runs)
+    return [
+        *[Words(SUPERSEDED, "warning")] * (not is_current),
+        *_shown(finding, is_current),
+        Words(f"Finding {stored.id}, stored {stored.created}, from {basis}{given}.", "guide"),
+    ]
 
 
-def _shown(finding: Finding) -> list[Block]:
+def _shown(finding: Finding, is_current: bool = True) -> list[Block]:
     rows = finding.values.get("rows") or [{"quantity": key, "value": each} for key, each in finding.metrics.items()]
     tables = finding.values.get("tables") or [{"title": "", "rows": rows}]
     lines = finding.title.splitlines()
@@ -71,4 +76,4 @@ def _shown(finding: Finding) -> list[Block]:
     listings = [
         block for each in tables for block in listing(filled(each["rows"], each["title"]), Result(content=rows))
     ]
-    return [*sentences, *gallery(finding_figures(finding).items()), *listings]
+    return [*sentences, *gallery(finding_figures(finding, is_current).items()), *listings]

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
+from covertrack.analysis.coverage.assessment import stored_runs
 from covertrack.analysis.output.export import replacing
 from covertrack.analysis.output.report.sections import sections_of
 from covertrack.analysis.runs.selection import experiments_of, file_stem
-from covertrack.analysis.stored_run import RunsLike, stored_runs
+from covertrack.analysis.stored_run import RunsLike
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.store.opening import StoreLike
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from covertrack.analysis.coverage import measuring
-from covertrack.analysis.coverage.comparison import Comparison, compare
+from covertrack.analysis.coverage.comparison import Comparison, by_gap, compare
 from covertrack.analysis.coverage.curves import answer_in_words
 from covertrack.analysis.coverage.diagnostics import diagnose
 from covertrack.analysis.coverage.health import health
@@ -20,10 +20,10 @@ from covertrack.analysis.results.tables import Row, Table, filled
 from covertrack.analysis.runs.description import show
 from covertrack.analysis.runs.selection import findings_about, short_names
 from covertrack.analysis.runs.sweeps import settings_of
-from covertrack.analysis.stored_run import StoredRun
+from covertrack.analysis.stored_run import StoredRun, cautions_about
 from covertrack.tracker.records.measurements import NEYMAN_CHECK, Finding
 
-# Past so many runs, only the first and those that cover least are told and drawn one by one.
+# Past so many runs, only the first and those furthest from their labels are told and drawn one by one.
 _MOST_IN_DETAIL = 8
 _MOST_CONTOUR_PANELS = 12
 _MOST_INTERVALS = 24
@@ -31,8 +31,9 @@ _MOST_INTERVALS = 24
 _READING_LEVELS = (
     "A contour's credibility is the posterior mass inside it. Its coverage is how often it holds the truth in "
     "simulations. Drawn at the corrected level, it covers as labelled on average; at the guaranteed level, with 95% "
-    "confidence. The verdict judges all of a run's levels and marginals together, and the numbers are those of its "
-    "widest marginal. An effect that is missing from both the simulations and the analysis cannot be seen."
+    "confidence. The verdict judges all of a run's levels and marginals together, and each sentence names the worst "
+    "marginal of one or two parameters. No level is lowered where contours are too wide. "
+    "An effect that is missing from both the simulations and the analysis cannot be seen."
 )
 _READING_CURVES = (
     "Contours that cover as labelled lie on the dashed line. Below it they are too narrow, and above it too wide. "
@@ -63,7 +64,7 @@ def sections_of(runs: Sequence[StoredRun]) -> list[Section]:
         Section("contours", "Observed contours", _contours(drawing, comparison)),
         Section("every-truth", "At every truth", _every_truth(drawing, runs, detailed, checks)),
         Section("bayes-factors", "Bayes factors", bayes_blocks(runs, findings)),
-        Section("findings", "Other findings", other_blocks(runs[0].store, findings)),
+        Section("findings", "Other findings", other_blocks(runs, findings)),
         Section("differences", "What differs", told(overview.differences(runs))),
         Section("failures", "Failed fits", told(overview.failures(runs))),
         Section("runs", "Each run", _each_run(drawing, runs, detailed)),
@@ -73,10 +74,10 @@ def sections_of(runs: Sequence[StoredRun]) -> list[Section]:
 
 
 def _first_and_worst(comparison: Comparison, most: int) -> list[StoredRun]:
-    """The first run and those that cover least, in the order given."""
-    coverage = {row["run"]: row["coverage"] for row in reversed(comparison.rows()) if row["coverage"] is not None}
+    """The first run and those furthest from their labels, in the order given."""
+    ranks = {row["run"]: rank for rank, row in enumerate(by_gap(comparison.headlines))}
     first, *rest = comparison.runs
-    chosen = {run.id for run in sorted(rest, key=lambda run: coverage.get(run.title, 1))[: most - 1]}
+    chosen = {run.id for run in sorted(rest, key=lambda run: ranks.get(run.title, len(ranks)))[: most - 1]}
     return [first, *(run for run in rest if run.id in chosen)]
 
 
@@ -84,20 +85,30 @@ def _verdicts(comparison: Comparison) -> list[Block]:
     runs = comparison.runs
     names = dict(zip((run.id for run in runs), short_names(runs), strict=True))
     measured = [run for run in runs if run.is_measurable]
-    blocks: list[Block] = [Words(_tally(comparison), "answer")]
+    blocks: list[Block] = [
+        *(Words(line, "warning") for line in cautions_about(runs)),
+        Words(_tally(comparison), "answer"),
+    ]
     blocks += [Words(_unfinished(names[run.id], run), "warning") for run in runs if run.state != "complete"]
     in_words = runs if len(runs) <= _MOST_IN_DETAIL else _first_and_worst(comparison, 2)
     if len(in_words) < len(runs) and measured:
-        blocks.append(Words("Here are the first run and, of the others, the one that covers least.", "guide"))
+        blocks.append(Words("Here are the first run and, of the others, the one furthest from its label.", "guide"))
     for run in (each for each in in_words if each.is_measurable):
         measurement = measuring.measurement_of(run)
-        answer = answer_in_words(run, measurement.curves[0], PUBLISHED_LEVELS[0], measurement.confidence)
-        said = [Words(answer), Words(measurement.explanation, "guide")]
-        blocks.append(Section(f"verdict-{run.id}", names[run.id], said, verdict=measurement.verdict))
+        answer = answer_in_words(
+            run, measuring.worst_curve(run, measurement), PUBLISHED_LEVELS[0], measurement.confidence
+        )
+        said = [Words(answer), Words(" ".join([measurement.explanation, *run.assessment.remarks]), "guide")]
+        blocks.append(Section(f"verdict-{run.id}", names[run.id], said, verdict=_badge(run, measurement.verdict)))
     if measured:
         verdicts = overview.verdicts(comparison)
         blocks += [*told(verdicts), Words(_READING_LEVELS, "guide")]
     return blocks
+
+
+def _badge(run: StoredRun, verdict: str) -> str | None:
+    """Beside an outlier's name, "covers" would be read as said of its data."""
+    return None if run.assessment.outlier and verdict == "covers" else verdict
 
 
 def _tally(comparison: Comparison) -> str:
@@ -112,10 +123,11 @@ def _tally(comparison: Comparison) -> str:
         "undecided": "undecided",
         None: "not measured",
     }
+    whose = "simulations' " * any(run.assessment.outlier for run in comparison.runs)
     if len(verdicts) == 1:
-        return f"The contours are {phrases[next(iter(verdicts))]}{f' in all {n} runs' * (n > 1)}."
+        return f"The {whose}contours are {phrases[next(iter(verdicts))]}{f' in all {n} runs' * (n > 1)}."
     *most, last = (f"{phrase} in {verdicts[verdict]}" for verdict, phrase in phrases.items() if verdicts[verdict])
-    return f"Of {n} runs, the contours are {', '.join(most)} and {last}."
+    return f"Of {n} runs, the {whose}contours are {', '.join(most)} and {last}."
 
 
 def _unfinished(name: str, run: StoredRun) -> str:
@@ -141,8 +153,11 @@ def _contours(drawing: Drawing, comparison: Comparison) -> list[Block]:
     table = told(intervals)
     if not pictures:
         return table
-    guide = _READING_CONTOURS if any(run.is_measurable for run in shown) else _READING_NOMINAL
-    choice = f" These are the first run and the {len(shown) - 1} that cover least." * (len(shown) < len(runs))
+    is_corrected = any(
+        run.is_measurable and run.assessment.is_correctable and not run.assessment.obstacle for run in shown
+    )
+    guide = _READING_CONTOURS if is_corrected else _READING_NOMINAL
+    choice = f" These are the first run and the {len(shown) - 1} furthest from their labels." * (len(shown) < len(runs))
     return [
         *pictures,
         Words(guide + choice, "guide"),
@@ -176,7 +191,7 @@ def _every_truth(
 def _each_run(drawing: Drawing, runs: Sequence[StoredRun], detailed: Sequence[StoredRun]) -> list[Block]:
     blocks: list[Block] = []
     if len(detailed) < len(runs):
-        choice = f"Figures are drawn for the first run and the {len(detailed) - 1} that cover least."
+        choice = f"Figures are drawn for the first run and the {len(detailed) - 1} furthest from their labels."
         blocks.append(Words(f"{choice} A report on fewer runs has the others.", "guide"))
     for name, run in zip(short_names(runs), runs, strict=True):
         description = show(run, store=run.store)
@@ -189,7 +204,7 @@ def _each_run(drawing: Drawing, runs: Sequence[StoredRun], detailed: Sequence[St
             *listing(_pairs("tag", run.tags, "Tags")),
             *listing(_pairs("setting", settings_of(run), "Settings")),
         ]
-        verdict = description.coverage.verdict if description.coverage else None
+        verdict = _badge(run, description.coverage.verdict) if description.coverage else None
         blocks.append(Section(f"run-{run.id}", name, content, folded=len(runs) > 1, verdict=verdict))
     return blocks
 

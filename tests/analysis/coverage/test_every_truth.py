@@ -6,13 +6,13 @@ from matplotlib.path import Path
 from scipy import stats
 
 import covertrack
+from covertrack.analysis.coverage.assessment import stored_run
 from covertrack.analysis.coverage.map_check import held_out
 from covertrack.analysis.coverage.map_fitting import record_map
 from covertrack.analysis.coverage.measuring import measure
 from covertrack.analysis.coverage.varied_truths import VariedTruths
 from covertrack.analysis.figures.every_truth import FINDING_FIGURES
 from covertrack.analysis.output.plotting import Drawing
-from covertrack.analysis.stored_run import stored_run
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.planning import plan_run
 from covertrack.tracker.records.fits import Fits

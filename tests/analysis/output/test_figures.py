@@ -6,9 +6,9 @@ from matplotlib.transforms import Bbox
 from PIL import Image
 
 import covertrack
+from covertrack.analysis.coverage.assessment import stored_runs
 from covertrack.analysis.output.plotting import Drawing
 from covertrack.analysis.runs.sweeps import sweeps_among
-from covertrack.analysis.stored_run import stored_runs
 from support.experiments import assert_covers
 from support.showcase import AWKWARD, TWO_SCENARIOS, unit_gaussian, words_in
 

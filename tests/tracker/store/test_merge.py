@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import covertrack
+from covertrack.analysis.coverage.assessment import stored_run
 from covertrack.analysis.coverage.map_fitting import load_map
-from covertrack.analysis.stored_run import stored_run
 from covertrack.tracker.records.fits import Fits, standard_regions
 from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.records.runs import RunPlan

@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
 import covertrack
-from covertrack.analysis.coverage.measuring import record_measurement
-from covertrack.analysis.stored_run import stored_run
+from covertrack.analysis.coverage.assessment import assessed
 from covertrack.tracker.records.fits import Fits, standard_regions
 from covertrack.tracker.records.measurements import Finding
 from covertrack.tracker.records.runs import RunPlan
@@ -59,7 +58,7 @@ def stored_credibilities(credibilities):
     with runs.working_on(store, plan, simulations.register_set(store, SimulationSet("i", ("a",), 0)), len(fits)) as run:
         labels = [mocks.Mock(str(row), str(row)) for row in range(len(fits))]
         mocks.add_mocks(store, run, labels, np.zeros((len(fits), 1)), fits)
-    record_measurement(stored_run(1, store))
+    assessed(store, runs.find_run(store, 1))
     return covertrack.coverage(1)
 
 
