@@ -33,7 +33,9 @@ def _report(name: str, experiment: object, truths: np.ndarray, true_coverage: Tr
         errors = np.empty((len(truths), len(run.regions), len(LEVELS)))
         held = []
         for number, truth in enumerate(truths):
-            rows = covertrack.coverage(run, levels=LEVELS, at=dict(zip(run.parameters, truth, strict=True))).rows()
+            rows = covertrack.coverage(
+                run, levels=LEVELS, shrink=True, at=dict(zip(run.parameters, truth, strict=True))
+            ).rows()
             for (region, step), row in zip(np.ndindex(errors.shape[1:]), rows, strict=True):
                 errors[number, region, step] = true_coverage(region, number, row["corrected_level"]) - row["level"]
                 held.append(row["lower"] <= true_coverage(region, number, row["level"]) <= row["upper"])

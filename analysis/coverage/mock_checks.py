@@ -64,7 +64,7 @@ class Mocks:
             )
         means, sd = self._columns(self.fits.mean)[:_MOST_COMPARED], self._columns(self.fits.sd)[:_MOST_COMPARED]
         widths, points = np.sqrt(np.mean(sd**2, axis=0)), self.truths.points[: len(means)]
-        if not widths.any():
+        if not (widths > 0).any():
             return ""
         offsets, freedom = without_trend(
             means[:, widths > 0] / widths[widths > 0], points[:, np.ptp(points, axis=0) > 0]

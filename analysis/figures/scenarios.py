@@ -39,7 +39,7 @@ def _coverage_at(curves: Sequence[Curve], level: float) -> tuple[Floats, Floats]
 
 
 def ranking_figure(curves: Mapping[str, Curve], verdicts: Sequence[str]) -> Figure:
-    """Each run's coverage at 68% and 95%, the furthest from its label first."""
+    """Each run's coverage at 68% and 95%, the furthest from its label first. Its marginal is named on the right."""
     figure, panels = panel_grid(len(PUBLISHED_LEVELS), 1, range(len(PUBLISHED_LEVELS)))
     order = np.argsort(
         -abs(_coverage_at(list(curves.values()), PUBLISHED_LEVELS[0])[0] - PUBLISHED_LEVELS[0]), kind="stable"
@@ -53,14 +53,25 @@ def ranking_figure(curves: Mapping[str, Curve], verdicts: Sequence[str]) -> Figu
             if (own := np.array(verdicts) == verdict).any():
                 style: dict[str, Any] = {"color": colour, "fmt": marker, "markersize": 4, "linewidth": 1}
                 panel.errorbar(coverage[own], heights[own], xerr=reach[:, own], label=verdict, **style)
-        panel.set(xlabel=f"Coverage of the {percent(level)} contour", ylim=(len(curves) - 0.3, -0.7), yticks=[])
+        panel.set(xlabel=f"Coverage at {percent(level)}", ylim=(len(curves) - 0.3, -0.7), yticks=[])
         panel.margins(x=0.08)
         panel.locator_params(axis="x", nbins=4)
+    marginals = [shortened(", ".join(each.parameters), 20) for each in curves.values()]
+    for height, marginal in zip(heights, marginals, strict=True):
+        panels[-1].text(
+            1.03, height, text(marginal), transform=panels[-1].get_yaxis_transform(), va="center", fontsize=7
+        )
     names = [shortened(name, 40) for name in curves]
     panels[0].set_yticks(heights, map(text, names), fontsize=8)
     panels[0].tick_params(axis="y", length=0)
     size = (2.3, max(0.9, 0.16 * len(curves)))
-    return arrange(figure, size, gaps=(0.25, 0), left=0.3 + 1.1 * LETTER_WIDTH * max(map(len, names)))
+    return arrange(
+        figure,
+        size,
+        gaps=(0.25, 0),
+        left=0.3 + 1.1 * LETTER_WIDTH * max(map(len, names)),
+        right=0.2 + LETTER_WIDTH * max(map(len, marginals)),
+    )
 
 
 def sweep_figure(key: str, series: Sequence[tuple[str, Sequence[float], Sequence[Curve]]], remark: str = "") -> Figure:

@@ -87,6 +87,7 @@ def arrange(
     *,
     gaps: tuple[float, float] = (_LEFT, _BOTTOM + 0.1),
     left: float | None = None,
+    right: float = _RIGHT,
 ) -> Figure:
     """Size a `panel_grid` around panels of ``size`` inches, with the title above and one legend below.
 
@@ -96,7 +97,7 @@ def arrange(
     assert grid is not None
     across, up = ([_tick_widths(getattr(panel, axis)) for panel in figure.axes] for axis in ("xaxis", "yaxis"))
     left = left or max(_LEFT, _AXIS_LABEL + max(map(max, up)))
-    right = max(_RIGHT, max(map(max, across)) / 2)
+    right = max(right, max(map(max, across)) / 2)
     slant = 0.6 * max(map(max, across)) if max(map(sum, across)) > 0.8 * size[0] else 0
     for panel in figure.axes:
         _fit_label(panel.xaxis.label, size[0] + gaps[0] / 2)

@@ -102,10 +102,7 @@ class Drawing:
                 calibration_figure(leading, f"Marginal of {', '.join(usual)}" * (len(measured[0].run.regions) > 3)),
             )
             if len(measured) <= _MOST_RANKED:
-                worst = {
-                    name + _other_than((), each.worst.parameters): each.worst
-                    for name, each in zip(names, measured, strict=True)
-                }
+                worst = {name: each.worst for name, each in zip(names, measured, strict=True)}
                 yield "ranking", ranking_figure(worst, [each.verdict for each in measured])
 
     def sweeps_of(self, runs: Sequence[StoredRun]) -> Drawn:

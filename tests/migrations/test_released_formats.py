@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import covertrack
+from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.schema import REVISION, metadata
 from support.saved_store import contents_of
 
@@ -47,3 +48,28 @@ def test_a_run_of_the_first_format_is_known_again_and_repeats():
     restore("0001")
     # Another processor may round in another way.
     assert max(covertrack.rerun("line/flat").differences.values()) < 1e-4
+
+
+def test_judging_the_first_formats_runs_again_changes_no_fit_and_no_level():
+    restore("0001")
+    runs = covertrack.runs().runs
+    assert [run.verdict for run in runs] == ["too narrow", "undecided", "undecided", None, "covers", "undecided"]
+    assert [run.id for run in runs if "random draw" in run.assessment.outlier] == [1]
+    saved, found = json.loads((FORMATS / "0001.json").read_text()), contents_of("covertrack.db")
+    for before, after in zip(saved["runs"], found["runs"], strict=True):
+        assert after["metrics"] == pytest.approx(after["metrics"] | before["metrics"], rel=1e-9)
+        assert_holds(
+            after, {key: value for key, value in before.items() if key not in ("verdict", "metrics", "coverage")}
+        )
+
+
+def test_a_store_that_cannot_be_written_is_judged_in_memory(monkeypatch):
+    def refuse(_):
+        raise covertrack.StoreError("attempt to write a readonly database")
+
+    restore("0001")
+    before = Path("covertrack.db").read_bytes()
+    monkeypatch.setattr(Store, "writing", refuse)
+    assert covertrack.runs().runs[1].verdict == covertrack.coverage("line/flat").verdict == "undecided"
+    assert covertrack.calibrate("spread").of_kind("neyman")
+    assert Path("covertrack.db").read_bytes() == before

@@ -7,6 +7,7 @@ from covertrack.tracker.digests import digest, plain
 from covertrack.tracker.records.fits import ARRAYS
 from covertrack.tracker.store import arrays, findings, measurements, mocks
 from covertrack.tracker.store.opening import open_store
+from covertrack.tracker.store.runs import list_runs
 
 
 def _run_contents(store, run):
@@ -34,7 +35,7 @@ def contents_of(path):
     rows = "SELECT run_id, count(*) AS n, round(sum(tail), 6) AS tails FROM {} GROUP BY run_id"
     return plain(
         {
-            "runs": [_run_contents(store, run) for run in covertrack.runs(store=store)],
+            "runs": [_run_contents(store, run) for run in list_runs(store, superseded=True)],
             "findings": [
                 asdict(each) | {"finding": digest(asdict(each.finding))} for each in findings.load_findings(store)
             ],

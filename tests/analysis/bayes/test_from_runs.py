@@ -225,3 +225,18 @@ def test_a_degenerate_model_has_no_fisher_errors():
     twice = line({"both": {}}, model={"kind": "linear", "design": DESIGN[:, [0, 0]]}, parameters={"a": box, "b": box})
     with pytest.raises(InputError, match="combination of a, b"):
         covertrack.fisher(twice)
+
+
+@pytest.mark.parametrize("threshold", ["observed", "strong"])
+def test_a_false_discovery_rate_is_a_valid_p_value_with_a_range_of_sigmas(store, threshold):
+    answer = covertrack.calibrate_bayes_factors(["line/flat", "line/sloped"], store=store)
+    (row,) = (row for row in answer.rows() if row["threshold"] == threshold)
+    assert row["p"] == (row["count"] + 1) / (N + 1)
+    assert row["sigma_lower"] == pytest.approx(
+        stats.norm.isf(stats.beta.ppf(0.975, row["count"] + 1, N - row["count"]) / 2)
+    )
+    if row["count"]:
+        assert row["sigma_lower"] < row["sigma"] == pytest.approx(stats.norm.isf(row["p"] / 2))
+        assert row["sigma"] < row["sigma_upper"]
+    else:
+        assert (row["sigma"], row["sigma_upper"]) == (None, None)

@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from scipy import stats
 import covertrack
 from covertrack.analysis.coverage.assessment import stored_run
 from covertrack.analysis.coverage.map_check import held_out
-from covertrack.analysis.coverage.map_fitting import record_map
+from covertrack.analysis.coverage.map_fitting import fit_map, record_map
 from covertrack.analysis.coverage.measuring import measure
 from covertrack.analysis.coverage.varied_truths import VariedTruths
 from covertrack.analysis.figures.every_truth import FINDING_FIGURES
@@ -16,7 +17,7 @@ from covertrack.analysis.output.plotting import Drawing
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.planning import plan_run
 from covertrack.tracker.records.fits import Fits
-from covertrack.tracker.records.measurements import NEYMAN_CHECK
+from covertrack.tracker.records.measurements import NEYMAN_CHECK, Assessment
 from covertrack.tracker.running.spreading import placed_source
 from covertrack.tracker.store.arrays import load_bundle
 from covertrack.tracker.store.findings import load_findings
@@ -224,7 +225,7 @@ class TestOnMadeUpFits:
 
     @pytest.fixture
     def run(self):
-        return covertrack.run(example_3(self.N)).runs[0]
+        return replace(covertrack.run(example_3(self.N)).runs[0], assessment=Assessment())
 
     def varied(self, run):
         return VariedTruths.load(stored_run(run, None), np.arange(self.N))
@@ -243,12 +244,18 @@ class TestOnMadeUpFits:
         assert self.verdict(run, varied, cancelling) == "too narrow"
         assert sum(self.verdict(run, varied, rng.random((self.N, 3))) != "covers" for _ in range(40)) <= 2
 
+    def test_a_run_whose_map_falls_to_58_per_cent_somewhere_is_not_said_to_cover(self, run):
+        varied, uniform = self.varied(run), np.random.default_rng(0).random((self.N, 3))
+        for lowest, verdict in ((0.64, "covers"), (0.55, "undecided")):
+            mapped = replace(run, assessment=Assessment(at_worst=[[lowest, 0.95]] * 3))
+            assert self.verdict(mapped, varied, uniform) == verdict
+
     def test_the_check_can_fail_and_its_simulations_do_not_shape_the_map(self, run):
         store, varied, maps, checks = open_store(None), self.varied(run), [], []
         values = np.random.default_rng(0).random((3, self.N))
         for power in (1, 0.2):
             spoiled = np.where(held_out(varied.numbers), values**power, values)
-            record_map(stored_run(run, store), varied, spoiled, np.ones((self.N, 2)))
+            record_map(stored_run(run, store), varied, spoiled, fit_map(run, varied, spoiled, np.ones((self.N, 2))))
             maps.append(dict(load_bundle(store, run, "coverage_map").arrays))
             checks.append("FAILED" in covertrack.calibrate(run).summary())
         np.testing.assert_equal(*maps)

@@ -117,8 +117,7 @@ def test_a_sweep_leads_with_its_worst_in_either_direction():
     assert covertrack.runs(sort="-gap_68").runs[0].scenario == "s-9"
     ranking = covertrack.figures("unit")["unit-ranking"].axes[0]
     assert (
-        min(zip(ranking.get_yticks(), (each.get_text() for each in ranking.get_yticklabels()), strict=True))[1]
-        == "s-9 (a)"
+        min(zip(ranking.get_yticks(), (each.get_text() for each in ranking.get_yticklabels()), strict=True))[1] == "s-9"
     )
 
 

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from matplotlib.path import Path as Polygon
 
 import covertrack
-from covertrack.analysis.output import export_arrays
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import interval_text
 from support.experiments import two_means
@@ -72,7 +71,7 @@ def test_a_failed_mock_keeps_its_row_and_its_reason(store):
 
 
 def test_exported_simulations_and_truths_can_be_fitted_again(monkeypatch):
-    monkeypatch.setattr(export_arrays, "_VALUES_PER_BLOCK", 64)
+    monkeypatch.setattr("covertrack.analysis.stored_run._VALUES_PER_BLOCK", 64)
     covertrack.run(unit_gaussian("ab", TWO_SCENARIOS[:1], simulations={"count": 100, "truths": "prior"}))
     data, truths = covertrack.export("unit", what=["simulations", "truths"])
     again = {"file": data, "truths": {"file": truths}}

@@ -64,11 +64,13 @@ def test_corrected_levels_cover_on_average_and_guaranteed_ones_with_confidence(p
     assert (shortfalls < 0.05 + 3 * np.sqrt(0.05 * 0.95 / len(repeats))).all()
 
 
-@pytest.mark.parametrize("n", [25, 100, 2000])
+@pytest.mark.parametrize("n", [25, 100, 1000])
 @pytest.mark.parametrize("n_marginals", [1, 11])
 def test_a_correct_pipeline_is_flagged_at_most_one_time_in_twenty(n, n_marginals):
     repeats = np.sort(np.random.default_rng(n).random((400, n_marginals, n)))
-    assert np.mean([coverage.verdict_of(list(each), CURVE_LEVELS) != "covers" for each in repeats]) <= 0.05
+    verdicts = [coverage.verdict_of(list(each), CURVE_LEVELS) for each in repeats]
+    assert np.isin(verdicts, ["too narrow", "too wide"]).mean() <= coverage.VERDICT_RATE
+    assert n < 1000 or verdicts.count("covers") > 0.95 * len(verdicts)
 
 
 @pytest.mark.parametrize(("pipeline", "verdict"), [("narrow", "too narrow"), ("wide", "too wide")])
@@ -82,11 +84,15 @@ def test_a_gap_in_the_far_tail_alone_is_flagged():
     assert coverage.verdict_of([ordered], CURVE_LEVELS) == "too narrow"
 
 
-def test_a_level_is_lowered_only_for_significant_over_coverage():
+def test_a_level_is_lowered_only_if_asked_and_for_significant_over_coverage():
     level = np.array([0.68])
     slightly, clearly = np.linspace(0, 0.95, 100), np.linspace(0, 0.5, 100)
-    assert coverage.relabel(slightly, np.array([69]), level) == 0.68
-    assert coverage.relabel(clearly, np.array([69]), level) == clearly[68]
+    assert (
+        coverage.relabel(slightly, np.array([69]), level, 0.05)
+        == coverage.relabel(clearly, np.array([69]), level)
+        == 0.68
+    )
+    assert coverage.relabel(clearly, np.array([69]), level, 0.05) == clearly[68]
 
 
 @pytest.mark.parametrize("last", [1.0, np.nan])

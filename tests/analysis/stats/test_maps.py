@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -36,7 +38,9 @@ def test_the_map_follows_a_kink_at_the_priors_edge():
     bounds = np.array([[0, np.inf]])
     atlas = Atlas.fit(truths[:, None], simulate(truths, rng)[None], bounds, np.zeros(1, bool), np.ones(1))
     new = np.array([0.1, 0.3, 0.6, 1, 1.5, 2, 4])
-    corrected = credibility_of(atlas.sheets[0].at(atlas.chart, new[:, None]).corrected_radius(0.68))
+    corrected = credibility_of(
+        replace(atlas.sheets[0], shrinks=True).at(atlas.chart, new[:, None]).corrected_radius(0.68)
+    )
     fresh = [simulate(np.full(40_000, truth), rng) for truth in new]
     assert np.ptp([np.mean(each <= 0.68) for each in fresh]) > 0.1
     assert max(abs(np.mean(each <= level) - 0.68) for each, level in zip(fresh, corrected, strict=True)) < 0.025

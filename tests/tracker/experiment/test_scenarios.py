@@ -80,7 +80,7 @@ def test_heavy_tailed_noise_gives_an_f_distribution():
 
 def test_a_verdict_that_the_headline_level_belies_says_where_it_comes_from():
     summary = covertrack.run(correlated(4000, noise={"student_t": 4})).summary()
-    assert "too narrow at other levels or in a marginal. The 68% contour covers 7" in summary
+    assert "too narrow at other levels or in another marginal. The 68% interval of p0 covers 7" in summary
 
 
 def test_a_systematic_gives_a_noncentral_chi_square():
@@ -123,14 +123,14 @@ def test_sample_covariances_are_wishart():
     np.testing.assert_allclose(draws.var(axis=0), stats.wishart(11, TRUE / 11).var(), rtol=0.15)
 
 
-def test_the_observed_fit_uses_the_stored_draws():
-    experiment = correlated(None, bias={"sigma": 0.2, "redraw": True}, estimated={"mocks": 30})
-    (run,) = covertrack.run(experiment).runs
+def test_the_observed_fit_uses_the_stored_bias_and_no_estimate():
+    (run,) = covertrack.run(correlated(None, bias={"sigma": 0.2}, estimated={"mocks": 30, "redraw": False})).runs
     drawn = load_bundle(open_store(), run, "inputs").arrays
-    precision = inv(drawn["estimated_covariance"])
+    precision = inv(TRUE) * np.outer(drawn["bias_factors"], drawn["bias_factors"])
     expected = np.linalg.solve(DESIGN.T @ precision @ DESIGN, DESIGN.T @ precision @ drawn["observed"])
     assert covertrack.posterior(run).summary.best[0] == pytest.approx(expected, abs=1e-3)
     assert drawn["bias_factors"].std() > 0.05
+    assert not np.allclose(drawn["simulations_covariance"], inv(precision), rtol=0.05)
 
 
 def test_a_wrongly_fixed_parameter_biases_the_other():
