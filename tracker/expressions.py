@@ -36,6 +36,9 @@ class Expression:
 
     text: str
 
+    def __str__(self) -> str:
+        return self.text
+
     @cached_property
     def _tree(self) -> ast.expr:
         if len(self.text) > _LONGEST:

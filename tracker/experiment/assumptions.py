@@ -32,13 +32,14 @@ _SEED_RANGE = 2**53
 class Completion:
     """Puts the fixed values back among the free parameters."""
 
+    parameters: tuple[str, ...]
     template: Floats
     free: Integers
 
     @classmethod
     def of(cls, parameters: tuple[str, ...], fixed: Mapping[str, float]) -> "Completion":
         template = np.array([fixed.get(name, np.nan) for name in parameters])
-        return cls(template, np.flatnonzero(np.isnan(template)))
+        return cls(parameters, template, np.flatnonzero(np.isnan(template)))
 
     def __call__(self, theta: Floats) -> Floats:
         whole = np.tile(self.template, (len(theta), 1))

@@ -13,12 +13,14 @@ from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.experiment.assumptions import Assumptions, assumptions_of
 from covertrack.tracker.experiment.identity import flattened, recorded
 from covertrack.tracker.experiment.loading import ExperimentLike, load_experiment, origin
+from covertrack.tracker.experiment.measuring import measures_of
 from covertrack.tracker.experiment.scenarios import Scenario
 from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.experiment.simulating import FromFile, FromSimulator, Source, source_of
 from covertrack.tracker.experiment.truths import outside_prior, prior_identity, truths_of
 from covertrack.tracker.inference.derived import Derived
 from covertrack.tracker.inference.engines import Engine, Problem, engine_for
+from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.priors import Normal
 from covertrack.tracker.records.runs import RunPlan
 from covertrack.tracker.records.simulations import SimulationSet
@@ -54,10 +56,13 @@ class PlannedRun:
         in_file = len(self.source.rows) if isinstance(self.source, FromFile) else 0
         return (simulations.count or in_file) if simulations else 0
 
+    @cached_property
+    def measures(self) -> Measures:
+        return measures_of(self.setup, self.assumptions.prior, self.derived)
+
     @property
     def measured(self) -> tuple[str, ...]:
-        parameters = self.setup.experiment.parameters
-        return tuple(name for name in self.assumptions.prior.parameters if not parameters[name].nuisance)
+        return self.measures.measured
 
     @property
     def derived(self) -> Derived:
@@ -66,7 +71,7 @@ class PlannedRun:
     @cached_property
     def engine(self) -> Engine:
         fit = self.assumptions
-        return engine_for(Problem(fit.prior, self.measured, fit.likelihood, self.setup.experiment.pipeline))
+        return engine_for(Problem(fit.prior, self.measures, fit.likelihood, self.setup.experiment.pipeline))
 
     @cached_property
     def simulation_set(self) -> SimulationSet | None:
@@ -100,7 +105,7 @@ class PlannedRun:
             identity=self._identity(),
             source=self.engine.name,
             parameters=self.assumptions.prior.parameters,
-            regions=self.engine.regions,
+            regions=self.measures.regions,
             truths=self.source.truths.mode if self.source else "none",
             position=self.position,
             truth=self._fixed_truth(),
@@ -130,6 +135,7 @@ class PlannedRun:
             [setup.parameters, self.measured, prior_identity(setup, self.scenario, self.scenario.fixed)],
             [self._model, experiment.data, experiment.likelihood, experiment.pipeline],
             self.simulation_set and self.simulation_set.identity,
+            *([self.measures.regions] if experiment.measure else []),
             *self.scenario.identity_marks * (setup.observed is not None),
         )
 
@@ -171,7 +177,7 @@ class PlannedRun:
         if self.source is None and self.setup.observed is None:
             raise InputError("there is nothing to fit. Give data.observed, or add a [simulations] table.")
         if prior.parameters and not self.measured:
-            raise InputError("only nuisance parameters are free, so there is nothing to measure.")
+            raise InputError("none of the parameters to measure is free. Add one to measure, or unmark a nuisance.")
         if (truth := self._fixed_truth()) is not None:
             point = np.array([truth[name] for name in prior.parameters])
             if prior.parameters and not prior.allows(point[None])[0]:

@@ -4,7 +4,16 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PlainValidator, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PlainValidator,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
 
 from covertrack.tracker import limits
 from covertrack.tracker.errors import suggestion
@@ -28,6 +37,18 @@ class LikelihoodSettings(Settings):
     """``function`` maps points (m, n_parameters) and one data vector to ln L, of shape (m,)."""
 
     function: UserFunction
+
+
+class DerivedSettings(Settings):
+    """``function`` maps points (n, n_parameters) to (n,)."""
+
+    function: UserFunction
+
+
+def _rule(value: Any, info: ValidationInfo) -> str | DerivedSettings:
+    if isinstance(value, str | DerivedSettings):
+        return value
+    return DerivedSettings.model_validate({"function": value} if callable(value) else value, context=info.context)
 
 
 class TruthSettings(Settings):
@@ -86,7 +107,8 @@ class Experiment(Settings):
     name: Name
     seed: NonNegativeInt = 0
     constraints: tuple[str, ...] = ()
-    derived: dict[Name, str] = {}
+    measure: tuple[str, ...] | None = Field(None, min_length=1)
+    derived: dict[Name, Annotated[str | DerivedSettings, PlainValidator(_rule)]] = {}
     data: DataSettings = Field(default_factory=DataSettings)
     model: Annotated[ModelSettings, PlainValidator(model_settings)] | None = None
     likelihood: LikelihoodSettings | None = None
@@ -106,7 +128,7 @@ class Experiment(Settings):
             raise ValueError("give [likelihood] or [pipeline], not both")
         if not (self.model or self.likelihood or self.pipeline):
             raise ValueError("add a [model], or your own [likelihood] or [pipeline]")
-        if all(parameter.nuisance for parameter in self.parameters.values()):
+        if not self.measure and all(parameter.nuisance for parameter in self.parameters.values()):
             raise ValueError("every parameter is a nuisance, so there is nothing to measure")
         for name in self.derived.keys() & self.parameters.keys():
             raise ValueError(f"derived: '{name}' is already a parameter")

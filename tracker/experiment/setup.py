@@ -11,12 +11,13 @@ import numpy as np
 
 from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.errors import InputError
+from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.experiment.identity import Contents
 from covertrack.tracker.experiment.parameters import PriorSettings
 from covertrack.tracker.experiment.scenarios import Scenario
-from covertrack.tracker.experiment.schema import Experiment
+from covertrack.tracker.experiment.schema import DerivedSettings, Experiment
 from covertrack.tracker.expressions import Expression
+from covertrack.tracker.inference.derived import DerivedFunction, Rule
 from covertrack.tracker.inference.priors import Constraints, Distribution, Normal, Prior
 from covertrack.tracker.models.base import BuiltModel, Model, Ranges
 from covertrack.tracker.readers.arrays import check_finite
@@ -37,9 +38,10 @@ class Setup:
         self.built: BuiltModel | None = experiment.model.build(self._ranges()) if experiment.model else None
         self.domain: Ranges = self.built.domain if self.built else {}
         derived = {**(self.built.derived if self.built else {}), **experiment.derived}
-        self.derived = {name: Expression(text) for name, text in derived.items()}
-        for expression in self.derived.values():
-            expression.check(self.parameters)
+        self.derived = {name: self._rule(given) for name, given in derived.items()}
+        for name in experiment.measure or ():
+            if name not in (known := [*self.parameters, *self.derived]):
+                raise InputError(f"measure: there is no parameter '{name}'. {suggestion(name, known)}")
         self.n_data = self._count_data()
         self.observed = self._read_observed()
         self.covariance = self._read_covariance()
@@ -55,6 +57,12 @@ class Setup:
         other = copy.copy(self)
         other.experiment = self.experiment.model_copy(update=settings)
         return other
+
+    def _rule(self, given: str | DerivedSettings) -> Rule:
+        if isinstance(given, DerivedSettings):
+            return DerivedFunction(given.function, self.parameters)
+        (expression := Expression(given)).check(self.parameters)
+        return expression
 
     def _ranges(self) -> Ranges:
         scenarios = self.experiment.scenarios

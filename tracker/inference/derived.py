@@ -1,33 +1,68 @@
 """Parameters that follow from the sampled ones."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
+from covertrack.tracker.errors import InputError
 from covertrack.tracker.expressions import Expression
 from covertrack.tracker.records.posterior import Samples
+from covertrack.tracker.user_code import describe_failure, function_name
+
+
+@dataclass(frozen=True)
+class DerivedFunction:
+    """The user's ``function`` from points (n, len(names)) to (n,)."""
+
+    function: Callable[[Floats], Any]
+    names: tuple[str, ...]
+
+    def __call__(self, values: Mapping[str, Any]) -> Floats:
+        columns = np.broadcast_arrays(*(np.atleast_1d(values[name]) for name in self.names))
+        points, name = np.stack(columns, axis=-1).reshape(-1, len(columns)).astype(float), function_name(self.function)
+        try:
+            returned = np.array(self.function(points), dtype=float)
+        except (Exception, SystemExit) as error:
+            raise InputError(
+                f"{name} raised {describe_failure(error)}. It gets an array of shape (n, {len(self.names)}), "
+                f"with columns {', '.join(self.names)}, anywhere in the prior."
+            ) from error
+        if returned.shape not in ((len(points),), (len(points), 1)):
+            raise InputError(f"{name} returned shape {returned.shape} for {len(points)} points. Return one value each.")
+        return returned.reshape(columns[0].shape)
+
+
+Rule = Expression | DerivedFunction
 
 
 @dataclass(frozen=True)
 class Derived:
-    """Expressions by name, which may also use some ``fixed`` values."""
+    """Rules by name, which may also use some ``fixed`` values."""
 
-    expressions: Mapping[str, Expression]
+    rules: Mapping[str, Rule] = field(default_factory=dict)
     fixed: Mapping[str, float] = field(default_factory=dict)
 
     def __call__(self, columns: Mapping[str, Floats]) -> dict[str, Floats]:
         """Each one whose parameters are there. A pipeline, for one, need not return its nuisance parameters."""
         values, shape = {**self.fixed, **columns}, np.broadcast_shapes(*(each.shape for each in columns.values()))
         return {
-            name: np.broadcast_to(expression(values), shape or 1).astype(float)
-            for name, expression in self.expressions.items()
-            if values.keys() >= set(expression.names)
+            name: np.broadcast_to(rule(values), shape or 1).astype(float)
+            for name, rule in self.rules.items()
+            if values.keys() >= set(rule.names)
         }
 
+    def only(self, names: Iterable[str]) -> Self:
+        return replace(self, rules={name: self.rules[name] for name in names})
+
+    def at(self, names: Sequence[str], points: Floats) -> Floats:
+        """From points (n, len(names)) to (n, len(rules))."""
+        return np.column_stack([np.empty((len(points), 0)), *self(dict(zip(names, points.T, strict=True))).values()])
+
     def added_to(self, samples: Samples) -> Samples:
-        """An expression takes the place of a column with its name."""
+        """A rule takes the place of a column with its name."""
         if not (derived := self(samples.columns)):
             return samples
         columns = samples.columns | derived

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
+from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.pipelines.settings import PipelineSettings
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import CustomLikelihood, DataSets, Fitter, Likelihood
-from covertrack.tracker.records.fits import Region, standard_regions
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.ranges import SLOW_BLOCK, quick_block
 from covertrack.tracker.records.runs import Source
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Problem:
-    """What is to be fitted: by a likelihood, or else by the user's pipeline. Those not ``measured`` are nuisances."""
+    """What is to be fitted: by a likelihood, or else by the user's pipeline."""
 
     prior: Prior
-    measured: tuple[str, ...]
+    measures: Measures
     likelihood: Likelihood | None
     pipeline: PipelineSettings | None = None
 
@@ -45,12 +45,6 @@ class Engine:
     @property
     def can_fit(self) -> bool:
         raise NotImplementedError
-
-    @property
-    def regions(self) -> tuple[Region, ...]:
-        """The marginals that it measures."""
-        problem = self.problem
-        return standard_regions(problem.measured, problem.measured == problem.prior.parameters and not problem.pipeline)
 
     def assuming(self, likelihood: Likelihood | None) -> Self:
         return replace(self, problem=replace(self.problem, likelihood=likelihood))
@@ -102,7 +96,7 @@ class _MonteCarlo(Engine):
         from covertrack.tracker.inference.monte_carlo.engine import SamplerEngine
 
         assert self.problem.likelihood is not None
-        return SamplerEngine(self.problem.prior, self.problem.likelihood, self.problem.measured)
+        return SamplerEngine(self.problem.prior, self.problem.likelihood, self.problem.measures.measured)
 
     def fit_observed(self, data_set: DataSets) -> Posterior:
         return self.fitter(None).fit_observed(data_set)
@@ -119,7 +113,7 @@ class _Pipeline(Engine):
         from covertrack.tracker.inference.pipelines.engine import PipelineEngine
 
         assert self.problem.pipeline is not None
-        return PipelineEngine.of(self.problem.pipeline, self.problem.prior, self.problem.measured)
+        return PipelineEngine.of(self.problem.pipeline, self.problem.prior, self.problem.measures.measured)
 
     def fit_observed(self, data_set: DataSets) -> Posterior:
         return self.fitter(None).fit_observed(data_set)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
+from typing import TypeGuard
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from covertrack.tracker.expressions import Expression
 from covertrack.tracker.streams import even_points
 
 _SMALLEST_ALLOWED_FRACTION = 1e-4
+_TINY = 1e-16
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,9 @@ class Uniform:
     def quantile(self, u: Floats) -> Floats:
         return self.low + u * (self.high - self.low)
 
+    def cdf(self, x: Floats) -> Floats:
+        return (x - self.low) / (self.high - self.low)
+
 
 @dataclass(frozen=True)
 class LogUniform:
@@ -38,6 +43,9 @@ class LogUniform:
 
     def quantile(self, u: Floats) -> Floats:
         return self.low * np.exp(u * math.log(self.high / self.low))
+
+    def cdf(self, x: Floats) -> Floats:
+        return np.log(x / self.low) / math.log(self.high / self.low)
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,12 @@ class Normal:
         below, above = self.cdf_at_limits
         return np.clip(self.mean + self.sd * ndtri(below + u * (above - below)), self.low, self.high)
 
+    def cdf(self, x: Floats) -> Floats:
+        from scipy.special import ndtr
+
+        below, above = self.cdf_at_limits
+        return np.asarray((ndtr((x - self.mean) / self.sd) - below) / (above - below))
+
 
 Distribution = Uniform | LogUniform | Normal
 # As the experiment file names them.
@@ -73,6 +87,10 @@ DISTRIBUTIONS: dict[str, Callable[..., Distribution]] = {
     "normal": Normal,
     "log_uniform": LogUniform,
 }
+
+
+def _is_whole_normal(each: Distribution) -> TypeGuard[Normal]:
+    return isinstance(each, Normal) and each.low == -math.inf and each.high == math.inf
 
 
 @dataclass(frozen=True)
@@ -121,6 +139,27 @@ class Prior:
         for axis, each in enumerate(self.distributions):
             points[..., axis] = each.quantile(u[..., axis])
         return points
+
+    def to_normal(self, theta: Floats) -> Floats:
+        """Coordinates in which each parameter's own prior is standard normal."""
+        from scipy.special import ndtri
+
+        points = np.empty(theta.shape)
+        for axis, each in enumerate(self.distributions):
+            x = theta[..., axis]
+            points[..., axis] = (
+                (x - each.mean) / each.sd if _is_whole_normal(each) else ndtri(each.cdf(x).clip(_TINY, 1 - _TINY))
+            )
+        return points
+
+    def from_normal(self, points: Floats) -> Floats:
+        from scipy.special import ndtr
+
+        theta = np.empty(points.shape)
+        for axis, each in enumerate(self.distributions):
+            z = points[..., axis]
+            theta[..., axis] = each.mean + each.sd * z if _is_whole_normal(each) else each.quantile(ndtr(z))
+        return theta
 
     def allows(self, theta: Floats) -> Booleans:
         allowed = np.asarray(((theta >= self.bounds[:, 0]) & (theta <= self.bounds[:, 1])).all(axis=-1))

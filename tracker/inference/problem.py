@@ -27,6 +27,8 @@ class DataSets:
         Seeds whatever is random in one fit: its estimated covariance, or its sampler.
     references : (n, n_parameters)
         TARP's reference points, where that test applies. Distances are in units of ``Prior.widths``.
+    derived_truths : (n, n_derived)
+        Those of the measured derived parameters. They rest on the true values even of what the fit holds fixed.
     """
 
     data: Floats
@@ -34,6 +36,7 @@ class DataSets:
     truths: Floats | None = None
     scales: Floats | None = None
     references: Floats | None = None
+    derived_truths: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.data)

@@ -44,7 +44,7 @@ class Measured:
     @property
     def columns(self) -> tuple[str, ...]:
         """What must be read from each chain."""
-        expressions = self.derived.expressions
+        expressions = self.derived.rules
         needed = (expressions[name].names if name in expressions else (name,) for name in self.parameters)
         return tuple(dict.fromkeys(name for names in needed for name in names))
 

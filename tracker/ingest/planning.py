@@ -32,7 +32,7 @@ def plan_of(
     # The joint posterior of one or two parameters is among the marginals already.
     regions = (*([joint] if len(joint) > 2 else []), *standard_regions(measured.parameters, joint=False))
     settings = {key: value for key, value in settings.items() if value} | {"truths": mode}
-    settings |= {f"derived.{key}": each.text for key, each in measured.derived.expressions.items()}
+    settings |= {f"derived.{key}": str(each) for key, each in measured.derived.rules.items()}
     settings |= {f"truth.{key}": value for key, value in (truth or {}).items()}
     return RunPlan(
         experiment=experiment,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,7 +23,7 @@ PER_FIT = (
     "effective_samples",
     "r_hat",
 )
-ARRAYS = ("tail", *PER_PARAMETER, *PER_FIT)
+ARRAYS = ("tail", *PER_PARAMETER, *PER_FIT, "derived_truth")
 
 
 def standard_regions(parameters: Sequence[str], joint: bool = True) -> tuple[Region, ...]:
@@ -38,6 +38,8 @@ class Fits:
 
     Attributes
     ----------
+    parameters
+        The free ones, and then those that are ``derived`` and measured.
     tail : (n, n_regions)
         One minus the credibility of the truth: the posterior mass where the density is below the truth's.
     mean, sd, best, cdf : (n, n_parameters)
@@ -52,6 +54,8 @@ class Fits:
         Posterior mass nearer to a random reference point than the truth is (Lemos et al. 2023).
     effective_samples, r_hat : (n,)
         The health of a fit made from samples.
+    derived_truth : (n, n_derived)
+        The simulations hold the other truths. A failed fit keeps it.
     failures
         Why a fit failed, by row.
     """
@@ -71,35 +75,42 @@ class Fits:
     tarp: Floats
     effective_samples: Floats
     r_hat: Floats
+    derived_truth: Floats
     failures: dict[int, str]
+    derived: tuple[str, ...] = ()
 
     @classmethod
-    def blank(cls, parameters: Sequence[str], regions: Sequence[Region], n: int) -> Self:
+    def blank(cls, free: Sequence[str], regions: Sequence[Region], n: int, derived: Sequence[str] = ()) -> Self:
         """Summaries that hold only NaN, to be filled in."""
-        shapes = {"tail": (n, len(regions))} | dict.fromkeys(PER_PARAMETER, (n, len(parameters)))
+        shapes = {"tail": (n, len(regions)), "derived_truth": (n, len(derived))}
+        shapes |= dict.fromkeys(PER_PARAMETER, (n, len(free) + len(derived)))
         arrays = {name: np.full(shapes.get(name, n), np.nan) for name in ARRAYS}
-        return cls(tuple(parameters), tuple(regions), failures={}, **arrays)
+        return cls((*free, *derived), tuple(regions), failures={}, derived=tuple(derived), **arrays)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         """One or more sets of summaries, end to end."""
-        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in ARRAYS}
+        arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in ARRAYS}
         starts = np.cumsum([0, *map(len, parts)]).tolist()
         failures = {
             start + row: reason
             for start, part in zip(starts, parts, strict=False)
             for row, reason in part.failures.items()
         }
-        return cls(parts[0].parameters, parts[0].regions, failures=failures, **arrays)
+        return replace(parts[0], failures=failures, **arrays)
 
     def __len__(self) -> int:
         return len(self.tail)
 
     @property
+    def free(self) -> tuple[str, ...]:
+        return self.parameters[: len(self.parameters) - len(self.derived)]
+
+    @property
     def joint(self) -> Region | None:
         """The first region, if it is the whole posterior. A chain's may name more than is measured."""
         widest = next(iter(self.regions), ())
-        return widest if widest and (widest == self.parameters or len(widest) > 2) else None
+        return widest if widest and (widest == self.free or len(widest) > 2) else None
 
     @property
     def failed(self) -> Booleans:
@@ -111,7 +122,7 @@ class Fits:
         """The summaries of some rows."""
         arrays = {name: getattr(self, name)[rows] for name in ARRAYS}
         failures = {new: self.failures[int(rows[new])] for new in np.flatnonzero(self.failed[rows]).tolist()}
-        return type(self)(self.parameters, self.regions, failures=failures, **arrays)
+        return replace(self, failures=failures, **arrays)
 
     def put(self, rows: Integers, other: Self) -> None:
         """Overwrite some rows with other summaries."""
@@ -123,7 +134,7 @@ class Fits:
 
     def fail(self, row: int, reason: str) -> None:
         """Record why a fit failed, and keep none of its numbers."""
-        for name in ARRAYS:
+        for name in ("tail", *PER_PARAMETER, *PER_FIT):
             getattr(self, name)[row] = np.nan
         self.failures[row] = reason
 

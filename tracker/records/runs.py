@@ -68,6 +68,11 @@ class RunPlan:
         return tuple(region[0] for region in self.regions if len(region) == 1)
 
     @property
+    def derived(self) -> tuple[str, ...]:
+        """The measured parameters that are not free in its fits, but follow from those that are."""
+        return tuple(name for name in self.measured if name not in self.parameters)
+
+    @property
     def widest_drawn(self) -> Region:
         return next((each for each in self.regions if len(each) <= 2), None) or self.region_of()
 

@@ -6,6 +6,7 @@ from itertools import chain
 
 import numpy as np
 
+from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.experiment.assumptions import Assumptions
 from covertrack.tracker.experiment.planning import PlannedRun
@@ -46,26 +47,36 @@ class FitJob:
         return (self.block or 0) > SLOW_BLOCK
 
     def __call__(self, simulations: Simulations) -> Fits:
-        data_sets = self.assumptions.data_sets(simulations)
+        derived_truths = self._derived_truths(simulations.truths)
+        data_sets = replace(self.assumptions.data_sets(simulations), derived_truths=derived_truths)
         fits = self._blank(len(simulations))
         for number, reason in simulations.failures.items():
             fits.fail(number - simulations.first, reason)
         usable = np.flatnonzero(~fits.failed)
         if self.block and self.shared and not fits.failures:
-            return self.shared.fit(data_sets).restricted_to(self.engine.regions)
-        for rows in [usable] if self.block and len(usable) else usable[:, None]:
-            fits.put(rows, self._fit(data_sets.take(rows), simulations.first + int(rows[0])))
-        return fits
+            fits = self.shared.fit(data_sets).restricted_to(fits.regions)
+        else:
+            for rows in [usable] if self.block and len(usable) else usable[:, None]:
+                fits.put(rows, self._fit(data_sets.take(rows), simulations.first + int(rows[0])))
+        return replace(fits, derived_truth=derived_truths)
+
+    def _derived_truths(self, truths: Floats) -> Floats:
+        """From every true value, even of what the fit holds fixed."""
+        derived, names = replace(self.engine.problem.measures.derived, fixed={}), self.assumptions.complete.parameters
+        if not derived.rules or (truths == truths[0]).all():
+            return derived.at(names, truths[:1]).repeat(len(truths), axis=0)
+        # A function's last digits may depend on how many points it is given.
+        return np.vstack([derived.at(names, each) for each in ([truths] if self.block else truths[:, None])])
 
     def _fit(self, data_sets: DataSets, first: int) -> Fits:
         try:
             fitter = self.shared or self.engine.assuming(self.assumptions.likelihood_of(first)).fitter(data_sets)
-            return fitter.fit(data_sets).restricted_to(self.engine.regions)
+            return fitter.fit(data_sets).restricted_to(self.engine.problem.measures.regions)
         except FitError as error:
             return self.failed(len(data_sets), str(error))
 
     def _blank(self, n: int) -> Fits:
-        return Fits.blank(self.engine.problem.prior.parameters, self.engine.regions, n)
+        return self.engine.problem.measures.blank(n)
 
     def failed(self, n: int, reason: str) -> Fits:
         return replace(self._blank(n), failures=dict.fromkeys(range(n), reason))

@@ -1,7 +1,7 @@
 """Arrays that belong to a run as a whole: its observed posterior, and what was drawn for it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -59,7 +59,8 @@ def save_posterior(store: Store, run: Run, posterior: Posterior) -> None:
     for place, density in enumerate(posterior.densities.values()):
         arrays |= _arrays_of(density, f"density{place}", _DENSITY_ARRAYS)
     description = {
-        "parameters": summary.parameters,
+        "parameters": summary.free,
+        "derived": summary.derived,
         "regions": summary.regions,
         "densities": [[each.parameters, each.logarithmic] for each in posterior.densities.values()],
         "samples": {name: getattr(samples, name) for name in ("names", "chain_lengths", "derived", "notes")},
@@ -84,7 +85,8 @@ def load_posterior(store: Store, run: Run) -> Posterior | None:
     def group(prefix: str) -> dict[str, Any]:
         return {key.removeprefix(prefix): array for key, array in bundle.arrays.items() if key.startswith(prefix)}
 
-    summary = Fits(tuple(about["parameters"]), tuple(map(tuple, about["regions"])), failures={}, **group("summary."))
+    layout = Fits.blank(about["parameters"], list(map(tuple, about["regions"])), 1, about.get("derived", ()))
+    summary = replace(layout, **group("summary."))
     densities = {
         tuple(region): Density(tuple(region), logarithmic=tuple(logarithmic), **group(f"density{place}."))
         for place, (region, logarithmic) in enumerate(about["densities"])

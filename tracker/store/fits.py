@@ -1,7 +1,8 @@
 """Posterior summaries: exact chunks for the analysis, and the same numbers as rows for SQL."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
@@ -118,12 +119,12 @@ def _insert_in_turn(
 
 def load_fits(store: Store, run: Run, fields: Sequence[str] = ARRAYS) -> StoredFits:
     """Every stored summary of a run, in order. Arrays not named in ``fields`` are NaN and take no memory."""
-    layout = Fits.blank(run.parameters, run.regions, 1)
+    layout = Fits.blank(run.parameters, run.regions, 1, run.derived)
     in_run = _chunks.c.run_id == run.id
     with store.reading() as connection:
         n = connection.scalar(sa.select(schema.runs.c.n).where(schema.runs.c.id == run.id)) or 0
         shapes = {name: (n, *getattr(layout, name).shape[1:]) for name in ARRAYS}
-        arrays = {name: np.broadcast_to(np.nan, shape) for name, shape in shapes.items()}
+        arrays: dict[str, Any] = {name: np.broadcast_to(np.nan, shape) for name, shape in shapes.items()}
         arrays |= {name: np.full(shapes[name], np.nan, order="F") for name in fields}
         numbers = np.empty(n, dtype=np.int64)
         failures: dict[int, str] = {}
@@ -139,7 +140,7 @@ def load_fits(store: Store, run: Run, fields: Sequence[str] = ARRAYS) -> StoredF
                 if name in fields:
                     arrays[name][rows] = own.T.reshape(arrays[name][rows].shape)
             start = rows.stop
-    return StoredFits(numbers, Fits(run.parameters, run.regions, failures=failures, **arrays))
+    return StoredFits(numbers, replace(layout, failures=failures, **arrays))
 
 
 def failure_counts(store: Store, run: Run, most: int = 5) -> dict[str, int]:
