@@ -41,10 +41,17 @@ class BoundGaussian:
                 values[rows] = self.of_predictions(self.likelihood.model.predict(theta[rows]))
         return values
 
+    def residuals(self, theta: Floats) -> Floats:
+        """Whitened predictions less data, of shape (m, n_data)."""
+        return self._whitened(self.likelihood.model.predict(theta))
+
     def of_predictions(self, predictions: Floats) -> Floats:
+        residuals = self._whitened(predictions)
+        return log_likelihood_of_chi2(self.likelihood, np.einsum("ij,ij->i", residuals, residuals))
+
+    def _whitened(self, predictions: Floats) -> Floats:
         with np.errstate(invalid="ignore", over="ignore"):
-            residuals = (predictions - self.data) @ self.whitener.T
-            return log_likelihood_of_chi2(self.likelihood, np.einsum("ij,ij->i", residuals, residuals))
+            return (predictions - self.data) @ self.whitener.T
 
 
 @dataclass(frozen=True)

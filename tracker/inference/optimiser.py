@@ -56,6 +56,11 @@ class Optimiser:
     derivatives: Callable[..., tuple[Floats, Floats]] | None = None
     thorough: bool = True
 
+    @property
+    def broadest(self) -> Floats:
+        """It is added to each precision, so that even a flat peak has a shape."""
+        return np.diag((6 / self.widths) ** 2)
+
     def climb(self, starts: Floats, *args: Floats) -> Peaks:
         """From each start, with its own row of ``args``. A few go at a time, so memory does not follow their number."""
         n, k = starts.shape
@@ -64,8 +69,7 @@ class Optimiser:
 
     def _climb(self, starts: Floats, args: list[Floats]) -> tuple[Floats, Floats, Floats, Booleans]:
         points, values, n = starts.copy(), self.objective(starts, *args), len(starts)
-        # No peak counts as wider than this, so that even a flat one has a shape.
-        broadest = np.diag((6 / self.widths) ** 2)
+        broadest = self.broadest
         precisions, steps = np.tile(broadest, (n, 1, 1)), np.tile(self.widths * 1e-3 * self.fineness, (n, 1))
         damping, blocked, active = np.full(n, 1e-3), np.zeros(n, dtype=bool), np.arange(n)
         for iteration in range(300 if self.thorough else 80):

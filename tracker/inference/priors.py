@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
-from typing import TypeGuard
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from covertrack.tracker.expressions import Expression
 from covertrack.tracker.streams import even_points
 
 _SMALLEST_ALLOWED_FRACTION = 1e-4
-_TINY = 1e-16
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,9 @@ class Uniform:
     def cdf(self, x: Floats) -> Floats:
         return (x - self.low) / (self.high - self.low)
 
+    def slopes(self, x: Floats) -> tuple[Floats | float, Floats | float]:
+        return 0.0, 0.0
+
 
 @dataclass(frozen=True)
 class LogUniform:
@@ -46,6 +47,9 @@ class LogUniform:
 
     def cdf(self, x: Floats) -> Floats:
         return np.log(x / self.low) / math.log(self.high / self.low)
+
+    def slopes(self, x: Floats) -> tuple[Floats | float, Floats | float]:
+        return -1 / x, -1 / x**2
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,9 @@ class Normal:
         below, above = self.cdf_at_limits
         return np.asarray((ndtr((x - self.mean) / self.sd) - below) / (above - below))
 
+    def slopes(self, x: Floats) -> tuple[Floats | float, Floats | float]:
+        return (self.mean - x) / self.sd**2, self.sd**-2
+
 
 Distribution = Uniform | LogUniform | Normal
 # As the experiment file names them.
@@ -87,10 +94,6 @@ DISTRIBUTIONS: dict[str, Callable[..., Distribution]] = {
     "normal": Normal,
     "log_uniform": LogUniform,
 }
-
-
-def _is_whole_normal(each: Distribution) -> TypeGuard[Normal]:
-    return isinstance(each, Normal) and each.low == -math.inf and each.high == math.inf
 
 
 @dataclass(frozen=True)
@@ -140,27 +143,6 @@ class Prior:
             points[..., axis] = each.quantile(u[..., axis])
         return points
 
-    def to_normal(self, theta: Floats) -> Floats:
-        """Coordinates in which each parameter's own prior is standard normal."""
-        from scipy.special import ndtri
-
-        points = np.empty(theta.shape)
-        for axis, each in enumerate(self.distributions):
-            x = theta[..., axis]
-            points[..., axis] = (
-                (x - each.mean) / each.sd if _is_whole_normal(each) else ndtri(each.cdf(x).clip(_TINY, 1 - _TINY))
-            )
-        return points
-
-    def from_normal(self, points: Floats) -> Floats:
-        from scipy.special import ndtr
-
-        theta = np.empty(points.shape)
-        for axis, each in enumerate(self.distributions):
-            z = points[..., axis]
-            theta[..., axis] = each.mean + each.sd * z if _is_whole_normal(each) else each.quantile(ndtr(z))
-        return theta
-
     def allows(self, theta: Floats) -> Booleans:
         allowed = np.asarray(((theta >= self.bounds[:, 0]) & (theta <= self.bounds[:, 1])).all(axis=-1))
         if self.constraint is not None:
@@ -174,6 +156,13 @@ class Prior:
             for axis, each in enumerate(self.distributions):
                 total += each.log_density(theta[..., axis])
         return np.where(self.allows(theta), total, -np.inf)
+
+    def slopes(self, theta: Floats) -> tuple[Floats, Floats]:
+        """The gradient of ln density and minus its Hessian, at allowed points (n, n_parameters)."""
+        gradient, curvature = np.zeros(theta.shape), np.zeros((*theta.shape, theta.shape[1]))
+        for axis, each in enumerate(self.distributions):
+            gradient[:, axis], curvature[:, axis, axis] = each.slopes(theta[:, axis])
+        return gradient, curvature
 
     def draw(self, n: int, rng: np.random.Generator) -> Floats:
         batch = math.ceil(n / self._allowed_fraction)

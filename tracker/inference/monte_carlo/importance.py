@@ -1,63 +1,84 @@
-"""Adaptive importance sampling, for posteriors that are close to Gaussian.
-
-The proposal follows prior x L^power as the power rises from zero to one. Starting from the whole prior
-each time, it sees any second peak or long arm on the way, and then gives up rather than ignore it.
-"""
+"""Adaptive importance sampling: a proposal is refitted to its own weighted points until it is efficient."""
 
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from covertrack.tracker.inference.monte_carlo.draws import Draws, EvenPoints
+from covertrack.tracker.inference.monte_carlo.learning import points_to_fix, refitted
 from covertrack.tracker.inference.monte_carlo.proposal import Proposal
-from covertrack.tracker.inference.monte_carlo.target import TemperedPosterior, next_power, weights_of, worth
-from covertrack.tracker.records.posterior import Evidence, Samples
+from covertrack.tracker.inference.monte_carlo.target import Target, highest_power, weights_of
 
-_LEAST_EFFICIENCY = 0.02
-_MOST_STAGES = 200
-# Weights with a Pareto tail of shape 0.5 have no variance (Vehtari et al. 2024). A curved posterior is biased sooner.
-_HEAVIEST_TAIL = 0.3
+_MOST_ROUNDS = 60
+_FLATTENED = 0.4
+_MOST_POINTS = 2**19
 
 
-def importance_samples(target: TemperedPosterior, wanted: int, rng: np.random.Generator) -> Samples | None:
-    """About ``wanted`` effective samples, with ln Z; or None where this method would not be accurate."""
-    # Enough to fix a covariance.
-    per_stage = max(800, 3 * len(target.prior.parameters) ** 2)
-    proposal, power, efficiency = Proposal.of_prior(target.prior), 0.0, 0.5
-    for _ in range(_MOST_STAGES):
-        n = math.ceil(per_stage / efficiency)
-        theta, log_density = proposal.draw(n, rng)
-        log_prior, log_likelihood = target(theta)
-        if not np.isfinite(log_likelihood).any():
-            return None
-        tempered = log_prior - log_density + max(power, 1e-300) * log_likelihood
-        efficiency = worth(tempered) / n
-        if efficiency < _LEAST_EFFICIENCY:
-            return None
-        arrived = power == 1
-        power = 1.0 if arrived else next_power(tempered, log_likelihood, power, kept=0.4)
-        weights = weights_of(log_prior - log_density + power * log_likelihood)
+@dataclass(frozen=True)
+class Effort:
+    """Adapt until this ``efficiency``, with at most so many ``components``, or until ``patience`` rounds gain little."""
+
+    efficiency: float
+    components: int
+    patience: int
+
+
+QUICK = Effort(0.25, 12, 2)
+THOROUGH = Effort(0.5, 32, 3)
+
+
+def adapted(target: Target, proposal: Proposal, effort: Effort, cube: EvenPoints) -> tuple[Proposal, Draws]:
+    """The best proposal that was found, and a first sample from it."""
+    each = points_to_fix(len(target.prior.parameters))
+    fewest = n = 2 ** math.ceil(math.log2(6 * each))
+    best, idle, kept = None, 0, list[Draws]()
+    for _ in range(_MOST_ROUNDS):
+        draws = Draws.of(target, proposal, cube(n))
+        if best is None or _merit(draws) > _merit(best[1]):
+            idle = 0 if best is None or _merit(draws) > 1.07 * _merit(best[1]) else idle
+            best = proposal, draws
+        if (draws.efficiency >= effort.efficiency and draws.is_sound) or idle >= effort.patience or len(draws.theta) < 10:
+            break
+        # Points that are too few to learn the posterior still teach a step towards it.
+        kept = [*kept[-3:], draws]
+        weights = np.concatenate([each.weights * each.effective for each in kept])
+        if has_arrived := weights.sum() >= each:
+            theta, weights = np.vstack([each.theta for each in kept]), weights / weights.sum()
+            idle += draws.effective > each / 2
+        else:
+            power = highest_power(draws.log_weights, min(each, len(draws.theta) / 3))
+            theta, weights, kept = draws.theta, weights_of(power * draws.log_weights), []
         try:
-            proposal = Proposal.fitted(target.prior, theta, weights)
+            proposal = refitted(proposal, theta, weights, effort.components if has_arrived else 1)
         except np.linalg.LinAlgError:
-            # The posterior is thinner than a covariance can express.
-            return None
-        if arrived:
-            return _sample(target, proposal, math.ceil(wanted / efficiency), wanted, rng)
+            break
+        wanted = 0.6 * each * len(proposal.parts[0]) / max(draws.efficiency, 0.1)
+        n = int(np.clip(wanted, fewest, _MOST_POINTS // 4))
+        if DEBUG: print(f"  n={draws.n_drawn} eff={draws.efficiency:.4f} k={draws.tail_shape if draws.effective>2 else 9:.2f} lnZ={draws.log_evidence:.3f} arrived={has_arrived} -> K={len(proposal.parts[0])} {''.join(map(str,proposal.parts[0].chart.kinds))}")
+    assert best is not None
+    return best
+
+DEBUG = False
+
+def _merit(draws: Draws) -> float:
+    return draws.efficiency * (1 if draws.is_sound else 0.5)
+
+
+def importance_sample(target: Target, proposal: Proposal, wanted: int, cube: EvenPoints) -> Draws | None:
+    """At least ``wanted`` effective samples; or None where this method would not be accurate."""
+    for effort in (QUICK, THOROUGH):
+        proposal, draws = adapted(target, proposal, effort, cube)
+        while 0 < draws.effective < wanted and (needed := wanted / draws.efficiency) <= _MOST_POINTS:
+            draws = draws.joined(Draws.of(target, proposal, cube(1024 * math.ceil((1.03 * needed - draws.n_drawn) / 1024))))
+        if draws.effective >= wanted and draws.is_sound:
+            return draws
     return None
 
 
-def _sample(
-    target: TemperedPosterior, proposal: Proposal, n: int, wanted: int, rng: np.random.Generator
-) -> Samples | None:
-    theta, log_density = proposal.draw(n, rng)
-    log_prior, log_likelihood = target(theta)
-    log_weights = log_prior + log_likelihood - log_density
-    effective = worth(log_weights)
-    heaviest = np.sort(log_weights)[-int(3 * math.sqrt(n)) :]
-    if effective < wanted / 2 or heaviest.mean() - heaviest[0] > _HEAVIEST_TAIL:
-        return None
-    weights = weights_of(log_weights)
-    log_evidence = float(heaviest[-1] - math.log(n * weights.max()))
-    evidence = Evidence(log_evidence, math.sqrt(max(1 / effective - 1 / n, 0)), "adaptive importance sampling")
-    kept = weights > 0
-    return target.samples(theta[kept], weights[kept], log_likelihood[kept], evidence=evidence)
+def explored(target: Target, start: Proposal, cube: EvenPoints) -> Proposal:
+    """A proposal that has also seen a flattened posterior, whose arms and shoulders are easier to find."""
+    peaks = start.parts[0]
+    wider = Proposal(tuple(replace(part, factors=part.factors / math.sqrt(_FLATTENED)) for part in start.parts))
+    flattened = adapted(replace(target, power=_FLATTENED), wider, QUICK, cube)[0].parts[0]
+    return Proposal((flattened.with_share(0.5), peaks.with_share(0.4), flattened.with_share(0.1)))

@@ -1,114 +1,109 @@
-"""What an importance sampler draws from: a mixture of Student's t distributions."""
+"""What an importance sampler draws from: mixtures of Gaussians, each with a heavy tail."""
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.inference.priors import Distribution, LogUniform, Normal, Prior, Uniform
+from covertrack.tracker.inference.likelihoods import batches
+from covertrack.tracker.inference.monte_carlo.charts import Chart
 
-_TINY = 1e-15
-_FARTHEST = 7.9
+Singles = NDArray[np.float32]
+
+# This share of each component is a t distribution with two degrees of freedom, so much wider.
+_TAIL_SHARE, _TAIL_SCALE = 0.1, 1.25
 
 
 @dataclass(frozen=True)
-class _Component:
-    """A t distribution of the parameters or, with ``probit``, of coordinates whose prior is standard normal.
+class Mixture:
+    """m components in one chart.
 
-    The first keeps straight degeneracies straight. The second suits parameters that fill their prior.
+    Attributes
+    ----------
+    shares : (m,)
+        Of the whole proposal, which may have other parts.
+    means, factors : (m, k) and (m, k, k)
+        A component's covariance is ``factor @ factor.T``.
     """
 
-    probit: bool
-    mean: Floats
-    factor: Floats
-    freedom: float
+    chart: Chart
+    shares: Floats
+    means: Floats
+    factors: Floats
 
-    @classmethod
-    def fitted(cls, probit: bool, points: Floats, weights: Floats) -> Self:
-        mean = weights @ points
-        factor = np.linalg.cholesky((points - mean).T * weights @ (points - mean))
-        return cls(probit, mean, factor.astype(float), 6 + 2 * len(mean))
+    def __len__(self) -> int:
+        return len(self.shares)
 
-    @property
-    def log_volume(self) -> float:
-        return float(np.log(self.factor.diagonal()).sum())
+    def with_share(self, share: float) -> Self:
+        return replace(self, shares=self.shares * (share / self.shares.sum()))
 
-    def draw(self, n: int, rng: np.random.Generator) -> Floats:
-        white = rng.standard_normal((n, len(self.mean))) / np.sqrt(rng.chisquare(self.freedom, (n, 1)) / self.freedom)
-        return self.mean + white @ self.factor.T
+    @cached_property
+    def inverses(self) -> Floats:
+        return np.asarray(np.linalg.inv(self.factors), dtype=float)
 
-    def log_density(self, points: Floats) -> Floats:
-        size, freedom = len(self.mean), self.freedom
-        white = (points - self.mean) @ np.linalg.inv(self.factor).T
-        peak = math.lgamma((freedom + size) / 2) - math.lgamma(freedom / 2) - size / 2 * math.log(freedom * math.pi)
-        fall: Floats = (freedom + size) / 2 * np.log1p(np.einsum("ij,ij->i", white, white) / freedom)
-        return peak - self.log_volume - fall
+    @cached_property
+    def _log_peaks(self) -> Floats:
+        volumes = np.linalg.slogdet(self.factors)[1] + self.means.shape[1] / 2 * math.log(2 * math.pi)
+        return np.asarray(np.log(self.shares) - volumes)
+
+    def log_components(self, points: Floats, tails: bool = True) -> Singles:
+        """ln of each component's share times its density, at coordinates (n, k): shape (m, n)."""
+        size, squares = points.shape[1], np.empty((len(self), len(points)), dtype=np.float32)
+        for row, mean, inverse in zip(squares, self.means, self.inverses, strict=True):
+            white = inverse @ (points - mean).T
+            row[:] = np.einsum("kn,kn->n", white, white).clip(max=1e30)
+        peaks = self._log_peaks.astype(np.float32)[:, None]
+        if not tails:
+            return peaks - squares / 2
+        height = math.log(_TAIL_SHARE) + math.lgamma(size / 2 + 1) - size * math.log(_TAIL_SCALE)
+        tail = height - (size / 2 + 1) * np.log(1 + squares / (2 * _TAIL_SCALE**2))
+        core = math.log(1 - _TAIL_SHARE) - squares / 2
+        return peaks + np.maximum(core, tail) + np.log(1 + np.exp(-np.abs(core - tail).clip(max=30)))
+
+    def log_density(self, theta: Floats) -> Floats:
+        points, log_density = self.chart.coordinates(theta)
+        for rows in batches(len(theta), len(self)):
+            log_density[rows] += log_sum(self.log_components(points[rows]))
+        return log_density
 
 
 @dataclass(frozen=True)
 class Proposal:
-    prior: Prior
-    components: tuple[_Component, ...]
-    shares: tuple[float, ...]
+    """Mixtures whose shares sum to one. The first is the one that is refitted."""
 
-    @classmethod
-    def of_prior(cls, prior: Prior) -> Self:
-        size = len(prior.parameters)
-        return cls(prior, (_Component(True, np.zeros(size), np.eye(size), 100),), (1.0,))
+    parts: tuple[Mixture, ...]
 
-    @classmethod
-    def fitted(cls, prior: Prior, theta: Floats, weights: Floats) -> Self:
-        """Mostly the kind that fits best. The other kind, and a wide copy, cover what that one would miss."""
-        kept = weights > 1e-3 / len(weights)
-        theta, weights = theta[kept], weights[kept] / weights[kept].sum()
-        probits = _to_probits(prior, theta)
-        best, other = _Component.fitted(False, theta, weights), _Component.fitted(True, probits, weights)
-        if other.log_volume - weights @ _log_stretch(prior, theta, probits) < best.log_volume:
-            best, other = other, best
-        return cls(prior, (best, other, replace(best, factor=1.2 * best.factor, freedom=3)), (0.65, 0.15, 0.2))
+    def draw(self, cube: Floats) -> tuple[Floats, Floats]:
+        """From n points of the unit cube (n, 1 + k): those that fall within the prior, and ln density at each."""
+        cube = cube[np.argsort(cube[:, 0])]
+        edges = np.cumsum([0, *np.concatenate([part.shares for part in self.parts])])
+        ends = np.searchsorted(cube[:, 0], edges / edges[-1])
+        normals, drawn, first = ndtri(cube[:, 1:]), [], 0
+        for part in self.parts:
+            start = ends[first]
+            for place, (mean, factor) in enumerate(zip(part.means, part.factors, strict=True), start=first):
+                rows = slice(ends[place], ends[place + 1])
+                # Where a point lies within its component's share says whether, and how far, it is in the tail.
+                within = (cube[rows, 0] * edges[-1] - edges[place]) / (_TAIL_SHARE * (edges[place + 1] - edges[place]))
+                n_tail = np.searchsorted(within, 1)
+                normals[rows][:n_tail] *= _TAIL_SCALE / np.sqrt(-np.log(within[:n_tail, None].clip(1e-12)))
+                normals[rows] = mean + normals[rows] @ factor.T
+            first += len(part)
+            drawn.append(part.chart.parameters(normals[start : ends[first]]))
+        theta = np.vstack(drawn)
+        theta = theta[self.parts[0].chart.prior.allows(theta)]
+        return theta, self.log_density(theta)
 
-    def draw(self, n: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """Those of n points that fall within the prior, and the proposal's ln density at each."""
-        parts = []
-        for component, count in zip(self.components, rng.multinomial(n, self.shares), strict=True):
-            points = component.draw(count, rng)
-            if component.probit:
-                points = self.prior.from_unit_cube(ndtr(points[(np.abs(points) < _FARTHEST).all(axis=1)]))
-            parts.append(points[self.prior.allows(points)])
-        theta = np.vstack(parts)
-        probits = _to_probits(self.prior, theta)
-        stretch = _log_stretch(self.prior, theta, probits)
-        logarithms = np.array(
-            [
-                each.log_density(probits) + stretch if each.probit else each.log_density(theta)
-                for each in self.components
-            ]
-        )
-        largest = logarithms.max(axis=0)
-        return theta, largest + np.log(np.array(self.shares) @ np.exp(logarithms - largest))
+    def log_density(self, theta: Floats) -> Floats:
+        return np.asarray(np.logaddexp.reduce([part.log_density(theta) for part in self.parts]))
 
 
-def _to_probits(prior: Prior, theta: Floats) -> Floats:
-    fractions = np.column_stack([_cdf(each, x) for each, x in zip(prior.distributions, theta.T, strict=True)])
-    probits: Floats = ndtri(np.clip(fractions, _TINY, 1 - _TINY))
-    return probits
-
-
-def _cdf(distribution: Distribution, x: Floats) -> Floats:
-    match distribution:
-        case Uniform(low, high):
-            return (x - low) / (high - low)
-        case LogUniform(low, high):
-            return np.log(x / low) / math.log(high / low)
-        case Normal(mean, sd):
-            below, above = distribution.cdf_at_limits
-            return (ndtr((x - mean) / sd) - below) / (above - below)
-
-
-def _log_stretch(prior: Prior, theta: Floats, probits: Floats) -> Floats:
-    """ln of the volume in probits over that in the parameters."""
-    stretch: Floats = (np.einsum("ij,ij->i", probits, probits) + theta.shape[1] * math.log(2 * math.pi)) / 2
-    return stretch + sum(each.log_density(x) for each, x in zip(prior.distributions, theta.T, strict=True))
+def log_sum(logarithms: Singles) -> Singles:
+    """Over the first axis. SciPy's logsumexp takes five times as long."""
+    largest = logarithms.max(axis=0)
+    return np.asarray(largest + np.log(np.exp((logarithms - largest).clip(min=-60)).sum(axis=0)))

@@ -1,0 +1,111 @@
+"""Weighted points from a proposal, and the signs of how far to trust them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import qmc
+
+from covertrack.tracker.arrays import Floats, Integers
+from covertrack.tracker.inference.monte_carlo.proposal import Proposal
+from covertrack.tracker.inference.monte_carlo.target import Target, weights_of
+from covertrack.tracker.weights import kish_count
+
+# Weights with a Pareto tail of shape 0.5 have no variance (Vehtari et al. 2024).
+_HEAVIEST_TAIL = 0.5
+_LARGEST_WEIGHT = 0.01
+
+
+class EvenPoints:
+    """One scrambled Sobol sequence. Its points fill a few dimensions far more evenly than random ones."""
+
+    def __init__(self, n_parameters: int, rng: np.random.Generator) -> None:
+        self._sequence = qmc.Sobol(1 + n_parameters, seed=rng)
+
+    def __call__(self, n: int) -> Floats:
+        """The next n, off the cube's faces. The first call must ask for a power of two."""
+        return np.asarray(self._sequence.random(n) + 2.0**-31)
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Points of a posterior.
+
+    Attributes
+    ----------
+    log_posterior, log_weights : (n,)
+        ln(L x prior), and that over the proposal's density.
+    n_drawn
+        With those that fell outside the prior or were thinned out.
+    derived : (n, n_derived)
+        If they are known already.
+    """
+
+    theta: Floats
+    log_posterior: Floats
+    log_weights: Floats
+    n_drawn: int
+    derived: Floats | None = None
+
+    @classmethod
+    def of(cls, target: Target, proposal: Proposal, cube: Floats) -> Self:
+        theta, log_density = proposal.draw(cube)
+        log_posterior = target.log_posterior(theta)
+        kept = np.isfinite(log_posterior) & np.isfinite(log_density)
+        return cls(theta[kept], log_posterior[kept], log_posterior[kept] - log_density[kept], len(cube))
+
+    def joined(self, other: Self) -> Self:
+        arrays = (np.concatenate([getattr(self, name), getattr(other, name)]) for name in ("theta", "log_posterior", "log_weights"))
+        return type(self)(*arrays, self.n_drawn + other.n_drawn)
+
+    @cached_property
+    def weights(self) -> Floats:
+        return weights_of(self.log_weights)
+
+    @cached_property
+    def effective(self) -> float:
+        return kish_count(self.weights) if len(self.theta) else 0.0
+
+    @property
+    def efficiency(self) -> float:
+        return self.effective / self.n_drawn
+
+    @cached_property
+    def log_evidence(self) -> float:
+        return float(self.log_weights.max() - math.log(self.n_drawn * self.weights.max()))
+
+    @property
+    def log_evidence_error(self) -> float:
+        return math.sqrt(max(1 / self.effective - 1 / self.n_drawn, 0))
+
+    @cached_property
+    def tail_shape(self) -> float:
+        """Hill's estimate, from the heaviest weights."""
+        count = int(2 * math.sqrt(self.effective))
+        heaviest = np.partition(self.log_weights, -count)[-count:]
+        return float(heaviest.mean() - heaviest[0])
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether nothing suggests mass that the proposal seldom reaches."""
+        return self.effective > 100 and self.weights.max() < _LARGEST_WEIGHT and self.tail_shape < _HEAVIEST_TAIL
+
+
+@numba.njit(cache=True, nogil=True)
+def thinned(weights: NDArray[np.floating], least: float, offset: float) -> Integers:
+    """The rows that remain when lighter points are merged, in turn, into points of weight ``least``.
+
+    It is unbiased if ``offset`` is uniform between 0 and 1.
+    """
+    rows, count, carried = np.empty(len(weights) + 1, dtype=np.int64), 0, offset * least
+    for row in range(len(weights)):
+        carried += min(weights[row], least)
+        rows[count] = row
+        kept = carried >= least
+        count += kept
+        carried -= least * kept
+    return rows[:count]

@@ -1,0 +1,102 @@
+"""Points and predictions made once, and reweighted for each mock."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.inference.likelihoods import log_likelihood_of_chi2
+from covertrack.tracker.inference.monte_carlo.draws import Draws, thinned
+from covertrack.tracker.inference.monte_carlo.proposal import Singles
+from covertrack.tracker.inference.monte_carlo.window import Quadratic
+from covertrack.tracker.inference.problem import GaussianLikelihood
+
+# Mocks to one matrix product. It always has this shape, so that no mock's last digits depend on the others.
+GROUP = 16
+BATCH = 2**14
+_FAINTEST = -40.0
+# Light points are thinned out until at most so many are left for each effective sample, which loses a few of those.
+_POINTS_KEPT, _THINNING_LOSS = 3, 1.15
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Batches of points from a proposal, less those that could matter to no mock.
+
+    Attributes
+    ----------
+    theta, derived : (n, n_parameters) and (n, n_derived)
+    log_density, log_ratio : (n,)
+        ln of the proposal's density, and of the prior's over that.
+    coefficients : (r, n)
+        Of the predictions, along the window's directions.
+    ends
+        The row at which each batch ends.
+    """
+
+    theta: Floats
+    derived: Floats
+    log_density: Floats
+    log_ratio: Singles
+    coefficients: Singles
+    ends: tuple[int, ...]
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in ("theta", "derived", "log_density", "log_ratio")}
+        ends = np.cumsum([len(part.theta) for part in parts]).tolist()
+        return cls(coefficients=np.hstack([part.coefficients for part in parts]), ends=tuple(ends), **arrays)
+
+    def squares(self, square: Floats) -> Singles:
+        """c @ square @ c at each point."""
+        single, step = square.astype(np.float32), 2**14
+        parts = (self.coefficients[:, start : start + step] for start in range(0, len(self.theta), step))
+        return np.concatenate([np.einsum("rn,rn->n", single @ part, part) for part in parts])
+
+    def products(self, mocks: Sequence[Quadratic]) -> Singles:
+        """The part of chi2 that joins the data to the predictions, for a group of mocks: (n_mocks, n)."""
+        linear = np.zeros((GROUP, len(self.coefficients)), dtype=np.float32)
+        linear[: len(mocks)] = [-2 * mock.linear for mock in mocks]
+        return (linear @ self.coefficients)[: len(mocks)]
+
+
+@dataclass(frozen=True)
+class Reweighting:
+    """A pool as one mock sees it. Its chi2 is ``constant + products + squares``."""
+
+    pool: Pool
+    likelihood: GaussianLikelihood
+    constant: float
+    products: Singles
+    squares: Singles
+
+    def worth(self, n_batches: int) -> float:
+        """The effective samples in each batch, judged by the first few."""
+        weights = self._weights(n_batches)[0]
+        return float(weights.sum() ** 2 / (weights @ weights)) / n_batches
+
+    def draws(self, wanted: int, offset: float) -> Draws:
+        """From as many batches as give the ``wanted`` effective samples, if there are enough."""
+        pool = self.pool
+        n_batches = min(math.ceil(_THINNING_LOSS * wanted / self.worth(min(2, len(pool.ends)))), len(pool.ends))
+        weights, highest = self._weights(n_batches)
+        least = float(weights.sum()) / (_POINTS_KEPT * wanted)
+        rows = thinned(weights, least, offset)
+        exact = np.log(weights[rows], dtype=float) + highest
+        log_weights = np.maximum(exact, highest + math.log(least))
+        theta, derived = pool.theta.take(rows, axis=0), pool.derived.take(rows, axis=0)
+        return Draws(theta, exact + pool.log_density[rows], log_weights, n_batches * BATCH, derived)
+
+    def _weights(self, n_batches: int) -> tuple[Singles, float]:
+        """Over the heaviest, and its logarithm."""
+        rows = slice(self.pool.ends[n_batches - 1])
+        chi2 = self.products[rows] + self.squares[rows]
+        chi2 += self.constant
+        weights = log_likelihood_of_chi2(self.likelihood, chi2)
+        weights += self.pool.log_ratio[rows]
+        highest = float(weights.max())
+        weights -= highest
+        return np.exp(np.maximum(weights, _FAINTEST, out=weights), out=weights), highest
