@@ -10,7 +10,7 @@ import covertrack
 from benchmarks.harness import Case, Cost, time_call
 from covertrack.tracker.experiment.planning import plan_run
 from covertrack.tracker.inference.monte_carlo.engine import SamplerEngine
-from covertrack.tracker.inference.samples.health import effective_samples
+from covertrack.tracker.markov.health import effective_samples
 from tests.support.many_parameters import COVARIANCE, DESIGN, linear_experiment
 
 

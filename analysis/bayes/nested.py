@@ -76,7 +76,7 @@ class Nesting:
 
     def check_resolved(self) -> None:
         """Refuse a null value so far out that the posterior's density there is a guess."""
-        from covertrack.tracker.inference.samples.health import effective_samples
+        from covertrack.tracker.markov.health import effective_samples
 
         posterior, samples = self.posterior, self.fit.samples
         height = density_at(posterior, self.null_value[None])[0] * (posterior.values * posterior.volumes).sum()

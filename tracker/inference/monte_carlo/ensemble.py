@@ -12,7 +12,7 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.monte_carlo.target import TemperedPosterior, next_power, weights_of
 from covertrack.tracker.inference.samples.evidence import estimate_evidence
-from covertrack.tracker.inference.samples.health import effective_samples, split_r_hat
+from covertrack.tracker.markov.health import effective_samples, split_r_hat
 from covertrack.tracker.records.posterior import Samples
 
 _MOST_STAGES = 300

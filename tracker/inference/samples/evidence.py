@@ -14,8 +14,8 @@ import numpy as np
 
 from covertrack.tracker.arrays import Booleans, Floats
 from covertrack.tracker.errors import FitError
-from covertrack.tracker.inference.samples.health import effective_samples, variance_of_sum
 from covertrack.tracker.inference.samples.support import Support
+from covertrack.tracker.markov.health import effective_samples, variance_of_sum
 from covertrack.tracker.records.posterior import Evidence, Samples
 
 _SHARES = (0.9, 0.5, 0.2)

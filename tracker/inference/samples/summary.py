@@ -10,8 +10,8 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError, InputError, suggestion
 from covertrack.tracker.inference.problem import DataSets
 from covertrack.tracker.inference.samples.frame import evenly_weighted_rows
-from covertrack.tracker.inference.samples.health import effective_samples, split_r_hat
 from covertrack.tracker.inference.samples.marginal import Marginal, share_below
+from covertrack.tracker.markov.health import effective_samples, split_r_hat
 from covertrack.tracker.records.fits import Fits, Region, standard_regions
 from covertrack.tracker.records.posterior import Posterior, Samples
 

@@ -8,8 +8,8 @@ from scipy import stats
 
 from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.inference.samples import summary
-from covertrack.tracker.inference.samples.health import effective_samples, split_r_hat
 from covertrack.tracker.inference.samples.summary import posterior_of, summarise
+from covertrack.tracker.markov.health import effective_samples, split_r_hat
 from covertrack.tracker.records.posterior import Samples
 from support.shapes import NAMES, SHAPES, getdist_tails, our_tails
 

@@ -1,0 +1,1 @@
+"""What the order of samples shows: their chains, their burn-in and their worth."""
