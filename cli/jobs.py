@@ -166,7 +166,7 @@ def ingest(
 ) -> None:
     """Measure coverage from the chains of mocks, and correct the contours of the observed one.
 
-    Example: covertrack ingest survey/fiducial mocks/ --truth omega_m=0.3,sigma8=0.8 --observed real/ --burn-in 0.3
+    Example: covertrack ingest survey/fiducial mocks/ --truth omega_m=0.3,sigma8=0.8 --observed real/
     """
     result = covertrack.ingest(
         run,
@@ -206,6 +206,6 @@ def chain(
 ) -> None:
     """Read one sampler's output, and print its means, standard deviations and ln Z.
 
-    Example: covertrack chain chains/mock_001 --burn-in 0.3
+    Example: covertrack chain chains/mock_001
     """
     print_result(covertrack.chain(paths, burn_in=burn_in, names=split_names(names)), output)

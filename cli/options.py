@@ -38,7 +38,8 @@ ConfidenceOption = Annotated[
     float, typer.Option("--confidence", metavar="G", help="Of the intervals and the guaranteed levels.")
 ]
 BurnInOption = Annotated[
-    float | None, typer.Option("--burn-in", metavar="F", help="The fraction of each Markov chain to drop.")
+    float | None,
+    typer.Option("--burn-in", metavar="F", help="The fraction of each Markov chain to drop; found by default."),
 ]
 NamesOption = Annotated[
     str | None, typer.Option("--names", metavar="A,B", help="A name for each column, where the files have none.")

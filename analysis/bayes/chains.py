@@ -30,28 +30,6 @@ def with_limits(samples: Samples, uniform: Limits, source: str) -> Samples:
     return replace(samples, bounds=bounds)
 
 
-def without_approach(samples: Samples) -> Samples:
-    """Each Markov chain from where it first reaches the median density.
-
-    A few rows of the approach would ruin the mean chi2, and with it the DIC, KL divergence and complexity.
-    """
-    density = samples.log_likelihood if samples.log_posterior is None else samples.log_posterior
-    if density is None or not samples.chain_lengths:
-        return samples
-    chains = np.split(density >= np.median(density), np.cumsum(samples.chain_lengths)[:-1])
-    # A chain that never gets there is kept whole, so that the checks of convergence see it.
-    starts = [int(np.argmax(chain)) if len(chain) else 0 for chain in chains]
-    kept = np.concatenate([np.arange(len(chain)) >= start for chain, start in zip(chains, starts, strict=True)])
-    return replace(
-        samples,
-        values=samples.values[kept],
-        weights=samples.weights[kept],
-        log_likelihood=None if samples.log_likelihood is None else samples.log_likelihood[kept],
-        log_posterior=None if samples.log_posterior is None else samples.log_posterior[kept],
-        chain_lengths=tuple(length - start for length, start in zip(samples.chain_lengths, starts, strict=True)),
-    )
-
-
 def laplace_of(samples: Samples) -> float:
     """From the highest sample and the samples' covariance. ``log_posterior`` must have a normalised prior."""
     assert samples.log_posterior is not None

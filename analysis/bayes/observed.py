@@ -12,7 +12,6 @@ from covertrack.analysis.bayes.chains import (
     laplace_of,
     with_evidence,
     with_limits,
-    without_approach,
 )
 from covertrack.analysis.results.tables import printable
 from covertrack.analysis.stored_run import RunsLike, StoredRun, stored_runs
@@ -125,7 +124,9 @@ def _chain_fit(path: Path, burn_in: float | None) -> ObservedFit:
     from covertrack.tracker.readers.chains import find_chain, read_chain
 
     source = find_chain(path)
-    samples = without_approach(read_chain(source, burn_in=burn_in))
+    samples = read_chain(source, burn_in=burn_in)
+    if samples.failure:
+        raise InputError(f"{path} cannot be used. {samples.failure}")
     for note in samples.notes:
         _log.warning("%s: %s", path, printable(note))
     return ObservedFit(str(path), samples, samples.evidence, chain_format=source.format)

@@ -25,6 +25,7 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.measurements import Curve
+from covertrack.tracker.store.mocks import Mock
 from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.runs import RunLike
 
@@ -109,6 +110,7 @@ def diagnose_samples(
     weights: Any = None,
     from_prior: bool = False,
     references: Any = None,
+    burn_in: float | None = None,
     levels: Sequence[float] = HEADLINE_LEVELS,
 ) -> Diagnosis:
     """`diagnose` for arrays as `ingest_samples` takes them. It draws no contour and stores nothing, so it is quick.
@@ -117,17 +119,22 @@ def diagnose_samples(
     ----------
     from_prior : the truths were drawn from the prior that the posteriors assume.
     references : TARP's point for each mock, for Euclidean distances. By default it is drawn around the posterior.
+    burn_in : the fraction to drop from the start of each mock's samples. By default it is found; 0 keeps all.
     """
     from covertrack.tracker.ingest.arrays import InMemory
     from covertrack.tracker.ingest.measured import Measured
     from covertrack.tracker.ingest.mocks import MeasureJob
     from covertrack.tracker.ingest.planning import truth_mode
+    from covertrack.tracker.markov.settling import checked_burn_in
 
     arrays = InMemory.of(samples, truths, names, mock_axis, weights, None)
     job = MeasureJob(Measured.of(list(arrays.truths), None, None), regions=())
-    fits = Fits.join([job(mock).fits for mock in arrays.offer(job.measured, references=references)])
+    offered = arrays.offer(job.measured, checked_burn_in(burn_in), references=references)
+    outcomes = {mock.label: job(mock) for mock in offered}
+    fits = Fits.join([each.fits for each in outcomes.values()])
+    mocks = [Mock(label, "", each.notes) for label, each in outcomes.items()]
     has_one_calibration = truth_mode(job.measured.truths(arrays.truths), from_prior) != "list"
-    health = Health("the samples", np.arange(len(fits)), fits, [])
+    health = Health("the samples", np.arange(len(fits)), fits, mocks)
     return _diagnose(health, job.measured.parameters, levels, from_prior, has_one_calibration)
 
 

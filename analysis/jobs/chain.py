@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import filterfalse
 
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, printable
 from covertrack.tracker.readers.chains import describe_chain
 from covertrack.tracker.readers.chains.discovery import Paths
+from covertrack.tracker.records.notes import is_routine
 
 _log = logging.getLogger(__name__)
 
@@ -16,16 +18,18 @@ def chain(paths: Paths, *, burn_in: float | None = None, names: Sequence[str] | 
     """The weighted mean and standard deviation of each parameter of one sampler run, and its ln Z.
 
     ``paths`` is the run's root, its folder or its files. ``burn_in`` is the fraction to drop from the start of each
-    Markov chain. ``names`` name the columns where the files do not. Notes on the reading are logged as warnings.
+    Markov chain; by default it is found. ``names`` name the columns where the files do not. Whatever is amiss is
+    logged as a warning.
     """
     found = describe_chain(paths, burn_in, names)
-    for note in found.notes:
-        _log.warning("Warning: %s", printable(note))
+    for concern in filter(None, [*filterfalse(is_routine, found.notes), found.failure]):
+        _log.warning("Warning: %s", printable(concern))
     files, evidence = found.files[0].name if len(found.files) == 1 else f"{len(found.files)} files", found.evidence
     words = (
         f"{found.rows:,} samples in {files} ({found.format} format); "
-        f"by their weights alone, {found.effective_samples:,.0f} effective."
+        f"worth {found.independent_samples:,.0f} independent ones, or {found.effective_samples:,.0f} by weights alone."
     )
+    words = "\n".join([words, *filter(is_routine, found.notes)])
     if evidence:
         error = "" if evidence.error is None else f" +- {evidence.error:.3f}"
         words += f"\nln Z = {evidence.log_evidence:.3f}{error} ({evidence.origin})."

@@ -18,15 +18,17 @@ from covertrack.analysis.results.tables import Row
 from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import FitError, InputError
-from covertrack.tracker.inference.samples.arrays import numbers
+from covertrack.tracker.inference.samples.arrays import numbers, settled_samples
 from covertrack.tracker.inference.samples.summary import posterior_of
 from covertrack.tracker.ingest.arrays import InMemory, read_arrays
 from covertrack.tracker.ingest.chains import ChainReader, content_of
 from covertrack.tracker.ingest.measured import Measured
+from covertrack.tracker.ingest.missing import Listing
 from covertrack.tracker.ingest.mocks import MeasureJob, Offered
 from covertrack.tracker.ingest.planning import plan_of
 from covertrack.tracker.ingest.recording import record
 from covertrack.tracker.ingest.truths import TruthTable
+from covertrack.tracker.markov.settling import checked_burn_in
 from covertrack.tracker.readers.chains import ChainSource, find_chain, find_chains, side_digest
 from covertrack.tracker.readers.chains.discovery import Paths
 from covertrack.tracker.records.posterior import Posterior, Samples
@@ -71,9 +73,10 @@ def ingest(
     chains : folders, roots, files or patterns.
     truth : the values that all mocks were made with.
     truths : or else a table with a row for each mock: its chain, its truths and, optionally, ``log_posterior``.
+        A row with no chain is a failed fit until its chain is ingested.
     from_prior : the table's truths were drawn from the prior that the chains assume.
     observed : the chain of the real data, whose contours are then corrected.
-    burn_in : the fraction to drop from the start of each Markov chain.
+    burn_in : the fraction to drop from the start of each Markov chain. By default it is found; 0 keeps all.
     derived : expressions for further parameters, by name.
     params : those to measure; by default all that have truths.
     names : a name for each column, where the files have none.
@@ -82,23 +85,27 @@ def ingest(
         raise InputError("Give either one truth for all mocks, as in --truth a=1,b=2, or a table with --truths.")
     if from_prior and truths is None:
         raise InputError("Truths drawn from the prior differ from mock to mock. Give them in a table, with --truths.")
-    table = None if truths is None else TruthTable(truths)
+    burn_in = checked_burn_in(burn_in)
+    real = None if observed is None else find_chain(observed)
+    table = None if truths is None else TruthTable(truths, real)
     given = table.columns if table else {name: numbers([value], name) for name, value in (truth or {}).items()}
     measured = Measured.of(list(given), derived, params)
     points, reader = measured.truths(given), ChainReader(measured, burn_in, names)
-    real = None if observed is None else find_chain(observed)
     sources = _mock_sources(chains, real, truths)
     rows = table.rows_of(sources) if table else np.zeros(len(sources), dtype=np.int64)
     heights = None if table is None or table.log_posteriors is None else table.log_posteriors[rows]
     joint = () if heights is None else reader.sampled_names(sources)
     plan = plan_of(run, "chains", measured, points, from_prior, joint, {"burn_in": burn_in, "names": list(names or ())})
     offered, posterior = reader.offer(sources, points[rows], heights), None
+    listing = None if table is None else Listing(table.path, table.keys, points, set(rows.tolist()))
+    if listing:
+        offered = [replace(mock, entry=listing.entry(row)) for mock, row in zip(offered, rows, strict=True)]
     if real is not None:
         posterior = _posterior(_with_evidence(reader.read_observed(real), real), measured, str(real.root))
         content = content_of(real)
         plan = _with_observed(plan, posterior, str(real.root), digest(content, side_digest(real)))
         offered = [mock for mock in offered if mock.content != content]
-    return _ingest(plan, measured, offered, posterior, workers, mirror, progress, store)
+    return _ingest(plan, measured, offered, listing, posterior, workers, mirror, progress, store)
 
 
 def ingest_samples(
@@ -115,6 +122,7 @@ def ingest_samples(
     observed: Any = None,
     observed_weights: Any = None,
     observed_log_posteriors: Any = None,
+    burn_in: float | None = None,
     derived: Mapping[str, str] | None = None,
     params: Sequence[str] | None = None,
     workers: int | None = None,
@@ -134,18 +142,21 @@ def ingest_samples(
     log_posteriors_at_truths : one for each mock. With ``log_posteriors`` it gives the joint credibility.
     observed, observed_weights, observed_log_posteriors : samples of the real data's posterior.
     """
+    burn_in = checked_burn_in(burn_in)
     arrays = InMemory.of(samples, truths, names, mock_axis, weights, log_posteriors)
     measured = Measured.of(list(arrays.truths), derived, params)
-    offered = list(arrays.offer(measured, log_posteriors_at_truths))
+    offered = list(arrays.offer(measured, burn_in, log_posteriors_at_truths))
     points = np.array([mock.truth for mock in offered])
-    plan = plan_of(run, "arrays", measured, points, from_prior, () if log_posteriors is None else arrays.names, {})
+    joint = () if log_posteriors is None else arrays.names
+    plan = plan_of(run, "arrays", measured, points, from_prior, joint, {"burn_in": burn_in})
     posterior = None
     if observed is not None:
         real = read_arrays("The observed posterior", observed, arrays.names, observed_weights, observed_log_posteriors)
-        posterior = _posterior(measured.derived.added_to(real), measured, "The observed posterior")
+        settled = settled_samples(observed, arrays.names, observed_weights, observed_log_posteriors, burn_in)
+        posterior = _posterior(measured.derived.added_to(settled), measured, "The observed posterior")
         heights = [] if real.log_posterior is None else [real.log_posterior]
         plan = _with_observed(plan, posterior, "samples in memory", digest(real.values, real.weights, *heights))
-    return _ingest(plan, measured, offered, posterior, workers, mirror, progress, store)
+    return _ingest(plan, measured, offered, None, posterior, workers, mirror, progress, store)
 
 
 def _mock_sources(chains: Paths, observed: ChainSource | None, table: Path | str | None) -> list[ChainSource]:
@@ -180,6 +191,7 @@ def _ingest(
     plan: RunPlan,
     measured: Measured,
     offered: list[Offered],
+    listing: Listing | None,
     observed: Posterior | None,
     workers: int | None,
     mirror: bool,
@@ -192,7 +204,7 @@ def _ingest(
         store = open_store(store, create=True)
         if mirror and (target := mirror_of(store)) is not None:
             target.start()
-        recorded = record(plan, MeasureJob(measured, plan.regions), offered, observed, pool, progress, store)
+        recorded = record(plan, MeasureJob(measured, plan.regions), offered, listing, observed, pool, progress, store)
     record_measurement(run := StoredRun.of(store, recorded.run))
     if mirror:
         update_mirror(store, [run])
@@ -201,6 +213,7 @@ def _ingest(
     held = f"{run.title} holds {run.n:,} mocks: {recorded.added:,} were added"
     held += f", {recorded.replaced:,} of them in place of earlier versions" * bool(recorded.replaced)
     held += f", and {recorded.known:,} were there already" * bool(recorded.known)
+    held += f". A further {recorded.missing:,} are in the table but have no chain" * bool(recorded.missing)
     words = "\n".join(filter(None, [found.words, f"{held}.", Health.of(run).concerns()]))
     shown = [row for row in found.rows() if row["level"] in HEADLINE_LEVELS]
     json = {

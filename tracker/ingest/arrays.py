@@ -11,7 +11,7 @@ import xxhash
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError, suggestion
-from covertrack.tracker.inference.samples.arrays import numbers, samples_from
+from covertrack.tracker.inference.samples.arrays import numbers, samples_from, settled_samples
 from covertrack.tracker.inference.samples.summary import Reference
 from covertrack.tracker.ingest.measured import Measured
 from covertrack.tracker.ingest.mocks import Offered
@@ -64,7 +64,9 @@ class InMemory:
         columns = np.broadcast_to(points, (len(mocks), points.shape[-1])).T
         return cls(names, mocks, dict(zip(known or names, columns, strict=True)), *split.values())
 
-    def offer(self, measured: Measured, heights: Any = None, references: Any = None) -> Iterator[Offered]:
+    def offer(
+        self, measured: Measured, burn_in: float | None, heights: Any = None, references: Any = None
+    ) -> Iterator[Offered]:
         """``heights`` are log posteriors at the truths, and ``references`` TARP's points."""
         truths = measured.truths(self.truths)
         if (heights is None) != (self.log_posteriors is None):
@@ -72,16 +74,15 @@ class InMemory:
         heights = _shaped(heights, "The log posteriors at the truths", truths.shape[:1])
         references = _shaped(references, "The references", truths.shape)
         for row, truth in enumerate(truths):
-            extras = (None if each is None else each[row] for each in (self.weights, self.log_posteriors))
-            read = partial(read_arrays, f"Mock {row}", self.samples[row], self.names, *extras)
-            samples = read()
+            weights, logs = (None if each is None else each[row] for each in (self.weights, self.log_posteriors))
+            samples = read_arrays(f"Mock {row}", self.samples[row], self.names, weights, logs)
             yield Offered(
                 f"mock {row}",
                 # A posterior that ignores the data may give every truth the same samples.
                 digest(samples.values, samples.weights, truth),
                 _fingerprint(samples.values, samples.weights),
                 _fingerprint(samples.log_posterior),
-                read,
+                partial(settled_samples, self.samples[row], self.names, weights, logs, burn_in),
                 truth,
                 None if heights is None else float(heights[row]),
                 None if references is None else Reference(references[row], np.ones(len(truth))),

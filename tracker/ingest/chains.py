@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError
@@ -14,6 +12,7 @@ from covertrack.tracker.ingest.measured import Measured
 from covertrack.tracker.ingest.mocks import Offered
 from covertrack.tracker.readers.chains import ChainSource, chain_digest, read_chain, side_digest
 from covertrack.tracker.readers.chains.formats import load
+from covertrack.tracker.readers.chains.reading import with_spellings
 from covertrack.tracker.records.posterior import Samples
 
 _LARGEST_KEPT_WHOLE = 2**27
@@ -26,10 +25,6 @@ class ChainReader:
     measured: Measured
     burn_in: float | None
     names: Sequence[str] | None
-
-    def __post_init__(self) -> None:
-        if self.burn_in is not None and not 0 <= self.burn_in < 1:
-            raise InputError(f"The burn-in {self.burn_in:g} is not a fraction from 0 to below 1. For 30%, write 0.3.")
 
     def read(self, source: ChainSource) -> Samples:
         return read_chain(source, burn_in=self.burn_in, parameters=self.measured.columns, names=self.names)
@@ -68,19 +63,13 @@ class ChainReader:
 
     def read_observed(self, source: ChainSource) -> Samples:
         """With all its columns, for questions asked later, unless it is very large."""
-        own = self.measured.derived.added_to(self.read(source))
         if sum(path.stat().st_size for path in source.files) > _LARGEST_KEPT_WHOLE:
             # The joint density would mislead without all the parameters that it is a density of.
-            return replace(own, log_posterior=None, log_likelihood=None)
-        whole = read_chain(source, burn_in=self.burn_in, names=self.names)
-        columns = whole.columns | own.columns
-        return replace(
-            whole,
-            names=tuple(columns),
-            values=np.column_stack(list(columns.values())),
-            derived=(*whole.derived, *(name for name in own.names if name not in whole.names)),
-            bounds={name: each for name, each in whole.bounds.items() if name not in own.names} | dict(own.bounds),
-        )
+            samples = replace(self.read(source), log_posterior=None, log_likelihood=None)
+        else:
+            whole = read_chain(source, burn_in=self.burn_in, names=self.names)
+            samples = with_spellings(whole, self.measured.columns, source)
+        return self.measured.derived.added_to(samples)
 
 
 def content_of(source: ChainSource) -> str:

@@ -30,6 +30,8 @@ class Offered:
         A digest of whatever else changes its summary, such as side files.
     aliases
         The labels that its files have when they are not recognised as one chain.
+    entry
+        Its row in a table of truths, if it has one.
     """
 
     label: str
@@ -41,6 +43,7 @@ class Offered:
     log_posterior: float | None = None
     reference: Reference | None = None
     aliases: tuple[str, ...] = ()
+    entry: str = ""
 
 
 @dataclass(frozen=True)

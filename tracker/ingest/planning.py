@@ -1,5 +1,6 @@
 """The record of an ingested run."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.parameters import checked_name
 from covertrack.tracker.ingest.measured import Measured
 from covertrack.tracker.records.fits import Region, standard_regions
-from covertrack.tracker.records.runs import RunPlan, Source, Truths
+from covertrack.tracker.records.runs import Run, RunPlan, Source, Truths
 
 # Raise this whenever a change would alter a mock's summary, so that old and new ones never mix.
-METHOD_VERSION = 1
+METHOD_VERSION = 2
 
 
 def plan_of(
@@ -31,13 +32,13 @@ def plan_of(
     truth = dict(zip(measured.parameters, truths[0].tolist(), strict=True)) if mode == "fixed" else None
     # The joint posterior of one or two parameters is among the marginals already.
     regions = (*([joint] if len(joint) > 2 else []), *standard_regions(measured.parameters, joint=False))
-    settings = {key: value for key, value in settings.items() if value} | {"truths": mode}
+    settings = {key: value for key, value in settings.items() if value not in (None, [])} | {"truths": mode}
     settings |= {f"derived.{key}": each.text for key, each in measured.derived.expressions.items()}
     settings |= {f"truth.{key}": value for key, value in (truth or {}).items()}
     return RunPlan(
         experiment=experiment,
         scenario=scenario,
-        identity=digest(METHOD_VERSION, experiment, scenario, source, regions, settings),
+        identity=_identity(experiment, scenario, source, regions, settings),
         source=source,
         parameters=measured.parameters,
         regions=regions,
@@ -46,6 +47,19 @@ def plan_of(
         truths_from_fitted_prior=from_prior,
         settings=settings,
     )
+
+
+def _identity(
+    experiment: str, scenario: str, source: Source, regions: Sequence[Region], settings: dict[str, Any]
+) -> str:
+    return digest(METHOD_VERSION, experiment, scenario, source, regions, settings)
+
+
+def is_of_another_method(run: Run) -> bool:
+    """Whether another version of covertrack ingested it, as its identity then does not follow from its settings."""
+    settings = {key: value for key, value in run.settings.items() if key != "observed"}
+    identity = _identity(run.experiment, run.scenario, run.source, run.regions, settings)
+    return run.source in ("chains", "arrays") and not run.identity.startswith(identity)
 
 
 def truth_mode(truths: Floats, from_prior: bool) -> Truths:

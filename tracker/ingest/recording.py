@@ -4,14 +4,17 @@ import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
 
-from covertrack.tracker.arrays import Integers
+from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError
+from covertrack.tracker.ingest.missing import Held, Listing, Reconciled, arrived
 from covertrack.tracker.ingest.mocks import MeasuredMock, MeasureJob, Offered
+from covertrack.tracker.ingest.planning import is_of_another_method
 from covertrack.tracker.progress import progress_bar
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.posterior import Posterior
@@ -32,17 +35,27 @@ _SECONDS_PER_COMMIT = 0.5
 # Processes take a second to start, which fewer contours than this do not repay.
 _CONTOURS_FOR_PROCESSES = 1000
 
+_OTHER_SETTINGS = "%s had other settings or truths. Its mocks stay apart, as run %d."
+_OTHER_METHOD = (
+    "%s was ingested by another version of covertrack, which measured mocks differently. Those results stay apart, "
+    "as run %d. The new run holds only what is offered from now on, so offer all its mocks and its observed chain."
+)
+
 Measuring = Iterator[tuple[Offered, MeasuredMock]]
 
 
 @dataclass(frozen=True)
 class Recorded:
-    """What became of the mocks offered. ``replaced`` ones, among the ``added``, had changed since they were stored."""
+    """What became of the mocks offered. ``replaced`` ones had changed since they were stored.
+
+    ``missing`` counts the rows of a table that were newly recorded as failed, for want of a chain.
+    """
 
     run: Run
     added: int
     known: int
     replaced: int
+    missing: int
 
 
 @dataclass(frozen=True)
@@ -52,6 +65,7 @@ class _History:
     run: Run | None = None
     mocks: list[Mock] = field(default_factory=list)
     failures: Mapping[int, str] = field(default_factory=dict)
+    truths: Floats = field(default_factory=lambda: np.empty((0, 0)))
 
     @classmethod
     def of(cls, store: Store, plan: RunPlan) -> "_History":
@@ -60,31 +74,55 @@ class _History:
         alike = [run for run in named if run.identity.startswith(plan.identity) and run.n]
         for run in named:
             if run.current and not run.identity.startswith(plan.identity):
-                _log.warning("%s had other settings or truths. Its mocks stay apart, as run %d.", plan.name, run.id)
+                _log.warning(_OTHER_METHOD if is_of_another_method(run) else _OTHER_SETTINGS, plan.name, run.id)
         if not alike:
             return cls()
-        return cls(alike[-1], load_mocks(store, alike[-1]), load_fits(store, alike[-1], ()).fits.failures)
+        mocks = load_mocks(store, run := alike[-1])
+        truths = np.column_stack(list(load_truths(store, run, np.arange(len(mocks))).values()))
+        return cls(run, mocks, load_fits(store, run, ()).fits.failures, truths)
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """A stored digest is the mock's key, then its entry in a table of truths."""
+        return [mock.digest.partition("@")[0] for mock in self.mocks]
+
+    def reconciled(self, offered: Sequence[Offered], listing: Listing | None, plan: RunPlan) -> Reconciled:
+        known = _keys_of(offered)
+        held = [
+            Held(
+                mock.label,
+                mock.digest.partition("@")[2],
+                self.truths[row],
+                self.failures.get(row),
+                self.keys[row] in known,
+            )
+            for row, mock in enumerate(self.mocks)
+        ]
+        if listing is None:
+            return arrived(held, offered)
+        observed = plan.settings.get("observed") or (self.run.settings.get("observed") if self.run else None)
+        return listing.reconciled(held, offered, observed)
 
     def outdated(self, offered: Sequence[Offered], on_disk: bool) -> list[int]:
         """Mocks that have another truth or other side files now, or whose chain has grown or been run again."""
-        keys = {key for mock in offered for key in (_key(mock), _key(mock, failed=True))}
+        keys = _keys_of(offered)
         samples = {key.rpartition(":")[2] for key in keys}
         places = {mock.label for mock in offered if on_disk}
         aliases = {alias for mock in offered for alias in mock.aliases}
         return [
             row
             for row, mock in enumerate(self.mocks)
-            if mock.digest not in keys
+            if self.keys[row] not in keys
             and (
                 mock.label in places
-                or mock.digest.rpartition(":")[2] in samples
+                or self.keys[row].rpartition(":")[2] in samples
                 or (row in self.failures and mock.label in aliases)
             )
         ]
 
     def recovered(self, offered: Sequence[Offered], job: MeasureJob, workers: Workers) -> list[int]:
         """Failed mocks that succeed now though they have not changed, as after a worker ran out of memory."""
-        rows = {self.mocks[row].digest: row for row in self.failures}
+        rows = {self.keys[row]: row for row in self.failures}
         again = [mock for mock in offered if rows and _key(mock, failed=True) in rows]
         outcomes = _in_order(job, again, workers) if again else ()
         return [rows[_key(mock, failed=True)] for mock, outcome in outcomes if not outcome.fits.failures]
@@ -96,10 +134,37 @@ def _key(mock: Offered, failed: bool = False) -> str:
     return f"{content}:{digest(mock.truth, mock.log_posterior, mock.context)[:16]}:{samples[:32]}"
 
 
+def _keys_of(offered: Sequence[Offered]) -> set[str]:
+    return {key for mock in offered for key in (_key(mock), _key(mock, failed=True))}
+
+
+def _changes(
+    history: _History,
+    plan: RunPlan,
+    offered: Sequence[Offered],
+    listing: Listing | None,
+    job: MeasureJob,
+    workers: Workers,
+) -> tuple[list[int], list[Offered], list[Offered]]:
+    """The mocks to replace, those offered that count, and those that are listed but missing."""
+    changed = history.outdated(offered, on_disk=plan.source == "chains")
+    listed = history.reconciled(offered, listing, plan)
+    rerun = {row: entry for row, entry in listed.rerun.items() if row not in changed}
+    entries = set(rerun.values())
+    elsewhere = [mock for mock in offered if mock.entry in entries]
+    # A broken chain in another place does not take that of a good one.
+    outcomes = _in_order(job, elsewhere, workers) if elsewhere else ()
+    broken = {mock.entry for mock, outcome in outcomes if outcome.fits.failures}
+    changed += [row for row, entry in rerun.items() if entry not in broken]
+    outdated = sorted({*changed, *listed.outdated, *history.recovered(offered, job, workers)})
+    return outdated, [mock for mock in offered if mock.entry not in broken], listed.missing
+
+
 def record(
     plan: RunPlan,
     job: MeasureJob,
     offered: Sequence[Offered],
+    listing: Listing | None,
     observed: Posterior | None,
     workers: Workers,
     progress: bool,
@@ -108,11 +173,10 @@ def record(
     """Measure and commit the mocks that the run lacks. If any has changed, a successor takes the run's name."""
     with holding(store, run_lock(f"ingest-{plan.identity}")):
         history = _History.of(store, plan)
-        changed = history.outdated(offered, on_disk=plan.source == "chains")
-        outdated = sorted({*changed, *history.recovered(offered, job, workers)})
+        outdated, wanted, missing = _changes(history, plan, offered, listing, job, workers)
         kept = np.setdiff1d(np.arange(len(history.mocks)), outdated)
-        keys = {history.mocks[row].digest for row in kept}
-        new = [mock for mock in offered if keys.isdisjoint((_key(mock), _key(mock, failed=True)))]
+        keys = {history.keys[row] for row in kept}
+        new = [mock for mock in wanted if keys.isdisjoint((_key(mock), _key(mock, failed=True)))] + missing
         measuring = _in_order(job, new, workers)
         if history.run is None:
             measuring = _once_any_is_readable(measuring)
@@ -133,8 +197,8 @@ def record(
             # Copies were found among the chains.
             with runs.working_on(store, plan, set_id, run.n):
                 pass
-    added = run.n - len(kept)
-    return Recorded(runs.find_run(store, run), added, len(offered) - added, len(outdated))
+    added = run.n - len(kept) - len(missing)
+    return Recorded(runs.find_run(store, run), added, len(offered) - added, min(len(outdated), added), len(missing))
 
 
 def _continued(plan: RunPlan, previous: Run | None, outdated: list[str], observed: Posterior | None) -> RunPlan:
@@ -156,9 +220,8 @@ def _take_over(store: Store, run: Run, history: _History, rows: Integers) -> Non
     if (posterior := arrays.load_posterior(store, history.run)) is not None:
         arrays.save_posterior(store, run, posterior)
     if len(rows):
-        truths = np.column_stack(list(load_truths(store, history.run, rows).values()))
         fits = load_fits(store, history.run).fits.take(rows)
-        add_mocks(store, run, [history.mocks[row] for row in rows], truths, fits)
+        add_mocks(store, run, [history.mocks[row] for row in rows], history.truths[rows], fits)
 
 
 def _in_order(job: MeasureJob, mocks: Sequence[Offered], workers: Workers) -> Measuring:
@@ -205,7 +268,7 @@ def _commit(store: Store, run: Run, batch: list[tuple[Offered, MeasuredMock]], c
             _log.warning("%s is a copy of another mock, and counts once.", mock.label)
             continue
         contents.add(content)
-        mocks.append(Mock(mock.label, key, outcome.notes))
+        mocks.append(Mock(mock.label, f"{key}@{mock.entry}", outcome.notes))
         truths.append(mock.truth)
         fits.append(outcome.fits)
     if mocks:

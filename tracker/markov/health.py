@@ -9,6 +9,8 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.weights import kish_count
 
 _MOST_BATCHES = 2048
+# A chain's offsets from its own mean hide its slowest changes, so it seems worth about this many samples too many.
+_EXCESS = 2
 
 
 def effective_samples(values: Floats, weights: Floats, chain_lengths: Sequence[int] = ()) -> float:
@@ -24,7 +26,9 @@ def effective_samples(values: Floats, weights: Floats, chain_lengths: Sequence[i
     offsets = values - (values @ weights)[:, None]
     variances = offsets**2 @ weights
     errors = [variance_of_sum(each) for each in offsets * weights]
-    return min([independent, *(float(v / e) for v, e in zip(variances, errors, strict=True) if e > 0)])
+    return min(
+        [independent, *(max(float(v / e) - _EXCESS, 1) for v, e in zip(variances, errors, strict=True) if e > 0)]
+    )
 
 
 def variance_of_sum(series: Floats) -> float:

@@ -35,6 +35,8 @@ class Samples:
         The names that were not sampled.
     notes
         What the user should know about how these were read.
+    failure
+        Why they describe no posterior, as when a chain never settles. Empty if nothing is known against them.
     """
 
     names: tuple[str, ...]
@@ -47,6 +49,7 @@ class Samples:
     derived: tuple[str, ...] = ()
     evidence: Evidence | None = None
     notes: tuple[str, ...] = ()
+    failure: str = ""
 
     @property
     def columns(self) -> dict[str, Floats]:

@@ -244,7 +244,8 @@ def test_a_table_is_matched_to_chains_by_name_or_number(table):
         )
     Path("mocks/values.csv").write_text(table)
     assert ingest(truths="mocks/values.csv").run.truths == "list"
-    np.testing.assert_allclose(fits_of().cdf, 0.5, atol=0.1)
+    np.testing.assert_allclose(fits_of().cdf[:3], 0.5, atol=0.1)
+    assert fits_of().failed[3:].tolist() == [True] * table.count("mock3")
 
 
 def test_folders_name_their_chains_and_a_corrected_truth_replaces_the_old():

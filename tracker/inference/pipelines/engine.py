@@ -16,7 +16,7 @@ from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.inference.pipelines.settings import PipelineSettings
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import DataSets
-from covertrack.tracker.inference.samples.arrays import samples_from
+from covertrack.tracker.inference.samples.arrays import settled_samples
 from covertrack.tracker.inference.samples.summary import Reference, each_alone, posterior_of, summarise
 from covertrack.tracker.readers.chains import read_chain
 from covertrack.tracker.records.fits import PER_PARAMETER, Fits, Region, standard_regions
@@ -32,6 +32,7 @@ class FunctionPipeline:
 
     function: Callable[..., Any]
     parameters: tuple[str, ...]
+    burn_in: float | None = None
 
     def __call__(self, data: Floats, seed: int) -> Samples:
         try:
@@ -42,7 +43,7 @@ class FunctionPipeline:
             raise FitError("the pipeline returned no samples")
         values, weights = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, None)
         try:
-            return samples_from(values, self.parameters, weights)
+            return settled_samples(values, self.parameters, weights, None, self.burn_in)
         except InputError as error:
             raise InputError(f"{function_name(self.function)}: {error}") from error
 
@@ -106,7 +107,7 @@ class PipelineEngine:
         names = prior.parameters
         if settings.function is not None:
             check_loads(settings.function)
-            return cls(FunctionPipeline(settings.function, names), names, measured, prior.widths)
+            return cls(FunctionPipeline(settings.function, names, settings.burn_in), names, measured, prior.widths)
         arguments = [str(each) for each in settings.command or ()]
         command = CommandPipeline(arguments, settings.folder, settings.burn_in, names, measured)
         return cls(command, names, measured, prior.widths)

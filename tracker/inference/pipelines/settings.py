@@ -36,7 +36,7 @@ class PipelineSettings(Settings):
     ----------
     function : from a data vector and a NumPy generator to samples.
     command : a program and its arguments, which may hold {data}, {output} and {seed}.
-    burn_in : the fraction to drop from each Markov chain that the command writes.
+    burn_in : the fraction to drop from each Markov chain. By default it is found.
     inputs : further files whose content enters the run's identity. Those that the command names are added.
     """
 
@@ -60,8 +60,6 @@ class PipelineSettings(Settings):
     def _one_way(self, info: ValidationInfo) -> Self:
         if (self.function is None) == (self.command is None):
             raise ValueError("give either function or command")
-        if self.function is not None and self.burn_in is not None:
-            raise ValueError("burn_in applies to a command's chains. A function drops its own")
         self._folder = folder_of(info).absolute()
         return self
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
+from covertrack.tracker.markov.settling import without_burn_in
 from covertrack.tracker.records.posterior import Samples
 
 
@@ -38,6 +39,14 @@ def samples_from(values: Any, names: Sequence[str], weights: Any = None, log_pos
     weights = np.ones(len(table)) if weights is None else _per_sample(weights, "weights", len(table))
     heights = None if log_posterior is None else _per_sample(log_posterior, "log posteriors", len(table))
     return Samples(tuple(names), table, weights, log_posterior=heights)
+
+
+def settled_samples(
+    values: Any, names: Sequence[str], weights: Any, log_posterior: Any, burn_in: float | None
+) -> Samples:
+    """As `samples_from`, without burn-in. That of a chain which `read_chain` gave is not looked for again."""
+    samples = samples_from(values, names, weights, log_posterior)
+    return samples if samples is values and not burn_in else without_burn_in(samples, burn_in)
 
 
 def _per_sample(values: Any, what: str, n: int) -> Floats:

@@ -157,6 +157,8 @@ class _CheckedSamples:
         for name, row in zip(self._parameters, self.values, strict=True):
             if row.min() == row.max():
                 raise FitError(f"'{name}' is {row[0]:g} in every sample: it is fixed, or the chain is stuck.")
+        if self._samples.failure:
+            raise FitError(self._samples.failure)
         if self._r_hat > LARGEST_R_HAT:
             raise FitError(
                 f"The chain has not converged: its split R-hat is {self._r_hat:.3g}. "

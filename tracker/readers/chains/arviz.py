@@ -25,6 +25,8 @@ from covertrack.tracker.readers.chains.output import (
     block_slices,
 )
 
+_DIVERGING = "/sample_stats/diverging"
+
 
 def claim(path: Path, folder: Folder) -> Claim:
     require_hdf5(path)
@@ -46,7 +48,7 @@ def _is_sampled_array(item: Any) -> bool:
 def _blocks(
     path: Path, chain: int, places: Sequence[tuple[str, int]], columns: Sequence[int], notes: list[str]
 ) -> Iterator[Floats]:
-    """`places` gives each column's variable, and its position in that variable once flattened."""
+    """`places` gives each column's variable, by its name or path, and its position in that variable once flattened."""
     with open_hdf5(path) as file:
         group = file["posterior"]
         variables = {places[column][0]: group[places[column][0]] for column in columns}
@@ -70,6 +72,11 @@ def load(source: ChainSource, names: Sequence[str] | None) -> Output:
         shapes = {name: item.shape[2:] for name, item in group.items() if _is_sampled_array(item)}
         n_chains = len(group["chain"])
         limits.ARRAY_VALUES.check(n_chains * len(group["draw"]), path)
+        has_divergences = _DIVERGING in file
+        if has_divergences and file[_DIVERGING].shape != (n_chains, len(group["draw"])):
+            raise InputError(f"{path}: `posterior` and `sample_stats` hold different draws. Select the same in both.")
+        # Chains converted from emcee have neither, and still hold their burn-in.
+        warmed_up = "warmup_posterior" in file or bool(np.any(group.attrs.get("tuning_steps", 0)))
     limits.CHAIN_COLUMNS.check(max(sum(map(math.prod, shapes.values())), n_chains), path)
     places = [(name, position) for name, shape in shapes.items() for position in range(math.prod(shape))]
     labels = [
@@ -77,5 +84,6 @@ def load(source: ChainSource, names: Sequence[str] | None) -> Output:
         for name, shape in shapes.items()
         for index in np.ndindex(shape)
     ]
-    parts = [partial(_blocks, path, chain, places) for chain in range(n_chains)]
-    return Output(parts, labels, range(len(labels)), Order.MARKOV)
+    parts = [partial(_blocks, path, chain, [*places, (_DIVERGING, 0)]) for chain in range(n_chains)]
+    divergent = {len(places): 1.0} if has_divergences else {}
+    return Output(parts, labels, range(len(labels)), Order.MARKOV, warmed_up=warmed_up, divergent=divergent)

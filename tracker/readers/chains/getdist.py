@@ -90,6 +90,7 @@ def load(source: ChainSource, names: Sequence[str] | None) -> Output:
         orders.get(properties.get("sampler", ""), Order.MARKOV),
         weight=[0],
         log_posterior={1: -1.0},
+        burn_removed=properties.get("burn_removed", "").upper().startswith("T"),
         bounds=read_bounds(source.beside(".ranges")),
         derived=derived,
         notes=notes,

@@ -76,6 +76,12 @@ class Output:
         How many rows at the end of each part count, where earlier ones are stale.
     rows, row_weights
         The rows that count and their weights, where the format has had to work them out.
+    warmed_up
+        The files say that warm-up is over before their first row, so none is looked for.
+    burn_removed
+        The files say that burn-in was cut from them, so not even a given fraction is.
+    divergent
+        The column that marks divergent transitions of Hamiltonian Monte Carlo.
     """
 
     parts: Sequence[Part]
@@ -91,6 +97,9 @@ class Output:
     last_rows: int | None = None
     rows: Integers | None = None
     row_weights: Floats | None = None
+    warmed_up: bool = False
+    burn_removed: bool = False
+    divergent: Terms = field(default_factory=dict)
     bounds: Bounds = field(default_factory=dict)
     derived: Sequence[str] = ()
     evidence: Evidence | None = None

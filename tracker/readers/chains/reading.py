@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -56,8 +57,8 @@ def read_chain(
     Parameters
     ----------
     burn_in
-        The fraction of rows to drop from the start of each Markov chain. By default only what the sampler
-        marks as warm-up is dropped.
+        The fraction of rows to drop from the start of each Markov chain. By default burn-in is found and
+        dropped; 0 keeps every row. If a chain never settles, it is kept whole and the result's ``failure`` says so.
     parameters
         The only parameters to read. The result names them as they are spelt here.
     names
@@ -98,4 +99,25 @@ def read_chain(
         tuple(name for name, known in in_file.items() if known in derived),
         None if selection.unfinished else output.evidence,
         tuple(selection.notes),
+        selection.failure,
+    )
+
+
+def with_spellings(samples: Samples, parameters: Sequence[str], source: ChainSource) -> Samples:
+    """All of a run's columns, and these once more where the run spells them otherwise."""
+    known = {name: samples.names[_position(name, samples.names, source)] for name in parameters}
+    columns = samples.columns
+    for name in parameters:
+        if not np.isfinite(columns[known[name]]).all():
+            raise not_finite(source, name)
+    added = {name: columns[each] for name, each in known.items() if name not in columns}
+    return replace(
+        samples,
+        names=(*columns, *added),
+        values=np.column_stack([samples.values, *added.values()]),
+        derived=(*samples.derived, *added),
+        bounds={
+            **samples.bounds,
+            **{name: samples.bounds[known[name]] for name in added if known[name] in samples.bounds},
+        },
     )

@@ -1,19 +1,27 @@
 """Which rows of an output count, in what order, and with what weight."""
 
 from array import array
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from covertrack.tracker import limits
-from covertrack.tracker.arrays import Floats, Integers
+from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.errors import InputError
+from covertrack.tracker.markov.settling import MOST_WATCHED, Settled, checked_burn_in, rows_to_drop, settle
 from covertrack.tracker.readers.chains.output import LOG_ZERO, ChainSource, Order, Output, Terms
+from covertrack.tracker.records.notes import DIVERGED, kind_of
 from covertrack.tracker.weights import kish_count
 
 _FEWEST_EFFECTIVE_WHEN_FINISHED = 10
-_MOST_NOTES = 12
+_MOST_NOTES_OF_A_KIND = 4
+# Divergences mark a region that the sampler cannot enter. Beyond this share it may hold all that lies outside
+# the 95% contour.
+_LARGEST_DIVERGENT_SHARE = 0.05
+_LARGEST_WATCHED_WHOLE = 2**24
+_WATCHED_WHEN_LARGE = 4
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,8 @@ class Selection:
     ----------
     part_lengths, rows
         How many rows each part holds, and which of them count when the parts lie end to end.
+    failure
+        Why the samples describe no posterior, if they do not.
     """
 
     part_lengths: Sequence[int]
@@ -34,6 +44,7 @@ class Selection:
     log_posterior: Floats | None
     chain_lengths: tuple[int, ...]
     unfinished: bool
+    failure: str
     notes: list[str]
 
 
@@ -45,6 +56,7 @@ def _read(
         "log_weight": output.log_weight,
         "log_likelihood": output.log_likelihood,
         "log_posterior": output.log_posterior,
+        "divergent": output.divergent,
         "chain": {} if output.chain_column is None else {output.chain_column: 1.0},
     }
     sums = {name: terms for name, terms in sums.items() if terms}
@@ -106,52 +118,122 @@ def _weights(table: dict[str, Floats], source: ChainSource, notes: list[str]) ->
     return weights
 
 
-def _check_burn_in(burn_in: float, output: Output, weights: Floats, source: ChainSource) -> None:
-    if not 0 <= burn_in < 1:
-        raise InputError(f"The burn-in is {burn_in:g}. Give the fraction of each chain to drop, such as 0.3.")
+def _is_weighted(output: Output, weights: Floats) -> bool:
+    """By more than a Markov chain's counts."""
+    return bool(output.log_weight or (weights % 1).any())
+
+
+def _check_burn_in(burn_in: float | None, output: Output, weights: Floats, source: ChainSource) -> None:
     kind = output.order.value if output.order in (Order.NESTED, Order.INDEPENDENT) else None
-    if output.order is Order.UNKNOWN and (output.log_weight or (weights % 1).any()):
+    if output.order is Order.UNKNOWN and _is_weighted(output, weights):
         kind = "weighted samples, which may come from nested sampling"
     if burn_in and kind:
         raise InputError(f"{source.root} has no burn-in to remove: these are {kind}. Leave the burn-in out.")
 
 
-def _burn_in_note(density: Floats, chain_lengths: Sequence[int], n_sampled: int) -> list[str]:
-    """A warning if a chain starts far outside the posterior's bulk, where ln density has variance n / 2."""
-    starts = density[np.cumsum([0, *chain_lengths[:-1]])]
-    gap = np.median(density[:: 1 + len(density) // 1000]) - starts.min() if np.isfinite(starts).all() else 0
-    if not gap > 10 + 5 * np.sqrt(n_sampled / 2):
-        return []
-    return [f"A chain starts {gap:.0f} below the typical ln density, so burn-in remains. Remove more of it."]
+def watched_columns(output: Output, source: ChainSource) -> Sequence[int]:
+    """The parameters in which to look for burn-in when none is singled out: of a large run, the first few."""
+    is_large = sum(path.stat().st_size for path in source.files) > _LARGEST_WATCHED_WHOLE
+    return output.columns[: _WATCHED_WHEN_LARGE if is_large else MOST_WATCHED]
 
 
 def select(output: Output, columns: Sequence[int], burn_in: float | None, source: ChainSource) -> Selection:
-    """Read some columns of an output, with the weights that its sampler means."""
-    notes = list(output.notes)
-    table, lengths = _read(output, columns, source, notes)
-    _check_burn_in(burn_in or 0, output, table["weight"], source)
+    """Read some columns of an output, with the weights that its sampler means and without its burn-in."""
+    burn_in, notes = checked_burn_in(burn_in), list(output.notes)
+    if burn_in and output.burn_removed:
+        notes.append("Its .properties.ini says that burn-in has been removed, so no more was.")
+        burn_in = None
+    # A plain table may be sorted by any of its columns.
+    others = watched_columns(output, source) if output.order is Order.UNKNOWN else ()
+    table, lengths = _read(output, [*columns, *(each for each in others if each not in columns)], source, notes)
+    _check_burn_in(burn_in, output, table["weight"], source)
+    rows, chain_lengths = _rows_given(output, lengths, table, burn_in, source, notes)
+    _take(table, rows)
+    if output.row_weights is not None:
+        table["weight"] = output.row_weights.copy()
+    table["weight"] = _weights(table, source, notes)
+    settled = _settled(output, table, chain_lengths, find=burn_in is None)
+    table["values"] = table["values"][:, : len(columns)]
+    if not isinstance(settled.rows, slice) or settled.rows.start:
+        _take(table, settled.rows)
+        rows = _as_slice(np.arange(sum(lengths))[rows][settled.rows])
+    notes += settled.notes
+    failure = _divergences(table["divergent"], notes) if "divergent" in table else ""
+    notes = _few_of_each_kind(notes)
+    unfinished = _is_unfinished(output, table["weight"], notes)
+    return Selection(
+        lengths,
+        rows,
+        table["values"],
+        table["weight"],
+        table.get("log_likelihood"),
+        table.get("log_posterior"),
+        settled.chain_lengths,
+        unfinished,
+        failure or settled.failure,
+        notes,
+    )
+
+
+def _rows_given(
+    output: Output,
+    lengths: Sequence[int],
+    table: dict[str, Floats],
+    burn_in: float | None,
+    source: ChainSource,
+    notes: list[str],
+) -> tuple[Integers | slice, tuple[int, ...]]:
+    """The rows that the format and a given burn-in leave, and the lengths of the Markov chains that they form."""
     if output.rows is not None and output.rows.max() >= sum(lengths):
         raise InputError(f"{source.root} changed while it was read. Try again once its sampler has stopped.")
     if (output.last_rows or 0) > sum(lengths):
         notes.append(f"Only {sum(lengths):,} of the {output.last_rows:,} samples that its footer counts are there.")
     chains = _chains(output, lengths, table.pop("chain", None), notes) if output.rows is None else [output.rows]
-    chains = [chain[min(round(len(chain) * (burn_in or 0)), len(chain) - 1) :] for chain in chains if len(chain)]
+    chains = [chain[rows_to_drop(burn_in, len(chain)) :] for chain in chains if len(chain)]
     if not chains:
         raise InputError(f"{source.root} holds no complete samples. Check that the sampler ran.")
-    chain_lengths = tuple(map(len, chains)) if output.order is Order.MARKOV else ()
-    rows = _as_slice(np.concatenate(chains))
-    del chains
+    several_tables = output.order is Order.UNKNOWN and len(chains) > 1 and not _is_weighted(output, table["weight"])
+    are_chains = output.order is Order.MARKOV or several_tables
+    return _as_slice(np.concatenate(chains)), tuple(map(len, chains)) if are_chains else ()
+
+
+def _take(table: dict[str, Floats], rows: Integers | Booleans | slice) -> None:
+    """One quantity at a time, so that the table is never held twice."""
     for name in table:
         table[name] = table[name][rows]
-    if output.row_weights is not None:
-        table["weight"] = output.row_weights.copy()
-    weights = _weights(table, source, notes)
-    log_likelihood, log_posterior = table.get("log_likelihood"), table.get("log_posterior")
-    density = log_likelihood if log_posterior is None else log_posterior
-    if chain_lengths and density is not None:
-        notes += _burn_in_note(density, chain_lengths, len(output.names) - len(output.derived))
-    if len(notes) > _MOST_NOTES:
-        notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES} more notes are left out."]
+
+
+def _settled(output: Output, table: dict[str, Floats], chain_lengths: tuple[int, ...], find: bool) -> Settled:
+    if output.order not in (Order.MARKOV, Order.UNKNOWN):
+        return Settled(slice(None), ())
+    density = table.get("log_posterior", table.get("log_likelihood"))
+    warmed_up = output.warmed_up or output.burn_removed
+    return settle(table["values"], density, table["weight"], chain_lengths, find=find, warmed_up=warmed_up)
+
+
+def _divergences(divergent: Floats, notes: list[str]) -> str:
+    """Note them, and say so if they are too many."""
+    if count := np.count_nonzero(divergent > 0):
+        notes.append(DIVERGED.format(count, len(divergent)))
+    if count <= _LARGEST_DIVERGENT_SHARE * len(divergent):
+        return ""
+    return (
+        f"{count / len(divergent):.1%} of the chain's transitions diverged, so it has missed part of the posterior. "
+        "Raise the sampler's target acceptance rate, or reparametrise the model."
+    )
+
+
+def _few_of_each_kind(notes: list[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    kept = []
+    for note in notes:
+        seen[kind := kind_of(note)] += 1
+        if seen[kind] <= _MOST_NOTES_OF_A_KIND:
+            kept.append(note)
+    return kept + [f"{len(notes) - len(kept)} more notes of these kinds are left out."] * (len(kept) < len(notes))
+
+
+def _is_unfinished(output: Output, weights: Floats, notes: list[str]) -> bool:
     unfinished = output.order is Order.NESTED and (
         output.unfinished or kish_count(weights) < _FEWEST_EFFECTIVE_WHEN_FINISHED
     )
@@ -160,17 +242,7 @@ def select(output: Output, columns: Sequence[int], burn_in: float | None, source
             f"This nested run is unfinished, with {kish_count(weights):.1f} effective samples. "
             "Neither its posterior nor its evidence can be trusted: resume it."
         )
-    return Selection(
-        lengths,
-        rows,
-        table["values"],
-        weights,
-        log_likelihood,
-        log_posterior,
-        chain_lengths,
-        unfinished,
-        notes,
-    )
+    return unfinished
 
 
 def _as_slice(rows: Integers) -> Integers | slice:

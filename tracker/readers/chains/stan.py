@@ -60,13 +60,17 @@ def claim(path: Path, folder: Folder) -> Claim:
     return Claim(path.with_suffix(""), [path])
 
 
+def _warm_up_steps(settings: dict[str, str]) -> float | None:
+    return to_number(settings.get("num_warmup", settings.get("warmup", "")))
+
+
 def _first_draw(path: Path, header: _Header) -> int:
     """The line after saved warm-up, or after the mean that variational inference writes first."""
     settings = header.settings
     skipped = int(settings.get("method") == "variational")
     saved = settings.get("save_warmup", "0").lower() in ("1", "true")
     if saved and settings.get("algorithm", "").lower() != "fixed_param":
-        steps = to_number(settings.get("num_warmup", settings.get("warmup", "")))
+        steps = _warm_up_steps(settings)
         thin = to_number(settings.get("thin", "1")) or 1
         if steps is None or not 0 <= steps / thin < math.inf:
             raise InputError(f"{path} saves its warm-up but not its length. Restore the comments Stan wrote.")
@@ -89,4 +93,12 @@ def load(source: ChainSource, names: Sequence[str] | None) -> Output:
     header = check_header(parts, [each.columns for each in headers])
     columns = [index for index, name in enumerate(header) if not name.endswith("__")]
     order = Order.MARKOV if method == "sample" else Order.INDEPENDENT
-    return Output(parts, [header[index] for index in columns], columns, order, notes=notes)
+    return Output(
+        parts,
+        [header[index] for index in columns],
+        columns,
+        order,
+        warmed_up=all(_warm_up_steps(each.settings) for each in headers),
+        divergent={index: 1.0 for index, name in enumerate(header) if name in ("divergent__", "n_divergent__")},
+        notes=notes,
+    )

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
+from covertrack.tracker.markov.health import effective_samples
 from covertrack.tracker.readers.chains.discovery import Paths
 from covertrack.tracker.readers.chains.formats import load
 from covertrack.tracker.readers.chains.output import ChainSource, Output
 from covertrack.tracker.readers.chains.reading import as_source, not_finite
 from covertrack.tracker.readers.chains.rows import TextPart
-from covertrack.tracker.readers.chains.selection import Selection, select
+from covertrack.tracker.readers.chains.selection import Selection, select, watched_columns
 from covertrack.tracker.records.posterior import Evidence
 from covertrack.tracker.weights import kish_count
 
@@ -33,10 +34,12 @@ class ChainSummary:
 
     Attributes
     ----------
-    effective_samples
-        Kish's count from the weights alone. Correlation along a Markov chain lowers it further.
+    effective_samples, independent_samples
+        Kish's count from the weights alone; and what repeated rows and autocorrelation leave of it.
     unfinished
         Whether this is a nested run that stopped early. Its evidence is then only a record of how far it got.
+    failure
+        Why the samples describe no posterior, as when a chain never settles.
     """
 
     format: str
@@ -44,9 +47,11 @@ class ChainSummary:
     rows: int
     sum_of_weights: float
     effective_samples: float
+    independent_samples: float
     parameters: tuple[ParameterSummary, ...]
     evidence: Evidence | None
     unfinished: bool
+    failure: str | None
     notes: tuple[str, ...]
 
 
@@ -75,6 +80,14 @@ def _moments(blocks: Iterator[tuple[Floats, Floats]], count: int) -> tuple[Float
         return mean, np.sqrt(squares / total)
 
 
+def _independent_samples(selection: Selection) -> float:
+    """Those of the worst parameter, one at a time to spare memory."""
+    weights = selection.weights
+    columns = (np.where(weights > 0, column, column[weights.argmax()]) for column in selection.values.T)
+    varying = (column for column in columns if np.isfinite(column).all() and np.ptp(column))
+    return min((effective_samples(each[None], weights, selection.chain_lengths) for each in varying), default=1.0)
+
+
 def describe_chain(
     chain: ChainSource | Paths, burn_in: float | None = None, names: Sequence[str] | None = None
 ) -> ChainSummary:
@@ -83,7 +96,7 @@ def describe_chain(
     output = load(source, names)
     parts = [replace(part, alone=True) if isinstance(part, TextPart) else part for part in output.parts]
     output = replace(output, parts=parts)
-    selection = select(output, [], burn_in, source)
+    selection = select(output, watched_columns(output, source), burn_in, source)
     means, sds = _moments(_weighted_blocks(output, selection), len(output.names))
     derived = set(output.derived)
     parameters = [
@@ -107,8 +120,10 @@ def describe_chain(
         len(selection.weights),
         float(selection.weights.sum()),
         kish_count(selection.weights),
+        _independent_samples(selection),
         tuple(each for each in parameters if each.name not in constant),
         evidence,
         selection.unfinished,
+        selection.failure or None,
         tuple(notes),
     )

@@ -141,7 +141,7 @@ def test_samples_of_the_wrong_shape_stop_the_run():
         ({"command": "python fit.py {data} {output}"}, "No shell"),
         ({"command": [sys.executable, "{data}"]}, "no argument holds {output}"),
         ({"command": ["no-such-program", "{data}", "{output}"]}, "not a program"),
-        ({"function": print, "burn_in": 0.3}, "burn_in applies to a command"),
+        ({"function": print, "burn_in": 30}, "burn_in"),
     ],
 )
 def test_a_wrong_pipeline_table_is_refused(pipeline, message):
@@ -171,3 +171,23 @@ def test_a_simulator_and_a_poisson_likelihood_give_the_gamma_posterior():
     assert all("empty field" in reason for reason in fits.failures.values())
     totals = load_simulations(store, run.simulation_set_id, range(30)).data[~fits.failed].sum(axis=1)
     np.testing.assert_allclose(fits.cdf[~fits.failed, 0], stats.gamma.cdf(2, totals + 1, scale=1 / 4), atol=0.005)
+
+
+@pytest.mark.parametrize("kind", ["function", "command"])
+def test_burn_in_is_found_unless_it_is_given(kind):
+    Path("analysis.py").write_text(
+        "import sys, numpy as np\n"
+        "def fit(data, rng):\n"
+        "    return data[1:] + rng.standard_normal((4000, 2)) + 10 * (np.arange(4000) < 400)[:, None]\n"
+        "if __name__ == '__main__':\n"
+        "    np.save(sys.argv[2] + '/chain', fit(np.loadtxt(sys.argv[1]), np.random.default_rng(0)))\n"
+    )
+    pipeline = {"function": "analysis.py:fit", "command": [sys.executable, "analysis.py", "{data}", "{output}"]}
+    for number, (given, shift) in enumerate([({}, 0), ({"burn_in": 0}, None), ({"burn_in": 0.09}, 0.11)], 1):
+        covertrack.run(experiment({kind: pipeline[kind]} | given), workers=1)
+        _, run, fits = stored()
+        assert run.id == number
+        if shift is None:
+            assert "effective sample size" in fits.failures[0] or "R-hat" in fits.failures[0]
+        else:
+            np.testing.assert_allclose(fits.mean[0], np.array([1, 0.5]) + shift, atol=0.06)

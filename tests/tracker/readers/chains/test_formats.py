@@ -54,12 +54,6 @@ def test_getdist_temperature_and_missing_names():
         read_chain("c")
 
 
-def test_remaining_burn_in_is_pointed_out():
-    write("c.txt", "1 500 9\n" + "1 1 0\n" * 9)
-    assert any("burn-in remains" in note for note in read_chain("c").notes)
-    assert not any("burn-in" in note for note in read_chain("c", burn_in=0.2).notes)
-
-
 @pytest.mark.parametrize(("output", "temperature"), [("run/c", 3), ("run/", 1)])
 def test_real_cobaya(output, temperature):
     # Where Cobaya finds Numba, it spends seconds compiling a random rotation.
@@ -321,7 +315,7 @@ def test_published_chains(published):
     assert len(cases) == 19
     for folder, case in cases.items():
         source = find_chain(published / "chains" / case["root"])
-        summary = describe_chain(source)
+        summary = describe_chain(source, burn_in=0)
         assert (summary.format.lower(), summary.rows) == (folder.split("/")[0], case["rows"])
         errors = np.array([[each.mean, each.sd] for each in summary.parameters[:3]]).T - [case["mean"], case["sd"]]
         assert np.abs(errors / case["sd"]).max() < 1e-5, folder

@@ -1,0 +1,24 @@
+"""Notes on how samples were read. They are stored as text, so a note's kind is told from its words."""
+
+import re
+
+BURN_IN_DROPPED = "Burn-in was found and dropped: {:,} of {:,} rows."
+INTERLEAVED = "The rows were read as {} walkers that take turns."
+DIVERGED = "{:,} of {:,} transitions diverged."
+
+# Quoted names, and words that hold a path, a file's ending or a digit.
+_PARTICULARS = re.compile(r"(?<!\w)'[^']*'|\S*(?:/|\w\.\w|\d)\S*|\b(?:nan|inf)\b")
+
+
+def kind_of(note: str) -> str:
+    """What notes share that differ only in names and numbers."""
+    return _PARTICULARS.sub("_", note)
+
+
+def is_routine(note: str) -> bool:
+    """Whether it tells what was done, and of nothing amiss."""
+    return kind_of(note) in (kind_of(BURN_IN_DROPPED.format(0, 0)), kind_of(INTERLEAVED.format(0)))
+
+
+def tells_of_divergences(note: str) -> bool:
+    return kind_of(note) == kind_of(DIVERGED.format(0, 0))
