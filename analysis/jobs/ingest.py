@@ -213,7 +213,7 @@ def _ingest(
     held = f"{run.title} holds {run.n:,} mocks: {recorded.added:,} were added"
     held += f", {recorded.replaced:,} of them in place of earlier versions" * bool(recorded.replaced)
     held += f", and {recorded.known:,} were there already" * bool(recorded.known)
-    held += f". A further {recorded.missing:,} are in the table but have no chain" * bool(recorded.missing)
+    held += f". The table lists {recorded.missing:,} more, with no chain" * bool(recorded.missing)
     words = "\n".join(filter(None, [found.words, f"{held}.", Health.of(run).concerns()]))
     shown = [row for row in found.rows() if row["level"] in HEADLINE_LEVELS]
     json = {

@@ -20,7 +20,7 @@ _FEW_CHAINS = 8
 _MOST_PASSES = 12
 _FEWEST_REFERENCE_ROWS = 10
 # In standard errors, for one series of one long chain.
-_SIGNIFICANT = 4.2
+_SIGNIFICANT = 4.8
 # Offsets are clipped at this many widths, so that a visit to a heavy tail is not taken for a start.
 _CLIP = 3.0
 
@@ -87,8 +87,9 @@ def _is_an_approach(
     spread = largest(changes(np.abs(each - centre_and_width(each[kept])[0])) for each in parameters)
     before, after = place if abs(place[0]) > abs(spread[0]) / 3 else spread
     share = masses[1] / masses[0]
-    # For a steady drift, the second change is the first times the share that is kept.
-    return share > 0.75 or after * before <= 0.5 * share * before**2
+    # For a steady drift, the second change is the first times the share that is kept. The less is kept, the
+    # flatter it must be.
+    return share > 0.75 or after * before <= 0.7 * share**2 * before**2
 
 
 @dataclass(frozen=True)
@@ -202,7 +203,7 @@ class _Chains:
         reference = offsets[self._reference]
         ordered = np.sort(reference[:: 1 + len(reference) // 4096])
         low, high = ordered[[len(ordered) // 100, -1 - len(ordered) // 100]]
-        reach = 2 + 8 / noise.effective
+        reach = 1.7 + 8 / noise.effective
         cuts = np.zeros_like(self._lengths)
         first = offsets[np.minimum(self._starts, len(offsets) - 1)]
         far = (first < reach * min(low, -2)) | (first > reach * max(high, 2))

@@ -45,7 +45,8 @@ def _autocorrelation(rows: Floats) -> Floats:
 def _standardised(rows: Floats) -> Floats:
     offsets = rows - rows.mean(axis=1, keepdims=True)
     sds = np.sqrt(np.einsum("kn,kn->k", offsets, offsets) / rows.shape[1])
-    return np.asarray(offsets / np.where(sds > 0, sds, 1)[:, None])
+    offsets *= 1 / np.where(sds > 0, sds, 1)[:, None]
+    return np.asarray(offsets)
 
 
 def is_shuffled(rows: Floats) -> bool:
@@ -56,9 +57,11 @@ def is_shuffled(rows: Floats) -> bool:
     if neighbours.max() > noise or _autocorrelation(standard)[1:].max() > noise / math.sqrt(len(rows)):
         return False
     ends = np.unique(np.minimum(1.5 ** np.arange(math.log(n, 1.5)), 0.75 * n).astype(int))
-    both = np.concatenate([standard, _standardised(np.abs(standard))])
-    sums = np.add.reduceat(both, [0, *ends], axis=1)[:, :-1].cumsum(axis=1)
-    return bool((sums**2 < _SIGNIFICANT**2 * ends * (1 - ends / n)).all())
+    shifts, sizes = (np.add.reduceat(each, [0, *ends], axis=1).cumsum(axis=1) for each in (standard, np.abs(standard)))
+    size = sizes[:, -1:] / n
+    limits = _SIGNIFICANT**2 * ends * (1 - ends / n)
+    same_spread = (sizes[:, :-1] - size * ends) ** 2 <= limits * (1 - size**2)
+    return bool((shifts[:, :-1] ** 2 < limits).all() and same_spread.all())
 
 
 def is_counter(series: Floats) -> bool:
@@ -111,9 +114,15 @@ def starts_oddly(series: Floats) -> bool:
     return any(abs(each.mean()) > 1.2 or not 0.25 < each.std() < 2 for each in starts)
 
 
+def ends_oddly(series: Floats) -> bool:
+    """Whether its very last rows stand apart from its last quarter, as those of sorted draws do."""
+    centre, width = centre_and_width(series[-len(series) // 4 :])
+    return bool(abs(np.median(series[-max(len(series) // 200, 20) :]) - centre) > 1.2 * width > 0)
+
+
 def count_walkers(series: Sequence[Floats]) -> int:
     """How many chains take turns, row by row: the lag at which rows are most alike."""
-    rows = _standardised(np.array([in_widths(each[-_ROWS_FOR_WALKERS:]).clip(-3, 3) for each in series[:4]]))
+    rows = _standardised(np.array([in_widths(each[-_ROWS_FOR_WALKERS:]).clip(-3, 3) for each in series[:12]]))
     # Differences are blind to a drift that all walkers share.
     alike = _autocorrelation(_standardised(np.diff(rows)))[: min(rows.shape[1] // 8, _MOST_WALKERS) + 1]
     peak = alike[2:].max(initial=0)
@@ -148,7 +157,7 @@ def _starting_together(counts: list[int], parameters: Sequence[Floats]) -> int:
     for series in parameters:
         if counts:
             width, n = centre_and_width(series)[1], len(series)
-            counts = [count for count in counts if np.ptp(series[:: n // count]) < min(0.01 * count, 0.3) * width]
+            counts = [count for count in counts if 0 < np.ptp(series[:: n // count]) < min(0.01 * count, 0.3) * width]
     return max(counts, default=1)
 
 

@@ -148,9 +148,9 @@ class _Watched:
         return small and order.is_shuffled(np.array(self.series))
 
     def is_a_walk(self) -> bool:
-        return any(map(order.wanders, self.parameters)) and not any(
-            order.marches(each[len(each) // 2 :]) for each in self.series
-        )
+        if any(order.marches(each[len(each) // 2 :]) for each in self.series):
+            return False
+        return any(map(order.wanders, self.parameters)) or order.count_walkers(self.series) > 1
 
     def is_correlated(self) -> bool:
         """Whether some mean is surely less well known than from independent draws."""
@@ -203,7 +203,8 @@ def _one_sequence(watched: _Watched, as_given: Settled, find: bool, warmed_up: b
     found = _found(watched, chains, warmed_up)
     if found is chains:
         return whole
-    return replace(whole, failure=_NEVER_SETTLES) if drifts and len(edges) == 2 else found
+    may_be_sorted = drifts or (not wanders and any(map(order.ends_oddly, watched.series)))
+    return replace(whole, failure=_NEVER_SETTLES) if may_be_sorted and len(edges) == 2 else found
 
 
 def _found(watched: _Watched, chains: Settled, warmed_up: bool) -> Settled:

@@ -79,9 +79,10 @@ def test_zero_keeps_all_and_makes_another_run():
         covertrack.ingest_samples("x/y", [values], TRUTH, weights=[np.exp(log_density(values))], burn_in=0.3)
 
 
-def test_a_chain_that_never_settles_fails_everywhere(cli):
+def test_a_chain_that_never_settles_fails_everywhere(cli, caplog):
     write_table("mocks/mock.csv", ensemble(0, 1e-9, steps=50).reshape(-1, 2))
-    assert "never settles" in cli("chain", "mocks").err
+    assert "never settles" in cli("chain", "mocks", "--format", "json").json["failure"]
+    assert "never settles" in caplog.text
     assert (
         "never settles" in cli("bayes", "savage-dickey", "--chain", "mocks", "--at", "a=0", "--uniform", "a=-9:9").err
     )

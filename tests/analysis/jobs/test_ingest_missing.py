@@ -45,7 +45,7 @@ def test_missing_mocks_count_as_misses_and_are_reported():
     write_truths(range(5), step=0)
     write_chains("mocks", range(3))
     result = covertrack.ingest("x/y", "mocks", truths="truths.csv")
-    assert (result.added, result.known, result.rows()[0]["coverage"]) == (3, 0, 0.6)
+    assert (result.added, result.known, result.to_json()["coverage"][0]["coverage"]) == (3, 0, 0.6)
     assert "Failed: 2 of the mocks, such as mock3" in result.summary()
     assert covertrack.ingest("x/y", "mocks", truths="truths.csv").run.id == result.run.id
 

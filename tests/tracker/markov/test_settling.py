@@ -178,8 +178,8 @@ def test_a_counter_a_last_short_step_and_importance_weights_hide_no_correlation(
     values = settled_chains(rng, 600, 10).reshape(-1, 2)[:-3]
     counted = np.column_stack([np.arange(len(values)) // 10, np.arange(len(values)) % 10, values])
     assert len(without_burn_in(flat(counted), None).chain_lengths) == 10
-    values = settled_chains(rng, 6000)[:, 0]
-    assert worth(without_burn_in(flat(values, np.exp(0.1 * values[:, 0])), None)) < 1.3 * 6000 / 19
+    for each in (values, settled_chains(rng, 6000)[:, 0]):
+        assert worth(without_burn_in(flat(each, np.exp(0.1 * each[:, 0])), None)) < 1.3 * 6000 / 19
 
 
 def test_a_slow_chain_is_worth_as_little_as_it_is(rng):

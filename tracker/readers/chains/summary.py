@@ -57,6 +57,10 @@ class ChainSummary:
 
 def _weighted_blocks(output: Output, selection: Selection) -> Iterator[tuple[Floats, Floats]]:
     """The rows that have weight, and their weights. Rows that a running sampler has added are left."""
+    if selection.values.shape[1] == len(output.columns):
+        weighty = selection.weights > 0
+        yield selection.values[weighty], selection.weights[weighty] / selection.weights.max()
+        return
     weights = np.zeros(sum(selection.part_lengths))
     weights[selection.rows] = selection.weights / selection.weights.max()
     for part, left in zip(output.parts, np.split(weights, np.cumsum(selection.part_lengths)[:-1]), strict=True):
