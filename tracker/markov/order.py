@@ -84,7 +84,7 @@ def is_sorted(series: Floats, n_chains: int) -> bool:
     if not marches(series):
         return False
     steps = np.diff(series)
-    return min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)) < n_chains
+    return bool(min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)) < n_chains)
 
 
 def wanders(series: Floats) -> bool:
