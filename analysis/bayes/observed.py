@@ -13,8 +13,9 @@ from covertrack.analysis.bayes.chains import (
     with_evidence,
     with_limits,
 )
+from covertrack.analysis.coverage.assessment import stored_runs
 from covertrack.analysis.results.tables import printable
-from covertrack.analysis.stored_run import RunsLike, StoredRun, stored_runs
+from covertrack.analysis.stored_run import RunsLike, StoredRun
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.inference.peak_values import BUNDLE, PeakValues
