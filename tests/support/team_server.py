@@ -7,15 +7,13 @@ import socket
 import sys
 from pathlib import Path
 
-from covertrack.tracker.mirror.lean import hide_optional_libraries
-
 
 def main(path, descriptor, login):
     gc.disable()
-    hide_optional_libraries()
-    from covertrack.tracker.mirror.opening import database_uri, locked_folder
+    from covertrack.tracker.mirror.folder import MirrorFolder, database_uri
 
-    with locked_folder(path) as folder:
+    folder = MirrorFolder(path)
+    with folder.opened():
         os.environ.update(
             _MLFLOW_SERVER_FILE_STORE=database_uri(folder.database),
             _MLFLOW_SERVER_ARTIFACT_ROOT="mlflow-artifacts:/",

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from covertrack.tracker.errors import InputError
 
 _LOGIN = ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")
+SERVER_VARIABLES = (*_LOGIN, "MLFLOW_WORKSPACE", "MLFLOW_TRACE_STORE_URI")
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class ServerAddress:
 
     url: str
     login: dict[str, str] = field(repr=False)
-    """The environment variables from which MLflow reads the login."""
+    """The environment variables from which MLflow reads the login and the workspace."""
 
     @classmethod
     def parse(cls, address: str) -> "ServerAddress":
@@ -29,7 +30,7 @@ class ServerAddress:
             )
         user, _, password = credentials.partition(":")
         # Read anew each time, since a notebook may set them after the helper process has started.
-        login = {name: os.environ[name] for name in _LOGIN if name in os.environ}
+        login = {name: os.environ[name] for name in SERVER_VARIABLES if name in os.environ}
         if credentials:
             login |= {"MLFLOW_TRACKING_USERNAME": unquote(user), "MLFLOW_TRACKING_PASSWORD": unquote(password)}
         return cls(f"{scheme.lower()}://{place.rstrip('/')}", login)

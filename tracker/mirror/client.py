@@ -2,15 +2,15 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from covertrack.tracker.mirror.address import ServerAddress
-from covertrack.tracker.mirror.entry import MirrorEntry, MirrorError
-from covertrack.tracker.mirror.folder import MirroredRun, MirrorFolder
+from covertrack.tracker.mirror.entry import MirroredRun, MirrorEntry, MirrorError
 from covertrack.tracker.mirror.process import Request, helper
 
 # Other processes get their turn at the mirror between batches.
@@ -25,8 +25,8 @@ def chosen_address() -> str | None:
 def load_ahead() -> None:
     """Have MLflow load on another core while the caller is still starting. It touches no file."""
     if chosen_address() != "off":
-        with suppress(MirrorError):
-            helper.send(Request("prepare", None))
+        with suppress(OSError):
+            helper.start()
 
 
 class Mirror:
@@ -57,9 +57,9 @@ class Mirror:
 
     def runs(self) -> list[MirroredRun]:
         """The mirrored runs, oldest first."""
-        if self.server is None:
-            return MirrorFolder(self.folder).runs()
-        return list(helper.send(Request("runs", self.server)))
+        if self.server is None and not self.folder.is_dir():
+            return []
+        return list(helper.send(Request("runs", self._target)))
 
     def versions(self) -> dict[str, str]:
         """The version of each mirrored key. It is empty for one that is half written, or there twice."""
@@ -69,16 +69,16 @@ class Mirror:
 
     def publish(self, entries: Iterable[MirrorEntry]) -> None:
         """Create or update one MLflow run for each entry."""
-        portable = map(_portable, entries)
-        while batch := list(islice(portable, _BATCH)):
-            self.make_folder()
-            helper.send(Request("publish", self._target, batch))
+        self._in_batches("publish", map(_portable, entries))
 
     def remove(self, keys: Iterable[str]) -> None:
         """Delete the runs with these keys, where there are any."""
-        present = iter(set(keys) & self.versions().keys())
-        while batch := list(islice(present, _BATCH)):
-            helper.send(Request("remove", self._target, batch))
+        self._in_batches("remove", iter(set(keys) & self.versions().keys()))
+
+    def _in_batches(self, action: Literal["publish", "remove"], items: Iterator[object]) -> None:
+        while batch := list(islice(items, _BATCH)):
+            self.make_folder()
+            helper.send(Request(action, self._target, (batch,)))
 
 
 def _portable(entry: MirrorEntry) -> MirrorEntry:

@@ -6,10 +6,6 @@ from pathlib import Path
 
 from covertrack.tracker.errors import CovertrackError
 
-# The interface hides tags with this prefix.
-KEY_TAG = "mlflow.covertrack.key"
-VERSION_TAG = "mlflow.covertrack.version"
-
 
 class MirrorError(CovertrackError):
     """The mirror could not be read or written. The store is unharmed."""
@@ -45,3 +41,14 @@ class MirrorEntry:
     files: Sequence[Path] = ()
     description: str = ""
     colour: str = ""
+
+
+@dataclass(frozen=True)
+class MirroredRun:
+    """Where an entry stands in MLflow. The version is empty while the run is half written."""
+
+    key: str
+    version: str
+    experiment_id: str
+    experiment: str
+    run_id: str

@@ -1,40 +1,24 @@
-"""The folder beside a store that holds MLflow's database and files.
+"""The folder beside a store that holds MLflow's database and files."""
 
-The few statements here go to MLflow's tables directly, for what its client cannot do, or cannot do
-without a second of imports. pyproject.toml pins the version whose tables they read.
-"""
-
+import os
 import shutil
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from covertrack.tracker.mirror.entry import KEY_TAG, VERSION_TAG
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Experiment, ViewType
+from mlflow.version import VERSION
+from sqlalchemy import URL
 
-PATIENCE_SECONDS = 60
+from covertrack.tracker.cache import cache_folder
+from covertrack.tracker.mirror.writer import RunWriter
 
-_ACTIVE_RUNS = """
-    SELECT identity.value, coalesce(version.value, ''), runs.experiment_id, experiments.name, runs.run_uuid
-    FROM runs
-    JOIN experiments USING (experiment_id)
-    JOIN tags AS identity ON identity.run_uuid = runs.run_uuid AND identity.key = ?
-    LEFT JOIN tags AS version ON version.run_uuid = runs.run_uuid AND version.key = ?
-    WHERE runs.lifecycle_stage = 'active' AND experiments.lifecycle_stage = 'active'
-    ORDER BY runs.start_time
-"""
-
-
-@dataclass(frozen=True)
-class MirroredRun:
-    """Where an entry stands in MLflow. The version is empty while the run is half written."""
-
-    key: str
-    version: str
-    experiment_id: str
-    experiment: str
-    run_id: str
+_PATIENCE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -49,56 +33,82 @@ class MirrorFolder:
     def artifacts(self) -> Path:
         return self.path / "artifacts"
 
-    def runs(self) -> list[MirroredRun]:
-        """The mirrored runs, oldest first; none if the database is missing or damaged."""
-        try:
-            with self._connection() as connection:
-                rows = connection.execute(_ACTIVE_RUNS, (KEY_TAG, VERSION_TAG)).fetchall()
-        except sqlite3.DatabaseError:
-            return []
-        return [MirroredRun(*map(str, row)) for row in rows]
-
-    def is_usable(self) -> bool:
-        """Whether the database exists and is MLflow's. A locked or unreadable one raises."""
-        if not self.database.exists():
-            return False
-        try:
-            with self._connection() as connection:
-                connection.execute(_ACTIVE_RUNS + " LIMIT 1", (KEY_TAG, VERSION_TAG))
-        except sqlite3.DatabaseError as error:
-            if error.sqlite_errorname in ("SQLITE_ERROR", "SQLITE_CORRUPT", "SQLITE_NOTADB"):
-                return False
-            raise
-        return True
-
-    def replace_database(self, empty: Path) -> None:
-        """Start again from a copy of an empty database, which appears whole or not at all."""
-        partial = self.path / "mlflow.partial"
-        shutil.copyfile(empty, partial)
-        Path(f"{self.database}-journal").unlink(missing_ok=True)
-        shutil.rmtree(self.artifacts, ignore_errors=True)
-        partial.replace(self.database)
-
-    def settle(self) -> None:
-        """Point MLflow at this folder. It stores absolute paths, which a move or a copy leaves wrong."""
-        root = {"root": self.artifacts.as_uri()}
-        with self._connection() as connection, connection:
-            query = "SELECT 1 FROM experiments WHERE artifact_location IS NOT :root"
-            if connection.execute(query, root).fetchall():
-                connection.execute("UPDATE experiments SET artifact_location = :root", root)
-                connection.execute("UPDATE runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts'", root)
-
-    def purge(self, run_id: str) -> None:
-        """Free a run's space. MLflow's own deletion only hides it."""
-        with self._connection() as connection, connection:
-            for table in ("metrics", "latest_metrics", "params", "tags", "runs"):
-                connection.execute(f"DELETE FROM {table} WHERE run_uuid = ?", (run_id,))
-        if run_id.isalnum():
-            shutil.rmtree(self.artifacts / run_id, ignore_errors=True)
-
     @contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
-        # Writable even to read, so that SQLite can roll back what a killed writer left.
-        uri = f"{self.database.as_uri()}?mode=rw"
-        with closing(sqlite3.connect(uri, uri=True, timeout=PATIENCE_SECONDS)) as connection:
-            yield connection
+    def opened(self, still_at_work: Callable[[], None] = lambda: None) -> Iterator[RunWriter]:
+        """A writer that has the folder to itself, with a sound database that knows where it is."""
+        self.path.mkdir(exist_ok=True)
+        with FileLock(self.path / "lock", timeout=2 * _PATIENCE_SECONDS):
+            if not _is_sound(self.database):
+                self._rebuild([], still_at_work)
+            writer = self._writer(self.database)
+            if any(each.artifact_location != writer.location for each in _in_use(writer, ViewType.ALL)):
+                self._rebuild(_in_use(writer, ViewType.ACTIVE_ONLY), still_at_work)
+            yield writer
+
+    def purge(self) -> None:
+        """Free the space of deleted runs, which MLflow has only hidden."""
+        writer, uri = self._writer(self.database), database_uri(self.database)
+        numbers = [each.experiment_id for each in writer.experiments(ViewType.ALL)]
+        if writer.client.search_runs(numbers, run_view_type=ViewType.DELETED_ONLY, max_results=1):
+            from mlflow.cli import gc
+
+            gc.main(["--backend-store-uri", uri, "--tracking-uri", uri], standalone_mode=False)
+
+    def _writer(self, database: Path) -> RunWriter:
+        return RunWriter(MlflowClient(database_uri(database)), self.artifacts.as_uri())
+
+    def _rebuild(self, kept: list[Experiment], still_at_work: Callable[[], None]) -> None:
+        """Copy these experiments to a new database, which appears whole or not at all.
+
+        MLflow stores where each run's files are, and has no call to change that after a move.
+        """
+        partial, copies = self.path / "mlflow.partial", set()
+        _write_empty_database(partial)
+        for experiment in kept:
+            for copy in self._writer(partial).copy(experiment, self._writer(self.database), self.artifacts):
+                copies.add(copy)
+                still_at_work()
+        Path(f"{self.database}-journal").unlink(missing_ok=True)
+        partial.replace(self.database)
+        for files in self.artifacts.glob("*"):
+            if files.name not in copies:
+                shutil.rmtree(files, ignore_errors=True)
+
+
+def database_uri(database: Path) -> str:
+    return URL.create("sqlite", database=str(database)).render_as_string()
+
+
+def _in_use(writer: RunWriter, view: int) -> list[Experiment]:
+    """All but MLflow's own first experiment, as long as that is empty."""
+    return [each for each in writer.experiments(view) if each.experiment_id != "0" or writer.client.search_runs(["0"])]
+
+
+def _is_sound(database: Path) -> bool:
+    """Whether it exists and is MLflow's, whose client would retry for minutes. A locked or unreadable one raises."""
+    if not database.exists():
+        return False
+    try:
+        with closing(sqlite3.connect(database, timeout=_PATIENCE_SECONDS)) as connection:
+            checks = (connection.execute(f"PRAGMA quick_check({table})") for table in ("experiments", "runs", "tags"))
+            return all(check.fetchall() == [("ok",)] for check in checks)
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorname in ("SQLITE_ERROR", "SQLITE_CORRUPT", "SQLITE_NOTADB"):
+            return False
+        raise
+
+
+def _write_empty_database(path: Path) -> None:
+    """MLflow takes seconds to build its tables, so the user's cache keeps a copy."""
+    Path(f"{path}-journal").unlink(missing_ok=True)
+    cached = cache_folder() / f"mlflow-{VERSION}" / "mlflow.db"
+    if os.access(cached, os.R_OK) and _is_sound(cached):
+        shutil.copyfile(cached, path)
+        return
+    with tempfile.TemporaryDirectory(prefix="covertrack-") as scratch:
+        MlflowClient(database_uri(Path(scratch, "mlflow.db")))
+        shutil.copyfile(Path(scratch, "mlflow.db"), path)
+    with suppress(OSError):  # A compute node's home folder may be read-only.
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(cached.with_name("lock"), timeout=_PATIENCE_SECONDS):
+            shutil.copyfile(path, cached.with_suffix(".partial")).replace(cached)

@@ -3,63 +3,58 @@
 import gc
 import os
 import pickle
-import sys
-from importlib import import_module
-from typing import Any
+import socket
+from collections.abc import Callable
+from contextlib import suppress
 
-from covertrack.tracker.mirror.address import ServerAddress
-from covertrack.tracker.mirror.child import attach_to_parent
-from covertrack.tracker.mirror.lean import defer_unused_packages, hide_optional_libraries
-from covertrack.tracker.mirror.process import Request
-
-_SETTINGS = {
-    # A pooled connection would outlive a mirror that is deleted and built again.
-    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
-    # By default MLflow tries an unreachable server for four minutes.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
-    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
-}
+from covertrack.tracker.mirror.address import SERVER_VARIABLES, ServerAddress
+from covertrack.tracker.mirror.entry import MirrorError
+from covertrack.tracker.mirror.process import Request, attach_to_parent
 
 
 def main() -> None:
-    answers = attach_to_parent()
-    os.environ.update(_SETTINGS)
-    hide_optional_libraries()
-    defer_unused_packages()
+    parent = attach_to_parent()
     gc.disable()  # Imports make many objects and little garbage.
+    import mlflow  # noqa: F401  # It loads while the parent is still starting.
+
+    def still_at_work() -> None:
+        with suppress(BlockingIOError):  # The parent does not listen after `prepare`.
+            parent.send(pickle.dumps(...), socket.MSG_DONTWAIT)
+
+    requests = parent.makefile("rb")
     while True:
-        request: Request = pickle.load(sys.stdin.buffer)
+        request: Request = pickle.load(requests)
         try:
-            answer = _carry_out(request), ""
+            answer = _carry_out(request, still_at_work)
         except Exception as error:
-            answer = None, _explain(request, error)
+            answer = _explained(request, error)
         if request.action != "prepare":
-            pickle.dump(answer, answers)
-            answers.flush()
+            parent.sendall(pickle.dumps(answer))
         if not gc.isenabled():
             gc.freeze()
             gc.enable()
 
 
-def _carry_out(request: Request) -> Any:
-    from covertrack.tracker.mirror.opening import open_mirror
+def _carry_out(request: Request, still_at_work: Callable[[], None]) -> object:
+    from mlflow import MlflowClient
 
-    if request.target is None:
-        import_module("mlflow.store.tracking.sqlalchemy_store")
-        return None
-    with open_mirror(request.target) as writer:
-        match request.action:
-            case "runs":
-                return writer.runs()
-            case "publish":
-                writer.publish(request.items)
-            case "remove":
-                writer.remove(request.items)
-    return None
+    from covertrack.tracker.mirror.folder import MirrorFolder
+    from covertrack.tracker.mirror.writer import RunWriter
+
+    for name in SERVER_VARIABLES:  # Those of one server are not for the next, nor for a folder.
+        os.environ.pop(name, None)
+    if isinstance(request.target, ServerAddress):
+        os.environ.update(request.target.login)
+        return request.carry_out(RunWriter(MlflowClient(request.target.url)))
+    folder = MirrorFolder(request.target)
+    with folder.opened(still_at_work) as writer:
+        answer = request.carry_out(writer)
+        if request.action in ("publish", "remove"):
+            folder.purge()
+        return answer
 
 
-def _explain(request: Request, error: Exception) -> str:
+def _explained(request: Request, error: Exception) -> MirrorError:
     cause = str(error).strip().partition("\n")[0][:400] or type(error).__name__
     if isinstance(request.target, ServerAddress):
         place, advice = request.target.url, "Check the address and the login"
@@ -67,7 +62,7 @@ def _explain(request: Request, error: Exception) -> str:
             cause = cause.replace(password, "***")
     else:
         place, advice = str(request.target), "Mend the cause or delete that folder"
-    return (
+    return MirrorError(
         f"The MLflow mirror at {place} failed: {cause.rstrip('.')}. "
         f"The store is unharmed. {advice}, then run `covertrack sync`."
     )

@@ -1,75 +1,93 @@
-"""The one helper process in which a Python session talks to MLflow."""
+"""The processes that load MLflow, and the one helper through which a Python session talks to it."""
 
 import atexit
-import contextlib
 import os
 import pickle
+import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from covertrack.tracker import lifeline
 from covertrack.tracker.cache import CACHE_VARIABLE, cache_folder
 from covertrack.tracker.mirror.address import ServerAddress
 from covertrack.tracker.mirror.entry import MirrorError
 
 SILENCE_SECONDS = 180.0
 
-# MLflow reports usage and fetches a model catalogue unless told not to.
-NO_OUTSIDE_CALLS = {
+_SETTINGS = {
+    # MLflow reports usage and fetches a model catalogue unless told not to.
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_DISABLE_AGENT_HINT": "true",
+    # A pooled connection would outlive a mirror that is deleted and built again.
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
+    # By default MLflow tries an unreachable server for four minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "OPENBLAS_NUM_THREADS": "1",
 }
 
 
 @dataclass(frozen=True)
 class Request:
-    """A job for the helper. It answers all but ``prepare`` with a pair of result and error message.
-
-    Preparing no target only loads MLflow.
-    """
+    """A job for the helper. It answers all but ``prepare``, with the result or a `MirrorError`."""
 
     action: Literal["prepare", "runs", "publish", "remove"]
-    target: Path | ServerAddress | None
-    items: list[Any] = field(default_factory=list)
+    target: Path | ServerAddress
+    arguments: tuple[object, ...] = ()
+
+    def carry_out(self, writer: object) -> object:
+        return None if self.action == "prepare" else getattr(writer, self.action)(*self.arguments)
 
 
-def launch(module: str, environment: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
-    """Run one of our modules out of reach of the working directory, where a user may keep an mlflow.py."""
-    search_path = map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    python_path = os.pathsep.join(folder for folder in search_path if folder != os.getcwd())
-    paths = {"PYTHONPATH": python_path, CACHE_VARIABLE: str(cache_folder())}
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", module, str(os.getpid())],
-        env={**environment, **NO_OUTSIDE_CALLS, **paths, "OPENBLAS_NUM_THREADS": "1"},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        cwd=os.sep,  # The caller's folder may be deleted while this process lives on.
-        start_new_session=True,  # Ctrl-C is for the parent, which then ends the child.
-        **options,
-    )
+class Child:
+    """One of our modules, run out of reach of the working directory, where a user may keep an mlflow.py."""
+
+    def __init__(
+        self, module: str, environment: Mapping[str, str], shared: Sequence[int] = (), stderr: int | None = None
+    ) -> None:
+        search_path = map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        python_path = os.pathsep.join(folder for folder in search_path if folder != os.getcwd())
+        self._channel, far_end = socket.socketpair()
+        with far_end:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, str(far_end.fileno())],
+                env={**environment, **_SETTINGS, "PYTHONPATH": python_path, CACHE_VARIABLE: str(cache_folder())},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=stderr,
+                pass_fds=[far_end.fileno(), *shared],
+                cwd=os.sep,  # The caller's folder may be deleted while this process lives on.
+                start_new_session=True,  # Ctrl-C is for the parent, which then ends the child.
+            )
+        lifeline.hold(self.process.stdin)
+
+    def tell(self, message: object) -> None:
+        self._channel.settimeout(SILENCE_SECONDS)
+        self._channel.sendall(pickle.dumps(message))
+
+    def answer(self) -> Any:
+        """The first message but ``...``, which says that it is still at work. Silence raises `TimeoutError`."""
+        with self._channel.makefile("rb") as messages:
+            while (message := pickle.load(messages)) is ...:
+                pass
+        return message
+
+    def close(self) -> None:
+        with self.process, self._channel:
+            self.process.kill()
 
 
-def end(process: subprocess.Popen[bytes]) -> None:
-    """Kill a launched process and close its pipes."""
-    process.kill()
-    with contextlib.suppress(BrokenPipeError), process:
-        pass
-
-
-@contextlib.contextmanager
-def deadline(process: subprocess.Popen[bytes]) -> Iterator[None]:
-    """Kill a process that stays silent, which ends any wait on its pipes."""
-    watchdog = threading.Timer(SILENCE_SECONDS, process.kill)
-    watchdog.start()
-    try:
-        yield
-    finally:
-        watchdog.cancel()
+def attach_to_parent() -> socket.socket:
+    """In a `Child`: arrange to die with the parent, and return the channel to it."""
+    lifeline.die_with_parent(sys.stdin.fileno())
+    return socket.socket(fileno=int(sys.argv[1]))
 
 
 class Helper:
@@ -79,24 +97,27 @@ class Helper:
         self.forget()
 
     def forget(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
-        self._lock = threading.Lock()
+        self._child: Child | None = None
+        self._lock = threading.RLock()
 
     def stop(self) -> None:
-        if self._process is not None:
-            end(self._process)
-            self._process = None
+        if self._child is not None:
+            self._child.close()
+            self._child = None
 
-    def _running(self) -> subprocess.Popen[bytes]:
-        if self._process is None or self._process.poll() is not None:
-            self.stop()
-            self._process = launch("covertrack.tracker.mirror.helper", os.environ, stderr=subprocess.DEVNULL)
-        return self._process
+    def start(self) -> Child:
+        with self._lock:
+            if self._child is None or self._child.process.poll() is not None:
+                self.stop()
+                self._child = Child("covertrack.tracker.mirror.helper", os.environ, stderr=subprocess.DEVNULL)
+            return self._child
 
     def send(self, request: Request) -> Any:
         with self._lock:
             try:
-                result, problem = _exchange(self._running(), request)
+                child = self.start()
+                child.tell(request)
+                answer = None if request.action == "prepare" else child.answer()
             except (OSError, EOFError, pickle.UnpicklingError) as error:
                 self.stop()
                 raise MirrorError(
@@ -107,20 +128,11 @@ class Helper:
                 # Its late answer would be taken for that of the next request.
                 self.stop()
                 raise
-        if problem:
-            raise MirrorError(problem)
-        return result
-
-
-def _exchange(process: subprocess.Popen[bytes], request: Request) -> tuple[Any, str]:
-    assert process.stdin is not None and process.stdout is not None
-    with deadline(process):
-        pickle.dump(request, process.stdin)
-        process.stdin.flush()
-        return (None, "") if request.action == "prepare" else pickle.load(process.stdout)
+        if isinstance(answer, MirrorError):
+            raise answer
+        return answer
 
 
 helper = Helper()
 atexit.register(helper.stop)
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=helper.forget)
+os.register_at_fork(after_in_child=helper.forget)

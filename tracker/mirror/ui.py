@@ -1,19 +1,18 @@
 """MLflow's user interface on a mirror, for one user of a shared machine."""
 
 import os
-import pickle
 import secrets
 import socket
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.mirror.client import Mirror
 from covertrack.tracker.mirror.entry import MirrorError
-from covertrack.tracker.mirror.process import deadline, end, launch
+from covertrack.tracker.mirror.process import Child
 
 USUAL_PORT = 5000
 
@@ -22,7 +21,6 @@ _SETTINGS = {
     "MLFLOW_ENABLE_AI_GATEWAY": "false",
     "PYTHONWARNINGS": "ignore",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
-    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
 }
 
 
@@ -54,29 +52,27 @@ class Site:
 @contextmanager
 def serve(mirror: Mirror, port: int | None = None) -> Iterator[Site]:
     """Serve the interface on loopback until the block ends. The port defaults to 5000, or any free one."""
+    mirror.make_folder()
+    names = {run.experiment_id: run.experiment for run in reversed(mirror.runs())}
     if mirror.server is not None:
         home = f"{mirror.server.url}/"
-        yield Site(home, _links(mirror, home))
+        yield Site(home, _links(names, home))
         return
-    mirror.make_folder()
     token = secrets.token_hex(16)
     # The user's own MLflow settings are for other servers.
     environment = {name: value for name, value in os.environ.items() if "MLFLOW_" not in name}
     with _listen(port) as listener:
         port, descriptor = listener.getsockname()[1], listener.fileno()
-        process = launch("covertrack.tracker.mirror.server", environment | _SETTINGS, pass_fds=[descriptor])
-    try:
-        assert process.stdin is not None and process.stdout is not None
-        # Through a pipe, since other users can read a process's arguments.
-        pickle.dump((mirror.folder, token, descriptor), process.stdin)
-        process.stdin.flush()
-        with deadline(process):
-            if not process.stdout.read():
-                raise MirrorError(f"MLflow's interface did not start. Delete {mirror.folder} and try again.")
+        server = Child("covertrack.tracker.mirror.server", environment | _SETTINGS, [descriptor])
+    with closing(server):
+        try:
+            # Not among its arguments, which other users can read.
+            server.tell((mirror.folder, set(names), token, descriptor))
+            server.answer()
+        except (OSError, EOFError) as error:
+            raise MirrorError(f"MLflow's interface did not start. Delete {mirror.folder} and try again.") from error
         home = f"http://127.0.0.1:{port}/{token}/"
-        yield Site(home, _links(mirror, home), port, process)
-    finally:
-        end(process)
+        yield Site(home, _links(names, home), port, server.process)
 
 
 def _listen(port: int | None) -> socket.socket:
@@ -88,8 +84,7 @@ def _listen(port: int | None) -> socket.socket:
         raise InputError(f"Cannot listen on port {port}: {error}. Choose another, or give none.") from error
 
 
-def _links(mirror: Mirror, home: str) -> list[ExperimentLinks]:
-    names = {run.experiment_id: run.experiment for run in reversed(mirror.runs())}
+def _links(names: dict[str, str], home: str) -> list[ExperimentLinks]:
     # Without the workflow type a new browser shows MLflow's view for language models, which has no runs.
     table = {"workflowType": "machine_learning"}
     charts = table | {"compareRunsMode": "CHART"}

@@ -2,20 +2,26 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow import MlflowClient
+from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
-from mlflow.tracking import MlflowClient
 
-from covertrack.tracker.mirror.entry import KEY_TAG, VERSION_TAG, MirrorEntry
-from covertrack.tracker.mirror.folder import MirroredRun, MirrorFolder
+from covertrack.tracker.mirror.entry import MirroredRun, MirrorEntry
 from covertrack.tracker.mirror.names import markdown_text, valid_key, valid_name, valid_value
 
 _STATUS = {"finished": "FINISHED", "interrupted": "KILLED", "partial": "KILLED", "failed": "FAILED"}
 _DESCRIPTION_TAG = "mlflow.note.content"
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+# The interface hides tags with this prefix.
+_KEY_TAG = "mlflow.covertrack.key"
+_VERSION_TAG = "mlflow.covertrack.version"
+_OURS = f"tags.`{_KEY_TAG}` LIKE '%'"
 # A hash of what MLflow cannot change in a run: its parameters, its points and its files.
 _CONTENT_TAG = "mlflow.covertrack.content"
 # The tags that came from the store. The others were added in MLflow, and are kept.
@@ -25,36 +31,46 @@ _OUR_TAGS_TAG = "mlflow.covertrack.tags"
 @dataclass(frozen=True)
 class RunWriter:
     client: MlflowClient
-    folder: MirrorFolder | None
-    """None for a team's server."""
+    location: str | None = None
+    """Where files go. A team's server chooses for itself."""
+
+    def experiments(self, view: int = ViewType.ACTIVE_ONLY) -> list[Experiment]:
+        return _all_pages(partial(self.client.search_experiments, view, order_by=["experiment_id"]))
 
     def runs(self) -> list[MirroredRun]:
         """The mirrored runs, oldest first."""
-        if self.folder is not None:
-            return self.folder.runs()
-        names = dict(self._experiments())
+        names = {each.experiment_id: each.name for each in self.experiments()}
+        found = [(run.data.tags, run.info.experiment_id, run.info.run_id) for run in self._search(list(names), _OURS)]
         return [
-            MirroredRun(
-                run.data.tags[KEY_TAG],
-                run.data.tags.get(VERSION_TAG, ""),
-                run.info.experiment_id,
-                names[run.info.experiment_id],
-                run.info.run_id,
-            )
-            for run in self._search(list(names))
+            MirroredRun(tags[_KEY_TAG], tags.get(_VERSION_TAG, ""), number, names[number], run_id)
+            for tags, number, run_id in found
         ]
 
     def publish(self, entries: list[MirrorEntry]) -> None:
-        mirrored = self.runs()
-        for entry in {entry.key: entry for entry in entries}.values():
-            copies = [run for run in mirrored if run.key == entry.key]
-            if [run.version for run in copies] != [entry.version]:
-                self._write(entry, [self.client.get_run(run.run_id) for run in copies])
+        for entry in entries:
+            earlier = self._with_key(entry.key)
+            if [run.data.tags.get(_VERSION_TAG) for run in earlier] != [entry.version]:
+                self._write(entry, earlier)
 
     def remove(self, keys: list[str]) -> None:
-        for run in self.runs():
-            if run.key in keys:
-                self._delete(run.run_id)
+        for key in keys:
+            for run in self._with_key(key):
+                self.client.delete_run(run.info.run_id)
+
+    def copy(self, experiment: Experiment, source: "RunWriter", artifacts: Path) -> Iterator[str]:
+        """Copy an experiment whose files now lie in `artifacts`, and give the id of each new run."""
+        experiment_id = self._experiment_id(experiment.name)
+        for name, value in experiment.tags.items():
+            self.client.set_experiment_tag(experiment_id, name, value)
+        for run in source._search([experiment.experiment_id]):
+            info, data = run.info, run.data
+            run_id = self.client.create_run(experiment_id, info.start_time, data.tags).info.run_id
+            points = [point for name in data.metrics for point in source.client.get_metric_history(info.run_id, name)]
+            self.client.log_batch(run_id, points, [Param(*each) for each in data.params.items()], synchronous=True)
+            if (files := artifacts / info.run_id / "artifacts").is_dir():
+                self.client.log_artifacts(run_id, str(files))
+            self.client.update_run(run_id, info.status)
+            yield run_id
 
     def _write(self, entry: MirrorEntry, earlier: list[Run]) -> None:
         """Update a run if MLflow allows the change, or else replace it."""
@@ -70,22 +86,22 @@ class RunWriter:
         self._set_tags(run_id, tags | {_OUR_TAGS_TAG: json.dumps(sorted(tags))})
         self.client.update_run(run_id, _STATUS.get(entry.state, "RUNNING"), valid_name(entry.name))
         # Last, so that a run cut short is never taken for a whole one.
-        self._set_tags(run_id, {_CONTENT_TAG: content, VERSION_TAG: entry.version})
+        self._set_tags(run_id, {_CONTENT_TAG: content, _VERSION_TAG: entry.version})
         for other in earlier:
             if other is not run:
-                self._delete(other.info.run_id)
+                self.client.delete_run(other.info.run_id)
 
     def _create(self, entry: MirrorEntry, experiment_id: str, earlier: list[Run]) -> Run:
         added_in_mlflow = {
             name: value
             for run in earlier
             for name, value in run.data.tags.items()
-            if name not in {*_our_tags(run), _OUR_TAGS_TAG, _CONTENT_TAG, VERSION_TAG, "mlflow.runName"}
+            if name not in {*_our_tags(run), _OUR_TAGS_TAG, _CONTENT_TAG, _VERSION_TAG, "mlflow.runName"}
         }
         run: Run = self.client.create_run(
             experiment_id,
             start_time=min((run.info.start_time for run in earlier), default=None),
-            tags=added_in_mlflow | {KEY_TAG: entry.key},
+            tags=added_in_mlflow | {_KEY_TAG: entry.key},
             run_name=valid_name(entry.name),
         )
         params = [Param(valid_key(name), valid_value(value)) for name, value in entry.params.items()]
@@ -98,47 +114,42 @@ class RunWriter:
     def _set_tags(self, run_id: str, tags: dict[str, str]) -> None:
         self.client.log_batch(run_id, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True)
 
-    def _delete(self, run_id: str) -> None:
-        if self.folder is None:
-            self.client.delete_run(run_id)
-        else:
-            self.folder.purge(run_id)
-
     def _experiment_id(self, name: str) -> str:
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
-            location = self.folder.artifacts.as_uri() if self.folder else None
             try:
-                return self.client.create_experiment(name, location, _EXPERIMENT_TAGS)
+                return self.client.create_experiment(name, self.location, _EXPERIMENT_TAGS)
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":
                     raise
                 return self._experiment_id(name)  # Another process was first.
         if experiment.lifecycle_stage == "deleted":
             self._restore_empty(experiment.experiment_id)
+        if self.location not in (None, experiment.artifact_location):
+            # Only MLflow's own empty "Default" lies elsewhere.
+            self.client.rename_experiment(experiment.experiment_id, f"{name} (unused)")
+            return self._experiment_id(name)
         return str(experiment.experiment_id)
 
     def _restore_empty(self, experiment_id: str) -> None:
         """A deleted experiment keeps its name and refuses runs. Restoring it revives its stale runs too."""
         self.client.restore_experiment(experiment_id)
-        for run in list(self._search([experiment_id])):
-            self._delete(run.info.run_id)
+        for run in self._search([experiment_id], _OURS):
+            self.client.delete_run(run.info.run_id)
 
-    def _experiments(self) -> Iterator[tuple[str, str]]:
-        token = None
-        while True:
-            page = self.client.search_experiments(page_token=token)
-            yield from ((experiment.experiment_id, experiment.name) for experiment in page)
-            if not (token := page.token):
-                return
+    def _with_key(self, key: str) -> list[Run]:
+        return self._search([each.experiment_id for each in self.experiments()], f"tags.`{_KEY_TAG}` = '{key}'")
 
-    def _search(self, experiment_ids: list[str]) -> Iterator[Run]:
-        ours, token = f"tags.`{KEY_TAG}` LIKE '%'", None
-        while experiment_ids:
-            page = self.client.search_runs(experiment_ids, ours, order_by=["start_time"], page_token=token)
-            yield from page
-            if not (token := page.token):
-                return
+    def _search(self, experiment_ids: list[str], condition: str = "") -> list[Run]:
+        search = partial(self.client.search_runs, experiment_ids, condition, order_by=["start_time"])
+        return _all_pages(search) if experiment_ids else []
+
+
+def _all_pages(search: Callable[..., Any]) -> list[Any]:
+    pages = [search()]
+    while pages[-1].token:
+        pages.append(search(page_token=pages[-1].token))
+    return [each for page in pages for each in page]
 
 
 def _tags(entry: MirrorEntry) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import subprocess
 import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, wait
@@ -16,6 +15,7 @@ import cloudpickle
 import loky
 from threadpoolctl import threadpool_limits
 
+from covertrack.tracker import lifeline
 from covertrack.tracker.errors import CovertrackError
 from covertrack.tracker.running.tasks import Lost
 
@@ -58,12 +58,10 @@ def _run_installed(item: Any) -> Any:
     return _installed[0](item)
 
 
-def _live_no_longer_than(lifeline: Connection) -> None:
-    """End this worker, and any program that it starts, when the parent closes its end of a pipe or dies."""
+def _start_worker(reading_end: Connection) -> None:
     # In a session of its own it also leaves Ctrl-C to the parent.
     os.setsid()
-    # A process rather than a thread, which compiled code that holds the GIL would keep from running.
-    subprocess.Popen(["/bin/sh", "-c", "read line; kill -s KILL 0"], stdin=lifeline.fileno())
+    lifeline.die_with_parent(reading_end.fileno())
     # Whatever the user's code prints is no result.
     os.dup2(2, 1)
 
@@ -99,8 +97,9 @@ class Process:
                 raise CovertrackError("The workers were stopped.")
             if self._executor is None:
                 self._lifeline = multiprocessing.Pipe(duplex=False)
+                lifeline.hold(self._lifeline[1])
                 self._executor = loky.ProcessPoolExecutor(
-                    1, initializer=_live_no_longer_than, initargs=self._lifeline[:1], env=_ONE_THREAD
+                    1, initializer=_start_worker, initargs=self._lifeline[:1], env=_ONE_THREAD
                 )
             return self._executor.submit(function, argument)
 

@@ -123,6 +123,65 @@ def test_a_moved_or_copied_mirror_keeps_to_its_new_folder(transfer, figure):
     assert set(os.listdir()) <= {"old", new.name, figure.name}
 
 
+def all_that_mlflow_shows(mirror):
+    joined = "FROM runs JOIN experiments USING (experiment_id)"
+    queries = [
+        f"SELECT experiments.name, runs.name, status, start_time {joined}",
+        "SELECT name, key, value FROM experiment_tags JOIN experiments USING (experiment_id)",
+        "SELECT name, key, value FROM tags JOIN runs USING (run_uuid)",
+        "SELECT name, key, value FROM params JOIN runs USING (run_uuid)",
+        "SELECT name, key, value, step, timestamp, is_nan FROM metrics JOIN runs USING (run_uuid)",
+    ]
+    files = {
+        run.key: [file.read_bytes() for file in (mirror.folder / "artifacts" / run.run_id).rglob("*.png")]
+        for run in mirror.runs()
+    }
+    return [files, *(sorted(mlflow_rows(mirror, query)) for query in queries)]
+
+
+@pytest.mark.parametrize("experiment", ["survey", "Default"])
+def test_a_copy_keeps_what_was_added_in_mlflow_and_leaves_the_original_alone(experiment, figure):
+    Path("old").mkdir()
+    original = Mirror(Path("old/s.db"))
+    first = entry(experiment=experiment, files=[figure], metrics={"nan": math.nan, "low": -math.inf})
+    original.publish([first, entry("b", experiment=experiment, state="failed")])
+    mlflow_rows(original, "INSERT INTO tags (key, value, run_uuid) SELECT 'mine', name, run_uuid FROM runs")
+    mlflow_rows(original, "INSERT INTO experiment_tags (key, value, experiment_id) VALUES ('note', 'mine', 1)")
+    before = all_that_mlflow_shows(original)
+    assert before[0] == {"a": [b"picture"], "b": []}
+    copy = Mirror(shutil.copytree("old", Path("new 50%?")) / "s.db")
+    assert all_that_mlflow_shows(copy) == before
+    copy.remove(["a"])
+    assert not list(copy.folder.rglob("*.png"))
+    assert all_that_mlflow_shows(original) == before
+
+
+def test_a_move_that_fails_half_way_is_finished_later(figure):
+    Path("old").mkdir()
+    Mirror(Path("old/s.db")).publish([entry(files=[figure]), entry("b", files=[figure])])
+    last = Mirror(Path("old/s.db")).runs()[-1].run_id
+    mirror = Mirror(Path("old").rename("new") / "s.db")
+    obstacle = mirror.folder / "artifacts" / last / "artifacts" / "unreadable"
+    obstacle.symlink_to("absent")
+    with pytest.raises(MirrorError, match="unreadable"):
+        mirror.runs()
+    obstacle.unlink()
+    assert all_that_mlflow_shows(mirror)[0] == {"a": [b"picture"], "b": [b"picture"]}
+    assert len(list(mirror.folder.rglob("*.png"))) == 2
+
+
+@pytest.mark.parametrize("tables", [["runs"], ["runs", "experiments"]])
+def test_what_was_deleted_in_mlflow_comes_back_once(mirror, figure, tables):
+    mirror.publish([entry(files=[figure])])
+    for table in tables:
+        mlflow_rows(mirror, f"UPDATE {table} SET lifecycle_stage = 'deleted'")
+    mlflow_rows(mirror, "UPDATE runs SET deleted_time = 1")
+    assert mirror.versions() == {}
+    mirror.publish([entry(files=[figure])])
+    assert mlflow_rows(mirror, "SELECT lifecycle_stage FROM runs") == [("active",)]
+    assert len(list(mirror.folder.rglob("*.png"))) == 1
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -167,18 +226,25 @@ def test_the_helper_ignores_the_users_modules_and_dies_with_its_parent(mirror):
     for name in ("mlflow", "analysis", "filelock"):
         Path(f"{name}.py").write_text("raise SystemExit('the wrong module')")
     script = """
-import pathlib, sys, time
+import os, pathlib, sys, time
 from covertrack.tracker.mirror.client import Mirror, MirrorEntry
-Mirror(pathlib.Path("covertrack.db")).publish([MirrorEntry("a", "e", "n", "1", "finished")])
-print("mlflow" in sys.modules, flush=True)
+mirror = Mirror(pathlib.Path("covertrack.db"))
+mirror.publish([MirrorEntry(key, "e", "n", "1", "finished") for key in "ab"])
+mirror.remove(["b"])
+if os.fork() == 0:  # It outlives the parent.
+    print("mlflow" in sys.modules, flush=True)
+    os._exit(len(sys.stdin.read()))
 time.sleep(100)
 """
-    environment = os.environ | {"PYTHONPATH": "."}
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, env=environment) as parent:
+    # The last two are for the user's other servers.
+    settings = {"PYTHONPATH": ".", "MLFLOW_WORKSPACE": "team", "MLFLOW_TRACE_STORE_URI": "sqlite:///absent/traces.db"}
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": os.environ | settings}
+    with subprocess.Popen([sys.executable, "-c", script], **options) as parent:
         try:
             assert parent.stdout.readline() == b"False\n"
             (helper,) = helper_of(psutil.Process(parent.pid))
+            helper.send_signal(signal.SIGSTOP)  # As deaf as it would be in compiled code.
         finally:
             parent.kill()
-    wait_until(lambda: has_ended(helper), seconds=20)
+        wait_until(lambda: has_ended(helper), seconds=20)
     assert mirror.versions() == {"a": "1"}
