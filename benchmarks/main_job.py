@@ -1,6 +1,7 @@
 """The main job on KiDS-450, beside a NumPy script that measures the joint coverage alone and stores nothing."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,7 +41,9 @@ def _whole_run(count: int, repeats: int) -> Cost:
 def cases(quick: bool) -> Iterator[Case]:
     if not BASELINE.exists():
         return
-    # Another experiment makes the store and its mirror, and fills the compiler's cache.
+    # pip compiles what it installs and uv does not, so the first command must be free to.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # Another experiment makes the store and its mirror, and fills the compilers' caches.
     time_command("run", write_kids(100, 'name = "correct"\nnoise.skew = 0.1'), "--store", "work/store.db")
     shutil.copytree("work", "saved")
     usual, large = 100_000, 300_000 if quick else 1_000_000

@@ -77,6 +77,8 @@ def exit_status(arguments: list[str]) -> int:
 def main() -> None:
     # Imports make a million lasting objects, which the collector would otherwise walk many times.
     gc.set_threshold(200_000, 20, 100)
+    # Before NumPy loads. Each idle thread of OpenBLAS would otherwise spin for a tenth of a second.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("covertrack").setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, _terminate)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from covertrack.tracker.digests import file_digest
 from covertrack.tracker.errors import CovertrackError, InputError, suggestion
 
 GITHUB = "https://raw.githubusercontent.com"
@@ -107,6 +106,9 @@ def fetch(name: str, folder: Path | str = "data", *, source: str = GITHUB) -> Fe
     name : kids450, kids1000, desi-dr2 or union3.
     source : a mirror that serves OWNER/NAME/COMMIT/PATH as GitHub does.
     """
+    # Every command reads this module's names, and need not wait for NumPy.
+    from covertrack.tracker.digests import file_digest
+
     if name.lower() not in DATA_SETS:
         raise InputError(f"There is no data set '{name}'. {suggestion(name, DATA_SETS)}")
     if not source.startswith(("http://", "https://")):

@@ -70,6 +70,8 @@ def run(
         store = open_store(store, create=True)
         if mirror and (target := mirror_of(store)) is not None:
             target.start()
+            # Now, while MLflow loads on the other core; at the end it would be the only work left.
+            import covertrack.analysis.output.plotting  # noqa: F401
         for planned in planned_runs:
             finished.append(run_to_precision(Runner(planned, store, pool, progress), precision))
             measuring.record_measurement(store, finished[-1])

@@ -40,11 +40,7 @@ class RunWriter:
     def runs(self) -> list[MirroredRun]:
         """The mirrored runs, oldest first."""
         names = {each.experiment_id: each.name for each in self.experiments()}
-        found = [(run.data.tags, run.info.experiment_id, run.info.run_id) for run in self._search(list(names), _OURS)]
-        return [
-            MirroredRun(tags[_KEY_TAG], tags.get(_VERSION_TAG, ""), number, names[number], run_id)
-            for tags, number, run_id in found
-        ]
+        return [_mirrored(run, names[run.info.experiment_id]) for run in self._search(list(names), _OURS)]
 
     def publish(self, entries: list[MirrorEntry]) -> None:
         for entry in entries:
@@ -124,18 +120,15 @@ class RunWriter:
                     raise
                 return self._experiment_id(name)  # Another process was first.
         if experiment.lifecycle_stage == "deleted":
-            self._restore_empty(experiment.experiment_id)
+            # It keeps its name and refuses runs. Restoring it revives its stale runs too.
+            self.client.restore_experiment(experiment.experiment_id)
+            for run in self._search([experiment.experiment_id], _OURS):
+                self.client.delete_run(run.info.run_id)
         if self.location not in (None, experiment.artifact_location):
             # Only MLflow's own empty "Default" lies elsewhere.
             self.client.rename_experiment(experiment.experiment_id, f"{name} (unused)")
             return self._experiment_id(name)
         return str(experiment.experiment_id)
-
-    def _restore_empty(self, experiment_id: str) -> None:
-        """A deleted experiment keeps its name and refuses runs. Restoring it revives its stale runs too."""
-        self.client.restore_experiment(experiment_id)
-        for run in self._search([experiment_id], _OURS):
-            self.client.delete_run(run.info.run_id)
 
     def _with_key(self, key: str) -> list[Run]:
         return self._search([each.experiment_id for each in self.experiments()], f"tags.`{_KEY_TAG}` = '{key}'")
@@ -150,6 +143,11 @@ def _all_pages(search: Callable[..., Any]) -> list[Any]:
     while pages[-1].token:
         pages.append(search(page_token=pages[-1].token))
     return [each for page in pages for each in page]
+
+
+def _mirrored(run: Run, experiment: str) -> MirroredRun:
+    tags, info = run.data.tags, run.info
+    return MirroredRun(tags[_KEY_TAG], tags.get(_VERSION_TAG, ""), info.experiment_id, experiment, info.run_id)
 
 
 def _tags(entry: MirrorEntry) -> dict[str, str]:

@@ -18,8 +18,9 @@ Key = TypeVar("Key")
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-# Each commit waits for the disk, so results are gathered for a moment first.
-_SECONDS_TO_GATHER = 0.2
+# Each commit waits for the disk, so results are gathered for a moment first. A longer one leaves more
+# to commit at the end, when the workers are idle.
+_SECONDS_TO_GATHER = 0.05
 _LARGEST_KEPT_ALLOCATION = 31 * 2**20
 _MOST_WORKERS = 4096
 
