@@ -1,6 +1,7 @@
 """The mirror as the rest of covertrack sees it. MLflow itself loads in a helper process."""
 
 import os
+import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import Literal
 
 from covertrack.tracker.mirror.address import ServerAddress
 from covertrack.tracker.mirror.entry import MirroredRun, MirrorEntry, MirrorError
+from covertrack.tracker.mirror.listing import DATABASE_NAME, runs_in
 from covertrack.tracker.mirror.process import Request, helper
 
 # Other processes get their turn at the mirror between batches.
@@ -57,9 +59,12 @@ class Mirror:
 
     def runs(self) -> list[MirroredRun]:
         """The mirrored runs, oldest first."""
-        if self.server is None and not self.folder.is_dir():
+        if self.server is not None:
+            return list(helper.send(Request("runs", self.server)))
+        try:
+            return runs_in(self.folder / DATABASE_NAME) or []
+        except (OSError, sqlite3.DatabaseError):  # Publishing then names the cause.
             return []
-        return list(helper.send(Request("runs", self._target)))
 
     def versions(self) -> dict[str, str]:
         """The version of each mirrored key. It is empty for one that is half written, or there twice."""

@@ -6,6 +6,10 @@ from pathlib import Path
 
 from covertrack.tracker.errors import CovertrackError
 
+# The interface hides tags with this prefix.
+KEY_TAG = "mlflow.covertrack.key"
+VERSION_TAG = "mlflow.covertrack.version"
+
 
 class MirrorError(CovertrackError):
     """The mirror could not be read or written. The store is unharmed."""

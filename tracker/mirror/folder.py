@@ -2,10 +2,9 @@
 
 import os
 import shutil
-import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,9 +15,8 @@ from mlflow.version import VERSION
 from sqlalchemy import URL
 
 from covertrack.tracker.cache import cache_folder
+from covertrack.tracker.mirror.listing import DATABASE_NAME, PATIENCE_SECONDS, runs_in
 from covertrack.tracker.mirror.writer import RunWriter
-
-_PATIENCE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class MirrorFolder:
 
     @property
     def database(self) -> Path:
-        return self.path / "mlflow.db"
+        return self.path / DATABASE_NAME
 
     @property
     def artifacts(self) -> Path:
@@ -37,8 +35,8 @@ class MirrorFolder:
     def opened(self, still_at_work: Callable[[], None] = lambda: None) -> Iterator[RunWriter]:
         """A writer that has the folder to itself, with a sound database that knows where it is."""
         self.path.mkdir(exist_ok=True)
-        with FileLock(self.path / "lock", timeout=2 * _PATIENCE_SECONDS):
-            if not _is_sound(self.database):
+        with FileLock(self.path / "lock", timeout=2 * PATIENCE_SECONDS):
+            if runs_in(self.database) is None:
                 self._rebuild([], still_at_work)
             writer = self._writer(self.database)
             if any(each.artifact_location != writer.location for each in _in_use(writer, ViewType.ALL)):
@@ -84,31 +82,18 @@ def _in_use(writer: RunWriter, view: int) -> list[Experiment]:
     return [each for each in writer.experiments(view) if each.experiment_id != "0" or writer.client.search_runs(["0"])]
 
 
-def _is_sound(database: Path) -> bool:
-    """Whether it exists and is MLflow's, whose client would retry for minutes. A locked or unreadable one raises."""
-    if not database.exists():
-        return False
-    try:
-        with closing(sqlite3.connect(database, timeout=_PATIENCE_SECONDS)) as connection:
-            checks = (connection.execute(f"PRAGMA quick_check({table})") for table in ("experiments", "runs", "tags"))
-            return all(check.fetchall() == [("ok",)] for check in checks)
-    except sqlite3.DatabaseError as error:
-        if error.sqlite_errorname in ("SQLITE_ERROR", "SQLITE_CORRUPT", "SQLITE_NOTADB"):
-            return False
-        raise
-
-
 def _write_empty_database(path: Path) -> None:
     """MLflow takes seconds to build its tables, so the user's cache keeps a copy."""
     Path(f"{path}-journal").unlink(missing_ok=True)
-    cached = cache_folder() / f"mlflow-{VERSION}" / "mlflow.db"
-    if os.access(cached, os.R_OK) and _is_sound(cached):
+    cached = cache_folder() / f"mlflow-{VERSION}" / DATABASE_NAME
+    if os.access(cached, os.R_OK) and runs_in(cached) is not None:
         shutil.copyfile(cached, path)
         return
     with tempfile.TemporaryDirectory(prefix="covertrack-") as scratch:
-        MlflowClient(database_uri(Path(scratch, "mlflow.db")))
-        shutil.copyfile(Path(scratch, "mlflow.db"), path)
+        built = Path(scratch, DATABASE_NAME)
+        MlflowClient(database_uri(built))
+        shutil.copyfile(built, path)
     with suppress(OSError):  # A compute node's home folder may be read-only.
         cached.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(cached.with_name("lock"), timeout=_PATIENCE_SECONDS):
+        with FileLock(cached.with_name("lock"), timeout=PATIENCE_SECONDS):
             shutil.copyfile(path, cached.with_suffix(".partial")).replace(cached)

@@ -4,12 +4,10 @@ import gc
 import os
 import pickle
 import socket
-from collections.abc import Callable
-from contextlib import suppress
 
 from covertrack.tracker.mirror.address import SERVER_VARIABLES, ServerAddress
 from covertrack.tracker.mirror.entry import MirrorError
-from covertrack.tracker.mirror.process import Request, attach_to_parent
+from covertrack.tracker.mirror.process import Request, attach_to_parent, still_at_work
 
 
 def main() -> None:
@@ -17,15 +15,11 @@ def main() -> None:
     gc.disable()  # Imports make many objects and little garbage.
     import mlflow  # noqa: F401  # It loads while the parent is still starting.
 
-    def still_at_work() -> None:
-        with suppress(BlockingIOError):  # The parent does not listen after `prepare`.
-            parent.send(pickle.dumps(...), socket.MSG_DONTWAIT)
-
     requests = parent.makefile("rb")
     while True:
         request: Request = pickle.load(requests)
         try:
-            answer = _carry_out(request, still_at_work)
+            answer = _carry_out(request, parent)
         except Exception as error:
             answer = _explained(request, error)
         if request.action != "prepare":
@@ -35,7 +29,7 @@ def main() -> None:
             gc.enable()
 
 
-def _carry_out(request: Request, still_at_work: Callable[[], None]) -> object:
+def _carry_out(request: Request, parent: socket.socket) -> object:
     from mlflow import MlflowClient
 
     from covertrack.tracker.mirror.folder import MirrorFolder
@@ -47,7 +41,7 @@ def _carry_out(request: Request, still_at_work: Callable[[], None]) -> object:
         os.environ.update(request.target.login)
         return request.carry_out(RunWriter(MlflowClient(request.target.url)))
     folder = MirrorFolder(request.target)
-    with folder.opened(still_at_work) as writer:
+    with folder.opened(lambda: still_at_work(parent)) as writer:
         answer = request.carry_out(writer)
         if request.action in ("publish", "remove"):
             folder.purge()

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -73,7 +74,7 @@ class Child:
         self._channel.sendall(pickle.dumps(message))
 
     def answer(self) -> Any:
-        """The first message but ``...``, which says that it is still at work. Silence raises `TimeoutError`."""
+        """The first message other than `still_at_work`'s. Silence raises `TimeoutError`."""
         with self._channel.makefile("rb") as messages:
             while (message := pickle.load(messages)) is ...:
                 pass
@@ -88,6 +89,12 @@ def attach_to_parent() -> socket.socket:
     """In a `Child`: arrange to die with the parent, and return the channel to it."""
     lifeline.die_with_parent(sys.stdin.fileno())
     return socket.socket(fileno=int(sys.argv[1]))
+
+
+def still_at_work(parent: socket.socket) -> None:
+    """In a `Child`: keep the parent waiting, if it is."""
+    with suppress(BlockingIOError):
+        parent.send(pickle.dumps(...), socket.MSG_DONTWAIT)
 
 
 class Helper:

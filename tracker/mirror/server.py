@@ -9,21 +9,22 @@ import json
 import logging
 import os
 import pickle
+from collections.abc import Callable
 from pathlib import Path
 
 from werkzeug.serving import make_server
 
 from covertrack.tracker.mirror.guard import Guard
-from covertrack.tracker.mirror.process import attach_to_parent
+from covertrack.tracker.mirror.process import attach_to_parent, still_at_work
 
 _COLUMNS = ["metrics.`coverage_68`", "metrics.`coverage_95`", "metrics.`corrected_level_68`", "tags.`verdict`"]
 
 
 def main() -> None:
     with attach_to_parent() as parent, parent.makefile("rb") as messages:
-        path, experiment_ids, token, descriptor = pickle.load(messages)
+        path, token, descriptor = pickle.load(messages)
         gc.disable()
-        application = _guarded_mlflow(path, experiment_ids, token)
+        application = _guarded_mlflow(path, token, lambda: still_at_work(parent))
         gc.freeze()
         gc.enable()
         logging.getLogger("werkzeug").disabled = True  # Its log of requests would hold the token.
@@ -32,20 +33,22 @@ def main() -> None:
     server.serve_forever()
 
 
-def _guarded_mlflow(path: Path, experiment_ids: set[str], token: str) -> Guard:
+def _guarded_mlflow(path: Path, token: str, progress: Callable[[], None]) -> Guard:
     from mlflow.server import app, constants, handlers
 
     from covertrack.tracker.mirror.folder import MirrorFolder, database_uri
 
     folder = MirrorFolder(path)
-    os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = database_uri(folder.database)
-    os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = folder.artifacts.as_uri()
-    handlers.initialize_backend_stores()
+    with folder.opened(progress) as writer:
+        script = _preferences_script([each.experiment_id for each in writer.experiments()])
+        os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = database_uri(folder.database)
+        os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = folder.artifacts.as_uri()
+        handlers.initialize_backend_stores()
     page = Path(str(app.static_folder), "index.html").read_text(encoding="utf-8")
-    return Guard(app, token, page.replace("<title>", f"{_preferences_script(experiment_ids)}<title>").encode())
+    return Guard(app, token, page.replace("<title>", f"{script}<title>").encode())
 
 
-def _preferences_script(experiment_ids: set[str]) -> str:
+def _preferences_script(experiment_ids: list[str]) -> str:
     """Starts a new browser on tables of coverage. MLflow reads these choices from the browser alone."""
     table = {"selectedColumns": _COLUMNS}
     preferences: dict[str, object] = {

@@ -52,12 +52,11 @@ class Site:
 @contextmanager
 def serve(mirror: Mirror, port: int | None = None) -> Iterator[Site]:
     """Serve the interface on loopback until the block ends. The port defaults to 5000, or any free one."""
-    mirror.make_folder()
-    names = {run.experiment_id: run.experiment for run in reversed(mirror.runs())}
     if mirror.server is not None:
         home = f"{mirror.server.url}/"
-        yield Site(home, _links(names, home))
+        yield Site(home, _links(mirror, home))
         return
+    mirror.make_folder()
     token = secrets.token_hex(16)
     # The user's own MLflow settings are for other servers.
     environment = {name: value for name, value in os.environ.items() if "MLFLOW_" not in name}
@@ -67,12 +66,12 @@ def serve(mirror: Mirror, port: int | None = None) -> Iterator[Site]:
     with closing(server):
         try:
             # Not among its arguments, which other users can read.
-            server.tell((mirror.folder, set(names), token, descriptor))
+            server.tell((mirror.folder, token, descriptor))
             server.answer()
         except (OSError, EOFError) as error:
             raise MirrorError(f"MLflow's interface did not start. Delete {mirror.folder} and try again.") from error
         home = f"http://127.0.0.1:{port}/{token}/"
-        yield Site(home, _links(names, home), port, server.process)
+        yield Site(home, _links(mirror, home), port, server.process)
 
 
 def _listen(port: int | None) -> socket.socket:
@@ -84,7 +83,8 @@ def _listen(port: int | None) -> socket.socket:
         raise InputError(f"Cannot listen on port {port}: {error}. Choose another, or give none.") from error
 
 
-def _links(names: dict[str, str], home: str) -> list[ExperimentLinks]:
+def _links(mirror: Mirror, home: str) -> list[ExperimentLinks]:
+    names = {run.experiment_id: run.experiment for run in reversed(mirror.runs())}
     # Without the workflow type a new browser shows MLflow's view for language models, which has no runs.
     table = {"workflowType": "machine_learning"}
     charts = table | {"compareRunsMode": "CHART"}

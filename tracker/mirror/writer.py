@@ -12,16 +12,13 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
-from covertrack.tracker.mirror.entry import MirroredRun, MirrorEntry
+from covertrack.tracker.mirror.entry import KEY_TAG, VERSION_TAG, MirroredRun, MirrorEntry
 from covertrack.tracker.mirror.names import markdown_text, valid_key, valid_name, valid_value
 
 _STATUS = {"finished": "FINISHED", "interrupted": "KILLED", "partial": "KILLED", "failed": "FAILED"}
 _DESCRIPTION_TAG = "mlflow.note.content"
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
-# The interface hides tags with this prefix.
-_KEY_TAG = "mlflow.covertrack.key"
-_VERSION_TAG = "mlflow.covertrack.version"
-_OURS = f"tags.`{_KEY_TAG}` LIKE '%'"
+_OURS = f"tags.`{KEY_TAG}` LIKE '%'"
 # A hash of what MLflow cannot change in a run: its parameters, its points and its files.
 _CONTENT_TAG = "mlflow.covertrack.content"
 # The tags that came from the store. The others were added in MLflow, and are kept.
@@ -45,7 +42,7 @@ class RunWriter:
     def publish(self, entries: list[MirrorEntry]) -> None:
         for entry in entries:
             earlier = self._with_key(entry.key)
-            if [run.data.tags.get(_VERSION_TAG) for run in earlier] != [entry.version]:
+            if [run.data.tags.get(VERSION_TAG) for run in earlier] != [entry.version]:
                 self._write(entry, earlier)
 
     def remove(self, keys: list[str]) -> None:
@@ -82,7 +79,7 @@ class RunWriter:
         self._set_tags(run_id, tags | {_OUR_TAGS_TAG: json.dumps(sorted(tags))})
         self.client.update_run(run_id, _STATUS.get(entry.state, "RUNNING"), valid_name(entry.name))
         # Last, so that a run cut short is never taken for a whole one.
-        self._set_tags(run_id, {_CONTENT_TAG: content, _VERSION_TAG: entry.version})
+        self._set_tags(run_id, {_CONTENT_TAG: content, VERSION_TAG: entry.version})
         for other in earlier:
             if other is not run:
                 self.client.delete_run(other.info.run_id)
@@ -92,12 +89,12 @@ class RunWriter:
             name: value
             for run in earlier
             for name, value in run.data.tags.items()
-            if name not in {*_our_tags(run), _OUR_TAGS_TAG, _CONTENT_TAG, _VERSION_TAG, "mlflow.runName"}
+            if name not in {*_our_tags(run), _OUR_TAGS_TAG, _CONTENT_TAG, VERSION_TAG, "mlflow.runName"}
         }
         run: Run = self.client.create_run(
             experiment_id,
             start_time=min((run.info.start_time for run in earlier), default=None),
-            tags=added_in_mlflow | {_KEY_TAG: entry.key},
+            tags=added_in_mlflow | {KEY_TAG: entry.key},
             run_name=valid_name(entry.name),
         )
         params = [Param(valid_key(name), valid_value(value)) for name, value in entry.params.items()]
@@ -131,7 +128,7 @@ class RunWriter:
         return str(experiment.experiment_id)
 
     def _with_key(self, key: str) -> list[Run]:
-        return self._search([each.experiment_id for each in self.experiments()], f"tags.`{_KEY_TAG}` = '{key}'")
+        return self._search([each.experiment_id for each in self.experiments()], f"tags.`{KEY_TAG}` = '{key}'")
 
     def _search(self, experiment_ids: list[str], condition: str = "") -> list[Run]:
         search = partial(self.client.search_runs, experiment_ids, condition, order_by=["start_time"])
@@ -147,7 +144,7 @@ def _all_pages(search: Callable[..., Any]) -> list[Any]:
 
 def _mirrored(run: Run, experiment: str) -> MirroredRun:
     tags, info = run.data.tags, run.info
-    return MirroredRun(tags[_KEY_TAG], tags.get(_VERSION_TAG, ""), info.experiment_id, experiment, info.run_id)
+    return MirroredRun(tags[KEY_TAG], tags.get(VERSION_TAG, ""), info.experiment_id, experiment, info.run_id)
 
 
 def _tags(entry: MirrorEntry) -> dict[str, str]:

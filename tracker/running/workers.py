@@ -1,6 +1,7 @@
 """Running one job on many items: in threads, in processes, or on a Dask cluster."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
@@ -18,9 +19,8 @@ Key = TypeVar("Key")
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-# Each commit waits for the disk, so results are gathered for a moment first. A longer one leaves more
-# to commit at the end, when the workers are idle.
-_SECONDS_TO_GATHER = 0.05
+# Each commit waits for the disk, so results are gathered until the last one is this old.
+_SECONDS_TO_GATHER = 0.1
 _LARGEST_KEPT_ALLOCATION = 31 * 2**20
 _MOST_WORKERS = 4096
 
@@ -80,10 +80,12 @@ class Workers:
 
         try:
             top_up()
+            due = time.monotonic()
             while running:
                 wait(running, return_when=FIRST_COMPLETED)
                 if ahead:
-                    wait(list(running)[: len(running) // 2], _SECONDS_TO_GATHER)
+                    wait(list(running)[: len(running) // 2], max(due - time.monotonic(), 0))
+                    due = time.monotonic() + _SECONDS_TO_GATHER
                 finished = {future: running.pop(future) for future in list(running) if future.done()}
                 errors = [error for future in finished if (error := future.exception())]
                 if not errors:

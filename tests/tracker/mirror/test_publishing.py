@@ -150,6 +150,7 @@ def test_a_copy_keeps_what_was_added_in_mlflow_and_leaves_the_original_alone(exp
     before = all_that_mlflow_shows(original)
     assert before[0] == {"a": [b"picture"], "b": []}
     copy = Mirror(shutil.copytree("old", Path("new 50%?")) / "s.db")
+    copy.publish([first])
     assert all_that_mlflow_shows(copy) == before
     copy.remove(["a"])
     assert not list(copy.folder.rglob("*.png"))
@@ -164,8 +165,9 @@ def test_a_move_that_fails_half_way_is_finished_later(figure):
     obstacle = mirror.folder / "artifacts" / last / "artifacts" / "unreadable"
     obstacle.symlink_to("absent")
     with pytest.raises(MirrorError, match="unreadable"):
-        mirror.runs()
+        mirror.publish([entry()])
     obstacle.unlink()
+    mirror.publish([entry()])
     assert all_that_mlflow_shows(mirror)[0] == {"a": [b"picture"], "b": [b"picture"]}
     assert len(list(mirror.folder.rglob("*.png"))) == 2
 
