@@ -45,3 +45,14 @@ class MirrorEntry:
     files: Sequence[Path] = ()
     description: str = ""
     colour: str = ""
+
+
+@dataclass(frozen=True)
+class MirroredRun:
+    """Where an entry stands in MLflow. The version is empty while the run is half written."""
+
+    key: str
+    version: str
+    experiment_id: str
+    experiment: str
+    run_id: str
