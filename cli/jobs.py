@@ -148,6 +148,9 @@ def ingest(
     from_prior: Annotated[
         bool, typer.Option("--from-prior", help="The table's truths were drawn from the prior that the chains assume.")
     ] = False,
+    independent: Annotated[
+        bool, typer.Option("--independent", help="Each mock has its own noise, though small counts may coincide.")
+    ] = False,
     observed: Annotated[
         list[Path] | None, typer.Option("--observed", metavar="CHAIN", help="The chain of the real data.")
     ] = None,
@@ -174,6 +177,7 @@ def ingest(
         truth=parse_point(truth, "--truth"),
         truths=truths,
         from_prior=from_prior,
+        independent=independent,
         observed=observed or None,
         burn_in=burn_in,
         derived=_expressions(derived or []),

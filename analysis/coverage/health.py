@@ -130,5 +130,6 @@ def _listed(opening: str, kinds: list[tuple[int, str]]) -> list[str]:
 
 def health(run: RunLike, *, store: StoreLike = None) -> Result:
     """The effective sample size and R-hat of each mock, why any failed, and truths beyond a fit's reach."""
-    found = Health.of(stored_run(run, store))
-    return Result(words=found.summary(), content=found.columns(list(range(len(found.fits)))), shown=[found.table()])
+    found = Health.of(run := stored_run(run, store))
+    words = "\n".join(filter(None, [run.assessment.obstacle, found.summary()]))
+    return Result(words=words, content=found.columns(list(range(len(found.fits)))), shown=[found.table()])

@@ -54,6 +54,7 @@ def ingest(
     truth: Mapping[str, float] | None = None,
     truths: Path | str | None = None,
     from_prior: bool = False,
+    independent: bool = False,
     observed: Paths | None = None,
     burn_in: float | None = None,
     derived: Mapping[str, str] | None = None,
@@ -74,6 +75,7 @@ def ingest(
     truths : or else a table with a row for each mock: its chain, its truths and, optionally, ``log_posterior``.
         A row with no chain is a failed fit until its chain is ingested.
     from_prior : the table's truths were drawn from the prior that the chains assume.
+    independent : the mocks have their own noise, though some hold the same data, as small counts may.
     observed : the chain of the real data, whose contours are then corrected.
     burn_in : the fraction to drop from the start of each Markov chain. By default it is found; 0 keeps all.
     derived : expressions for further parameters, by name.
@@ -94,7 +96,8 @@ def ingest(
     rows = table.rows_of(sources) if table else np.zeros(len(sources), dtype=np.int64)
     heights = None if table is None or table.log_posteriors is None else table.log_posteriors[rows]
     joint = () if heights is None else reader.sampled_names(sources)
-    plan = plan_of(run, "chains", measured, points, from_prior, joint, {"burn_in": burn_in, "names": list(names or ())})
+    settings = {"burn_in": burn_in, "names": list(names or ()), "independent": independent or None}
+    plan = plan_of(run, "chains", measured, points, from_prior, joint, settings)
     offered, posterior = reader.offer(sources, points[rows], heights), None
     listing = None if table is None else Listing(table.path, table.keys, points, set(rows.tolist()))
     if listing:
@@ -118,6 +121,7 @@ def ingest_samples(
     log_posteriors: Any = None,
     log_posteriors_at_truths: Any = None,
     from_prior: bool = False,
+    independent: bool = False,
     observed: Any = None,
     observed_weights: Any = None,
     observed_log_posteriors: Any = None,
@@ -147,7 +151,9 @@ def ingest_samples(
     offered = list(arrays.offer(measured, burn_in, log_posteriors_at_truths))
     points = np.array([mock.truth for mock in offered])
     joint = () if log_posteriors is None else arrays.names
-    plan = plan_of(run, "arrays", measured, points, from_prior, joint, {"burn_in": burn_in})
+    plan = plan_of(
+        run, "arrays", measured, points, from_prior, joint, {"burn_in": burn_in, "independent": independent or None}
+    )
     posterior = None
     if observed is not None:
         real = read_arrays("The observed posterior", observed, arrays.names, observed_weights, observed_log_posteriors)

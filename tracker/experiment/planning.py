@@ -23,7 +23,7 @@ from covertrack.tracker.inference.priors import Normal
 from covertrack.tracker.records.runs import RunPlan
 from covertrack.tracker.records.simulations import SimulationSet
 
-# Raise this whenever a change would alter the numbers of a run, so that old and new fits never mix.
+# Raise this whenever a change would alter simulations, so that old and new never mix. Each engine has its `revision`.
 METHOD_VERSION = 1
 _CUT_WORTH_A_NOTE = 1e-3
 _LARGEST_SHOWN_ARRAY = 16
@@ -130,6 +130,7 @@ class PlannedRun:
             [setup.parameters, self.measured, prior_identity(setup, self.scenario, self.scenario.fixed)],
             [self._model, experiment.data, experiment.likelihood, experiment.pipeline],
             self.simulation_set and self.simulation_set.identity,
+            *filter(None, [self.engine.revision]),
             *self.scenario.identity_marks * (setup.observed is not None),
         )
 

@@ -36,11 +36,14 @@ class Engine:
         How the store records it.
     uses_pilots
         Whether it adapts to a run's first simulations.
+    revision
+        Raise it whenever a change would alter this engine's numbers, so that old and new fits never mix.
     """
 
     problem: Problem
     name: ClassVar[Source]
     uses_pilots: ClassVar[bool] = False
+    revision: ClassVar[int] = 0
 
     @property
     def can_fit(self) -> bool:
@@ -92,7 +95,7 @@ class _Lattice(Engine):
 
 
 class _MonteCarlo(Engine):
-    name = "sampler"
+    name, revision = "sampler", 1
 
     @property
     def can_fit(self) -> bool:
@@ -109,7 +112,7 @@ class _MonteCarlo(Engine):
 
 
 class _Pipeline(Engine):
-    name = "pipeline"
+    name, revision = "pipeline", 1
 
     @property
     def can_fit(self) -> bool:

@@ -23,7 +23,13 @@ def assert_nothing_is_corrected(cause):
     regions = covertrack.contours("unit/run")
     assert {each.kind for each in regions.contours} == {"nominal"}
     assert all(
-        cause in each.summary() for each in (regions, covertrack.diagnose("unit/run"), covertrack.compare("unit"))
+        cause in each.summary()
+        for each in (
+            regions,
+            covertrack.diagnose("unit/run"),
+            covertrack.compare("unit"),
+            covertrack.health("unit/run"),
+        )
     )
 
 
@@ -36,6 +42,14 @@ def test_chains_of_one_data_vector(centre):
 def test_chains_of_a_few_data_vectors():
     ingest(np.tile(np.random.default_rng(1).standard_normal((6, 2)), (5, 1)))
     assert_nothing_is_corrected("the same data were fitted again")
+
+
+def test_chains_of_counts_can_be_declared_independent():
+    counts = np.tile(np.random.default_rng(1).standard_normal((6, 2)), (5, 1))
+    assert "the same data" in ingest(counts).summary()
+    declared = ingest(counts, independent=True)
+    assert "the same data" not in declared.summary()
+    assert None not in {row["corrected_level"] for row in declared.rows() if row["level"] == 0.68}
 
 
 def test_mocks_at_many_truths_that_share_one_draw_of_noise():
