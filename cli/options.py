@@ -41,7 +41,8 @@ ShrinkOption = Annotated[
     bool, typer.Option("--shrink", help="Lower levels where contours over-cover. That holds only at those truths.")
 ]
 BurnInOption = Annotated[
-    float | None, typer.Option("--burn-in", metavar="F", help="The fraction of each Markov chain to drop.")
+    float | None,
+    typer.Option("--burn-in", metavar="F", help="The fraction of each Markov chain to drop; found by default."),
 ]
 NamesOption = Annotated[
     str | None, typer.Option("--names", metavar="A,B", help="A name for each column, where the files have none.")

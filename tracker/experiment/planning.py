@@ -25,7 +25,7 @@ from covertrack.tracker.inference.priors import Normal
 from covertrack.tracker.records.runs import RunPlan
 from covertrack.tracker.records.simulations import SimulationSet
 
-# Raise this whenever a change would alter the numbers of a run, so that old and new fits never mix.
+# Raise this whenever a change would alter simulations, so that old and new never mix. Each engine has its `revision`.
 METHOD_VERSION = 1
 _CUT_WORTH_A_NOTE = 1e-3
 _LARGEST_SHOWN_ARRAY = 16
@@ -136,6 +136,7 @@ class PlannedRun:
             [self._model, experiment.data, experiment.likelihood, experiment.pipeline],
             self.simulation_set and self.simulation_set.identity,
             *([self.measures.regions] if experiment.measure else []),
+            *filter(None, [self.engine.revision]),
             *self.scenario.identity_marks * (setup.observed is not None),
         )
 
