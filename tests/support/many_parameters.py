@@ -1,5 +1,13 @@
 """A linear model of twelve strongly correlated parameters, ten of them nuisance, with closed forms."""
 
+from dataclasses import dataclass, replace
+from scipy.linalg import block_diag
+from covertrack.tracker.inference.likelihoods import BoundGaussian
+from covertrack.tracker.inference.measures import Measures
+from covertrack.tracker.inference.priors import Prior, Uniform
+from covertrack.tracker.inference.problem import *
+from covertrack.tracker.records.fits import standard_regions
+from .posteriors import Problem
 import numpy as np
 from scipy import stats
 
@@ -32,3 +40,60 @@ def exact_pair_tails(name, covariance_scale):
     run = find_run(store, name)
     best = (load_simulations(store, run.simulation_set_id, range(run.n)).data @ DESIGN @ COVARIANCE)[:, :2]
     return np.exp(-np.einsum("ni,ij,nj->n", best, np.linalg.inv(covariance_scale * COVARIANCE[:2, :2]), best) / 2)
+
+
+@dataclass
+class Extended:
+    """A problem of one or two parameters, and more that the data fix given those: its marginals are unchanged."""
+
+    core: Problem
+    size: int
+
+    def __post_init__(self):
+        self.n_core = n = len(self.core.prior.parameters)
+        rng, more = np.random.default_rng(self.size), self.size - n
+        self.design = np.hstack([0.4 * rng.standard_normal((more, n)), np.eye(more) + np.tri(more, k=-1) / more**0.5])
+        constraint = self.core.prior.constraint and (lambda theta: self.core.prior.constraint(theta[:, :n]))
+        names = (*self.core.prior.parameters, *(f"p{i}" for i in range(more)))
+        self.prior = Prior(names, (*self.core.prior.distributions, *[Uniform(-60, 70)] * more), constraint)
+        self.likelihood = GaussianLikelihood(self, block_diag(self.core.covariance, np.eye(more)))
+        self.measures = Measures(names, (names, *standard_regions(self.core.prior.parameters)))
+
+    def predict(self, theta):
+        return np.hstack([self.core.likelihood.model.predict(theta[:, : self.n_core]), theta @ self.design.T])
+
+    def simulate(self, n, seed):
+        core, more = self.core.simulate(n, seed), len(self.design)
+        truths = np.hstack([core.truths, np.ones((n, more))])
+        rest = truths @ self.design.T + np.random.default_rng([seed, 1]).standard_normal((n, more))
+        return DataSets(np.hstack([core.data, rest]), core.seeds, truths)
+
+    def errors(self, fits, data_sets):
+        """The rms errors of the core's credibilities, of the joint one, and of ln Z."""
+        n_data, more = len(self.core.covariance), len(self.design)
+        core = replace(data_sets, data=data_sets.data[:, :n_data], truths=data_sets.truths[:, : self.n_core])
+        exact = self.core.exact(core)
+        rest = ((data_sets.data[:, n_data:] - data_sets.truths @ self.design.T) ** 2).sum(axis=1)
+        joint = []
+        for (_, values, at_truth, shares), chi2 in zip(self.core.grids(core), rest, strict=True):
+            mass = np.exp(values - values.max()) * shares
+            near = mass > 1e-9
+            counts, edges = np.histogram(values[near], 400, weights=mass[near] / mass.sum())
+            joint.append(counts @ stats.chi2.sf(chi2 + edges[1:] + edges[:-1] - 2 * at_truth, more))
+        log_evidence = exact.log_evidence + more * np.log(np.sqrt(2 * np.pi) / 130)
+        return {
+            "marginals": rms(fits.tail[:, 1:] - exact.tail),
+            "joint": rms(fits.tail[:, 0] - joint),
+            "ln Z": rms(fits.log_evidence - log_evidence),
+            "chi2": rms(fits.chi2 - exact.chi2),
+        }
+
+
+def rms(errors):
+    """The worst column's."""
+    return float(np.sqrt(np.mean(errors**2, axis=0)).max())
+
+
+def as_function(likelihood):
+    """The same likelihood, of which the engine can know only ln L."""
+    return CustomLikelihood(lambda theta, data: BoundGaussian(likelihood, data, likelihood.whitener)(theta))

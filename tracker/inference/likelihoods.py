@@ -85,6 +85,10 @@ def bind(likelihood: Likelihood, data_sets: DataSets, row: int = 0) -> BoundLike
     """
     if isinstance(likelihood, CustomLikelihood):
         return BoundCustom(likelihood, data_sets.data[row])
+    return bind_gaussian(likelihood, data_sets, row)
+
+
+def bind_gaussian(likelihood: GaussianLikelihood, data_sets: DataSets, row: int) -> BoundGaussian:
     whitener = likelihood.whitener
     if likelihood.redraw:
         whitener, _ = rewhiten(likelihood, int(data_sets.seeds[row]), whitener)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Literal, Protocol, Self
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 
@@ -90,6 +90,24 @@ class CustomLikelihood:
 Likelihood = GaussianLikelihood | CustomLikelihood
 
 
+@dataclass(frozen=True)
+class Baseline:
+    """A scenario's model with all the data points and the true covariance. Work done on it can serve many scenarios.
+
+    Attributes
+    ----------
+    kept
+        The data points that this scenario fits.
+    identity, shelf
+        Equal for scenarios with one prior and model; and where an engine keeps that work from one to the next.
+    """
+
+    likelihood: GaussianLikelihood
+    kept: Integers | slice
+    identity: str
+    shelf: dict[str, Any]
+
+
 class Fitter(Protocol):
     """An engine made ready for a run's simulations. It is picklable."""
 
@@ -99,3 +117,7 @@ class Fitter(Protocol):
         ...
 
     def fit(self, data_sets: DataSets) -> Fits: ...
+
+
+def differ_in_whitening(likelihood: GaussianLikelihood, data_sets: DataSets) -> bool:
+    return likelihood.redraw or data_sets.scales is not None

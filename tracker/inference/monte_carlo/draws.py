@@ -1,5 +1,6 @@
 """Weighted points from a proposal, and the signs of how far to trust them."""
 
+from covertrack.tracker.inference.priors import Prior
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,14 +18,15 @@ from covertrack.tracker.weights import kish_count
 
 # Weights with a Pareto tail of shape 0.5 have no variance (Vehtari et al. 2024).
 _HEAVIEST_TAIL = 0.5
-_LARGEST_WEIGHT = 0.01
+_LARGEST_WEIGHT = 0.02
+FEWEST_EFFECTIVE = 1000
 
 
 class EvenPoints:
     """One scrambled Sobol sequence. Its points fill a few dimensions far more evenly than random ones."""
 
-    def __init__(self, n_parameters: int, rng: np.random.Generator) -> None:
-        self._sequence = qmc.Sobol(1 + n_parameters, seed=rng)
+    def __init__(self, prior: Prior, rng: np.random.Generator) -> None:
+        self._sequence = qmc.Sobol(1 + len(prior.parameters), seed=rng)
 
     def __call__(self, n: int) -> Floats:
         """The next n, off the cube's faces. The first call must ask for a power of two."""
@@ -93,6 +95,10 @@ class Draws:
     def is_sound(self) -> bool:
         """Whether nothing suggests mass that the proposal seldom reaches."""
         return self.effective > 100 and self.weights.max() < _LARGEST_WEIGHT and self.tail_shape < _HEAVIEST_TAIL
+
+    def would_weigh(self, log_weights: Floats) -> bool:
+        """Whether points with these weights could have been drawn without upsetting the rest."""
+        return bool((log_weights < self.log_evidence + math.log(_LARGEST_WEIGHT * self.n_drawn)).all())
 
 
 @numba.njit(cache=True, nogil=True)

@@ -1,97 +1,144 @@
-"""The engine for more parameters than a lattice can hold: each mock takes the cheapest route that passes its checks."""
+"""The sampler. Each mock takes the cheapest route that passes its checks: the pool, a moved proposal, or its own."""
 
-import math
+from covertrack.tracker.arrays import Integers
+from covertrack.tracker.inference.optimiser import Optimiser
+from covertrack.tracker.inference.problem import differ_in_whitening
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
-from covertrack.tracker.inference.likelihoods import BoundGaussian, BoundLikelihood, bind
+from covertrack.tracker.inference.likelihoods import BoundGaussian, bind
 from covertrack.tracker.inference.measures import Measures
-from covertrack.tracker.inference.monte_carlo.draws import Draws, EvenPoints
-from covertrack.tracker.inference.monte_carlo.importance import explored, importance_sample
+from covertrack.tracker.inference.monte_carlo.alone import sample_alone
+from covertrack.tracker.inference.monte_carlo.draws import FEWEST_EFFECTIVE, Draws, EvenPoints
+from covertrack.tracker.inference.monte_carlo.importance import importance_sample
 from covertrack.tracker.inference.monte_carlo.least_squares import LeastSquares
 from covertrack.tracker.inference.monte_carlo.peaks import find_summits, thorough_starts
-from covertrack.tracker.inference.monte_carlo.pool import GROUP, Reweighting
+from covertrack.tracker.inference.monte_carlo.pool import Reweighting
+from covertrack.tracker.inference.monte_carlo.sharing import Shared, shared_work
 from covertrack.tracker.inference.monte_carlo.summary import summary_of
-from covertrack.tracker.inference.monte_carlo.survey import FEWEST_EFFECTIVE, Surveyed, survey_of
-from covertrack.tracker.inference.monte_carlo.target import Target
-from covertrack.tracker.inference.monte_carlo.window import Quadratic
+from covertrack.tracker.inference.monte_carlo.target import Points, Target
 from covertrack.tracker.inference.priors import Prior
-from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood, Likelihood
+from covertrack.tracker.inference.problem import Baseline, DataSets, GaussianLikelihood, Likelihood
 from covertrack.tracker.records.fits import Fits
+from covertrack.tracker.records.posterior import Samples
+from covertrack.tracker.streams import stream
 
 WANTED = 8000
+_FEWEST_PILOTS = 8
+_FEW_STARTS, _MORE_STARTS = 8, 32
+# The climb to a mock's best fit stops when a step gains less than this in ln posterior.
+_TOLERANCE = 0.1
 from collections import Counter
 ROUTES = Counter()
 
 
 @dataclass(frozen=True)
 class SamplerEngine:
+    """Fits any number of parameters, each mock to about ``wanted`` effective samples. It is picklable.
+
+    Attributes
+    ----------
+    n_starts, hints
+        How hard a mock that is fitted alone searches for peaks, and where the pilots had them.
+    """
+
     prior: Prior
     likelihood: Likelihood
     measures: Measures
-    surveyed: Surveyed | None = None
     wanted: int = WANTED
+    shared: Shared | None = None
+    n_starts: int = _MORE_STARTS
+    hints: Floats | None = None
     releases_gil = False
 
-    @classmethod
-    def of(cls, prior: Prior, likelihood: Likelihood, measures: Measures, pilots: DataSets, wanted: int = WANTED) -> Self:
-        surveyed = None
-        if isinstance(likelihood, GaussianLikelihood) and len(pilots) >= 8:
-            with suppress(FitError):
-                if survey := survey_of(prior, likelihood, measures, pilots, wanted):
-                    surveyed = Surveyed(survey, likelihood, slice(None))
-        return cls(prior, likelihood, measures, surveyed, wanted)
+    def prepared(self, pilots: DataSets, baseline: Baseline | None = None) -> Self:
+        """For mocks that are distributed as these are."""
+        if len(pilots) < _FEWEST_PILOTS:
+            return self
+        engine = self
+        if isinstance(self.likelihood, GaussianLikelihood):
+            engine = replace(self, shared=shared_work(self.prior, self.likelihood, self.measures, pilots, baseline, self.wanted))
+        if engine.shared and (engine.shared.pool or engine.shared.atlas):
+            return engine
+        assert pilots.truths is not None
+        target, cube = Target(self.prior, bind(self.likelihood, pilots)), EvenPoints(self.prior, stream(int(pilots.seeds[0]), "pilot"))
+        with suppress(FitError):
+            summits = find_summits(target, pilots.truths[:1], thorough_starts(self.prior), cube)
+            return replace(engine, n_starts=_FEW_STARTS) if summits.is_lone(target) else replace(engine, hints=summits.points[:16])
+        return engine
 
     def fit(self, data_sets: DataSets) -> Fits:
-        groups = (data_sets.take(slice(start, start + GROUP)) for start in range(0, len(data_sets), GROUP))
-        return Fits.join([self.measures.blank(0), *map(self._fit_group, groups)])
-
-    def _fit_group(self, data_sets: DataSets) -> Fits:
         fits, n = self.measures.blank(len(data_sets)), len(data_sets)
-        bounds = [bind(self.likelihood, data_sets, row) for row in range(n)]
-        mocks = [self.surveyed.quadratic(each) for each in bounds] if self.surveyed else [None] * n
-        reweightings = self.surveyed.reweightings(mocks) if self.surveyed else [None] * n
-        for row, (bound, mock, reweighting) in enumerate(zip(bounds, mocks, reweightings, strict=True)):
+        heights = self._heights_of_truths(data_sets)
+        reweightings = self.shared.reweightings(data_sets) if self.shared else [None] * n
+        for row, reweighting in enumerate(reweightings):
             try:
-                fits.put(np.array([row]), self._fit_one(data_sets.take(slice(row, row + 1)), bound, mock, reweighting))
+                one = self._fit_one(data_sets.take(slice(row, row + 1)), None if heights is None else heights[row : row + 1], reweighting)
+                fits.put(np.array([row]), one)
             except FitError as error:
                 fits.fail(row, str(error))
-        rows = np.flatnonzero(~fits.failed)
-        size = len(self.prior.parameters)
-        if len(rows) and isinstance(first := bounds[0], BoundGaussian):
-            shifts = (data_sets.data[rows] - first.data) @ first.whitener.T
-            peaks = LeastSquares(self.prior, first).optimiser(0.1).climb(fits.best[rows, :size], shifts)
-            fits.best[rows] = np.hstack([peaks.points, self.measures.derive(peaks.points)])
-            fits.chi2[rows] = -2 * (peaks.values - self.prior.log_density(peaks.points))
+        if heights is not None and len(rows := np.flatnonzero(~fits.failed)):
+            squares, shifts = self._together(data_sets)
+            self._climb(squares.optimiser(_TOLERANCE), fits, rows, shifts[rows])
         return fits
 
-    def _fit_one(self, data_set: DataSets, bound: BoundLikelihood, mock: Quadratic | None, reweighting: Reweighting | None) -> Fits:
+    def _together(self, data_sets: DataSets) -> tuple[LeastSquares, Floats]:
+        first = bind(self.likelihood, data_sets)
+        assert isinstance(first, BoundGaussian)
+        return LeastSquares(self.prior, first), (data_sets.data - first.data) @ first.whitener.T
+
+    def _heights_of_truths(self, data_sets: DataSets) -> Floats | None:
+        """ln posterior at each truth, where the mocks have one covariance and can share each call of the model."""
+        if not isinstance(self.likelihood, GaussianLikelihood) or differ_in_whitening(self.likelihood, data_sets) or not len(data_sets):
+            return None
+        assert data_sets.truths is not None
+        squares, shifts = self._together(data_sets)
+        return squares.log_posterior(data_sets.truths, shifts)
+
+    def _climb(self, optimiser: Optimiser, fits: Fits, rows: Integers, *shifts: Floats) -> None:
+        """In many dimensions even the highest sample lies well below the peak."""
+        peaks = optimiser.climb(fits.best[rows, : len(self.prior.parameters)], *shifts)
+        for place in range(len(rows)):
+            optimiser.slide(peaks, place, *(each[place] for each in shifts))
+        fits.best[rows] = np.hstack([peaks.points, self.measures.derive(peaks.points)])
+        fits.chi2[rows] = -2 * (peaks.values - self.prior.log_density(peaks.points))
+
+    def _fit_one(self, data_set: DataSets, height: Floats | None, reweighting: Reweighting | None) -> Fits:
+        assert data_set.truths is not None
         # The seed itself has drawn this fit's covariance.
-        rng, target = np.random.default_rng([data_set.seeds[0], 1]), Target(self.prior, bound)
-        draws = reweighting.draws(self.wanted, rng.random()) if reweighting else None
+        rng, bound = np.random.default_rng([data_set.seeds[0], 1]), bind(self.likelihood, data_set)
+        target = Target(self.prior, bound)
+        at_truth = target.log_posterior(data_set.truths) if height is None else height
+        known = Points.among(data_set.truths, at_truth)
+        found: Draws | Samples | None = reweighting and self._pooled(reweighting, known, rng)
         route = "pool"
-        if draws is None or draws.effective < FEWEST_EFFECTIVE or not draws.is_sound:
-            draws, size = None, len(self.prior.parameters)
-            if mock is not None:
-                route = "moved"
-                draws = importance_sample(target, self.surveyed.survey.atlas.proposal(mock), self.wanted if reweighting is None else FEWEST_EFFECTIVE, EvenPoints(size, rng))
-            if draws is None:
-                route = "own"
-                cube = EvenPoints(size, rng)
-                start = find_summits(target, data_set.truths, 8, cube).proposal(target)
-                first = Draws.of(target, start, cube(2048))
-                if not (first.efficiency > 0.5 and first.is_sound):
-                    route = "explored"
-                    start = explored(target, start, cube)
-                draws = importance_sample(target, start, self.wanted, EvenPoints(size, rng))
-            if draws is None:
-                ROUTES["failed"] += 1
-                raise FitError("no")
-        ROUTES[route] += 1
-        height = target.log_posterior(data_set.truths)[0] if self.measures.blank(0).joint else math.nan
-        return summary_of(draws, self.prior, self.measures, data_set, height, rng)
+        if found is None and self.shared and isinstance(bound, BoundGaussian) and (moved := self.shared.moved(bound)):
+            route = "moved"
+            wanted = FEWEST_EFFECTIVE if reweighting else self.wanted
+            found = importance_sample(target, moved, wanted, known, EvenPoints(self.prior, rng))
+        if found is None:
+            route = "own"
+            hints = known.theta if self.hints is None else np.vstack([known.theta, self.hints])
+            summits = find_summits(target, hints, self.n_starts, EvenPoints(self.prior, rng))
+            found, known = sample_alone(target, summits, known, self.wanted, rng), known.plus(summits.points, summits.values)
+        ROUTES[route + "*" * isinstance(found, Samples)] += 1
+        fits = summary_of(found, self.prior, self.measures, data_set, float(at_truth[0]), rng)
+        fits.best[0, : len(self.prior.parameters)] = known.plus(*highest_of(found)).highest
+        fits.log_normalisation[0] = bound.log_normalisation
+        if height is None:
+            self._climb(target.optimiser(_TOLERANCE), fits, np.arange(1))
+        return fits
+
+    def _pooled(self, reweighting: Reweighting, known: Points, rng: np.random.Generator) -> Draws | None:
+        draws = reweighting.draws(self.wanted, rng.random())
+        is_enough = draws.effective >= FEWEST_EFFECTIVE and draws.is_sound
+        return draws if is_enough and draws.would_weigh(known.log_posterior - reweighting.pool.proposal.log_density(known.theta)) else None
+
+def highest_of(found):
+    i = found.log_posterior.argmax()
+    return (found.theta if isinstance(found, Draws) else found.values)[i:i+1], found.log_posterior[i:i+1]

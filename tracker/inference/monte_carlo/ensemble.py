@@ -10,7 +10,7 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
-from covertrack.tracker.inference.monte_carlo.target import TemperedPosterior, next_power, weights_of
+from covertrack.tracker.inference.monte_carlo.target import Target, highest_power, weights_of
 from covertrack.tracker.inference.samples.evidence import estimate_evidence
 from covertrack.tracker.markov.health import effective_samples, split_r_hat
 from covertrack.tracker.records.posterior import Samples
@@ -20,10 +20,10 @@ _MOST_STEPS = 16_000
 _LARGEST_R_HAT = 1.1
 
 
-def ensemble_samples(target: TemperedPosterior, wanted: int, rng: np.random.Generator) -> Samples:
+def ensemble_samples(target: Target, wanted: int, rng: np.random.Generator) -> Samples:
     """At least ``wanted`` effective samples, with ln Z where it can be trusted; or FitError."""
     size = len(target.prior.parameters)
-    walk = _walk(target, _annealed(target, max(128, 8 * size), rng), 1.0, rng)
+    walk = _walk(target, _annealed(target, max(128, 8 * size), rng), rng)
     states: list[Any] = []
     while True:
         states += islice(walk, max(len(states) // 3, 60))
@@ -42,25 +42,26 @@ def ensemble_samples(target: TemperedPosterior, wanted: int, rng: np.random.Gene
                 f"{r_hat:.2f}). The posterior may have separate peaks or be very thin and curved"
             )
     log_posterior = np.stack([each[1] for each in kept], axis=1).ravel()
-    samples = target.samples(theta, weights, log_posterior - target.prior.log_density(theta), lengths)
+    samples = replace(target.samples(theta, weights, log_posterior), chain_lengths=lengths)
     with suppress(FitError):
         samples = replace(samples, evidence=estimate_evidence(samples))
     return samples
 
 
-def _annealed(target: TemperedPosterior, n_walkers: int, rng: np.random.Generator) -> Floats:
+def _annealed(target: Target, n_walkers: int, rng: np.random.Generator) -> Floats:
     """Walkers spread as the posterior is, so that none starts stranded on a minor peak."""
     theta, power = target.prior.draw(20 * n_walkers, rng), 0.0
     for _ in range(_MOST_STAGES):
         log_likelihood = target(theta)[1]
-        previous, power = power, next_power(np.zeros(len(theta)), log_likelihood, power, kept=0.6)
-        weights = weights_of((power - previous) * log_likelihood)
+        rest = (1 - power) * log_likelihood
+        step = highest_power(rest, 0.6 * np.isfinite(rest).sum())
+        power, weights = 1.0 if step == 1 else power + step * (1 - power), weights_of(step * rest)
         walkers = theta[rng.choice(len(theta), n_walkers, p=weights)]
         if len(np.unique(walkers, axis=0)) <= 2 * theta.shape[1]:
             raise FitError("the likelihood is zero in nearly all of the prior. Narrow the prior")
         if power == 1:
             return walkers
-        theta = np.vstack([each[0] for each in islice(_walk(target, walkers, power, rng), 1, 5)])
+        theta = np.vstack([each[0] for each in islice(_walk(replace(target, power=power), walkers, rng), 1, 5)])
     raise FitError(f"the sampler did not reach the posterior from the prior in {_MOST_STAGES} stages")
 
 
@@ -69,7 +70,7 @@ def _thinning(size: int) -> int:
 
 
 def _walk(
-    target: TemperedPosterior, walkers: Floats, power: float, rng: np.random.Generator
+    target: Target, walkers: Floats, rng: np.random.Generator
 ) -> Iterator[tuple[Floats, Floats]]:
     """The walkers and their ln posterior, every few steps, without end."""
     import emcee
@@ -81,7 +82,6 @@ def _walk(
     sampler = emcee.EnsembleSampler(
         *walkers.shape,
         target.log_posterior,
-        args=[power],
         vectorize=True,
         moves=[*moves, (emcee.moves.StretchMove(), 0.25)],
     )

@@ -1,5 +1,6 @@
 """Adaptive importance sampling: a proposal is refitted to its own weighted points until it is efficient."""
 
+from covertrack.tracker.inference.monte_carlo.target import Points
 import math
 from dataclasses import dataclass, replace
 
@@ -55,24 +56,23 @@ def adapted(target: Target, proposal: Proposal, effort: Effort, cube: EvenPoints
             break
         wanted = 0.6 * each * len(proposal.parts[0]) / max(draws.efficiency, 0.1)
         n = int(np.clip(wanted, fewest, _MOST_POINTS // 4))
-        if DEBUG: print(f"  n={draws.n_drawn} eff={draws.efficiency:.4f} k={draws.tail_shape if draws.effective>2 else 9:.2f} lnZ={draws.log_evidence:.3f} arrived={has_arrived} -> K={len(proposal.parts[0])} {''.join(map(str,proposal.parts[0].chart.kinds))}")
     assert best is not None
     return best
 
-DEBUG = False
 
 def _merit(draws: Draws) -> float:
     return draws.efficiency * (1 if draws.is_sound else 0.5)
 
 
-def importance_sample(target: Target, proposal: Proposal, wanted: int, cube: EvenPoints) -> Draws | None:
-    """At least ``wanted`` effective samples; or None where this method would not be accurate."""
+def importance_sample(target: Target, proposal: Proposal, wanted: int, known: Points, cube: EvenPoints) -> Draws | None:
+    """At least ``wanted`` effective samples; or None if they would not be accurate, or neglect the ``known`` points."""
     for effort in (QUICK, THOROUGH):
         proposal, draws = adapted(target, proposal, effort, cube)
         while 0 < draws.effective < wanted and (needed := wanted / draws.efficiency) <= _MOST_POINTS:
-            draws = draws.joined(Draws.of(target, proposal, cube(1024 * math.ceil((1.03 * needed - draws.n_drawn) / 1024))))
+            more = 512 * math.ceil((1.03 * needed - draws.n_drawn) / 512)
+            draws = draws.joined(Draws.of(target, proposal, cube(more)))
         if draws.effective >= wanted and draws.is_sound:
-            return draws
+            return draws if draws.would_weigh(known.log_posterior - proposal.log_density(known.theta)) else None
     return None
 
 

@@ -21,7 +21,7 @@ class LeastSquares:
     log_likelihood: BoundGaussian
 
     def optimiser(self, tolerance: float) -> Optimiser:
-        return Optimiser(self._log_posterior, self.prior.bounds.T, self.prior.widths, tolerance, derivatives=self._linearised)
+        return Optimiser(self.log_posterior, self.prior.bounds.T, self.prior.widths, tolerance, derivatives=self._linearised)
 
     def slopes(self, theta: Floats) -> tuple[Floats, Floats]:
         """The whitened residuals (m, n_data) and their derivatives (m, k, n_data), by steps within the prior."""
@@ -41,7 +41,7 @@ class LeastSquares:
             steps = steps * _LONGEST_STEP / np.maximum(lengths, _LONGEST_STEP)
         return residuals[:, 0], slopes
 
-    def _log_posterior(self, theta: Floats, shifts: Floats | None = None) -> Floats:
+    def log_posterior(self, theta: Floats, shifts: Floats | None = None) -> Floats:
         values = self.prior.log_density(theta)
         if (allowed := np.isfinite(values)).any():
             residuals = self.log_likelihood.residuals(theta[allowed]) - (0 if shifts is None else shifts[allowed])

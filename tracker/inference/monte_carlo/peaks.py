@@ -17,6 +17,7 @@ from covertrack.tracker.inference.monte_carlo.target import Target
 
 # In ln posterior below the highest. Such a peak has no mass, but shows that the posterior is rugged.
 _DEEPEST = 60.0
+_SLIGHTEST = 12.0  # in ln mass below the greatest
 _VALLEY = 1.0
 # The share of climbs that may end on a peak that no other climb reached. It estimates the chance of missing one.
 _LONE_SHARE = 0.01
@@ -72,8 +73,21 @@ class Summits:
             ends[place] = np.vecdot(gaps @ self.precisions[row], gaps).argmin()
         way = np.array([0.2, 0.45, 0.7])[:, None, None]
         between = (1 - way) * self.points[rows] + way * self.points[ends]
-        lowest = target.log_posterior(between.reshape(-1, between.shape[-1])).reshape(3, -1).min(axis=0)
+        lowest = target.log_posterior(between.reshape(-1, between.shape[-1])).reshape(3, len(rows)).min(axis=0)
         return np.asarray((lowest < self.values[rows] - _VALLEY) | (rows == 0))
+
+    def with_hints(self, target: Target, hints: Floats) -> Self:
+        """They change nothing unless they lead to a peak that matters and was missed."""
+        if not len(hints := hints[target.log_posterior(hints) > -np.inf]):
+            return self
+        more = self.climbed(target, hints, self)
+        is_new = ~(more.points[:, None] == self.points).all(axis=2).any(axis=1)
+        rows = np.flatnonzero(is_new & (more.log_masses > more.log_masses.max() - _SLIGHTEST) & (more.values <= self.values[0]))
+        return more if more.values[0] > self.values[0] + _VALLEY or more.are_separate(target, rows).any() else self
+
+    def is_lone(self, target: Target) -> bool:
+        """Whether only one peak has any mass."""
+        return bool(self.are_separate(target, np.flatnonzero(self.log_masses > self.log_masses.max() - _SLIGHTEST)).sum() <= 1)
 
     def surprise(self, theta: Floats, values: Floats) -> Floats:
         """How much higher the posterior is at these points than the highest peaks account for, as a share of its fall."""
@@ -87,7 +101,7 @@ class Summits:
         """Laplace's Gaussians, drawn in from the prior's edges. A copy stays as it is while the first part adapts."""
         prior, masses = target.prior, self.log_masses
         rows = np.argsort(-masses, kind="stable")[:_MOST_COMPONENTS]
-        rows = rows[masses[rows] > masses.max() - 14]
+        rows = rows[masses[rows] > masses.max() - _SLIGHTEST]
         covariances = np.linalg.inv(self.precisions[rows])
         middle = prior.from_unit_cube(np.full(len(prior.parameters), 0.5))
         pulls = _edge_precisions(target) * (middle - self.points[rows])
@@ -124,12 +138,10 @@ def find_summits(target: Target, hints: Floats, n_starts: int, cube: EvenPoints)
                 f"the posterior has more than {len(summits.values):,} peaks, and some may have been missed. "
                 "Narrow the priors to one period or symmetry of the model"
             )
-        if DEBUG: print("  starts", n_starts, "lone", n_lone, "peaks", len(summits.values))
         summits = Summits.climbed(target, _scan(target, n_starts, cube)[0], summits)
         n_starts *= 2
     return summits
 
-DEBUG=False
 
 def _scan(target: Target, n: int, cube: EvenPoints) -> tuple[Floats, Floats]:
     """Points of the prior at which the likelihood is not zero, and the ln posterior there."""

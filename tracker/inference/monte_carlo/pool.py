@@ -10,7 +10,7 @@ import numpy as np
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.inference.likelihoods import log_likelihood_of_chi2
 from covertrack.tracker.inference.monte_carlo.draws import Draws, thinned
-from covertrack.tracker.inference.monte_carlo.proposal import Singles
+from covertrack.tracker.inference.monte_carlo.proposal import Proposal, Singles
 from covertrack.tracker.inference.monte_carlo.window import Quadratic
 from covertrack.tracker.inference.problem import GaussianLikelihood
 
@@ -37,6 +37,7 @@ class Pool:
         The row at which each batch ends.
     """
 
+    proposal: Proposal
     theta: Floats
     derived: Floats
     log_density: Floats
@@ -48,7 +49,7 @@ class Pool:
     def join(cls, parts: Sequence[Self]) -> Self:
         arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in ("theta", "derived", "log_density", "log_ratio")}
         ends = np.cumsum([len(part.theta) for part in parts]).tolist()
-        return cls(coefficients=np.hstack([part.coefficients for part in parts]), ends=tuple(ends), **arrays)
+        return cls(parts[0].proposal, coefficients=np.hstack([part.coefficients for part in parts]), ends=tuple(ends), **arrays)
 
     def squares(self, square: Floats) -> Singles:
         """c @ square @ c at each point."""

@@ -15,6 +15,7 @@ from covertrack.tracker.records.fits import Fits
 def summary_of(draws: Draws, prior: Prior, measures: Measures, data_set: DataSets, height_of_truth: float, rng: np.random.Generator) -> Fits:
     """One row. Its best fit is only the highest of the points."""
     assert data_set.truths is not None
+    if not isinstance(draws, Draws): raise FitError('emcee')
     fits, weights = measures.blank(1), draws.weights
     derived = measures.derive(draws.theta) if draws.derived is None else draws.derived
     for name, column in zip(measures.derived.rules, derived.T, strict=True):
@@ -41,4 +42,4 @@ def summary_of(draws: Draws, prior: Prior, measures: Measures, data_set: DataSet
     fits.effective_samples[0], fits.resolution[0] = draws.effective, 1 / draws.effective
     return fits
 
-SLOW = False
+SLOW = True

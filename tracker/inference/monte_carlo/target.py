@@ -1,5 +1,7 @@
 """The posterior that a sampler explores."""
 
+from covertrack.tracker.records.posterior import Samples
+from typing import Self
 from covertrack.tracker.inference.monte_carlo.least_squares import LeastSquares
 import math
 from collections.abc import Callable
@@ -13,6 +15,26 @@ from covertrack.tracker.inference.likelihoods import BoundGaussian
 from covertrack.tracker.inference.optimiser import Optimiser
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.weights import kish_count
+
+
+@dataclass(frozen=True)
+class Points:
+    """Points (n, k) at which the posterior is not zero, and its logarithm."""
+
+    theta: Floats
+    log_posterior: Floats
+
+    @classmethod
+    def among(cls, theta: Floats, log_posterior: Floats) -> Self:
+        possible = log_posterior > -np.inf
+        return cls(theta[possible], log_posterior[possible])
+
+    def plus(self, theta: Floats, log_posterior: Floats) -> Self:
+        return type(self)(np.vstack([self.theta, theta]), np.concatenate([self.log_posterior, log_posterior]))
+
+    @property
+    def highest(self) -> Floats:
+        return np.asarray(self.theta[self.log_posterior.argmax()])
 
 
 @dataclass(frozen=True)
@@ -36,6 +58,12 @@ class Target:
     def log_posterior(self, theta: Floats) -> Floats:
         log_prior, log_likelihood = self(theta)
         return log_prior + self.power * log_likelihood
+
+    def samples(self, theta: Floats, weights: Floats, log_posterior: Floats) -> Samples:
+        prior = self.prior
+        bounds = {name: (low, high) for name, (low, high) in zip(prior.parameters, prior.bounds.tolist(), strict=True)}
+        log_likelihood = log_posterior - prior.log_density(theta)
+        return Samples(prior.parameters, theta, weights, log_likelihood, log_posterior, bounds=bounds)
 
     def optimiser(self, tolerance: float) -> Optimiser:
         if isinstance(self.log_likelihood, BoundGaussian) and self.power == 1:

@@ -13,7 +13,7 @@ from covertrack.tracker.inference.monte_carlo.target import Target
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood
 
-_WIDENING = 2.0
+_WIDENING = 3.0
 # The rms of what the directions leave out, in units of the noise. It is about the error of ln L.
 _LEFT_OUT = 0.012
 _MOST_DIRECTIONS = 96
@@ -21,9 +21,9 @@ _CHECKED = 96
 
 
 def window_of(prior: Prior, likelihood: GaussianLikelihood, pilots: DataSets) -> BoundGaussian:
-    """The likelihood of the pilots' mean, with twice the sum of the assumed covariance and the pilots' own.
+    """The likelihood of the pilots' mean, with three times the sum of the assumed covariance and the pilots' own.
 
-    For right errors and one truth that is L^(1/4). Their scatter is taken only where the model can follow it.
+    For right errors and one truth that is L^(1/6). Their scatter is taken only where the model can follow it.
     """
     assert pilots.truths is not None
     centre, whitener = pilots.data.mean(axis=0), likelihood.whitener
