@@ -1,14 +1,16 @@
 """Sampling one posterior with no help from any other."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 
 from covertrack.tracker.errors import FitError
+from covertrack.tracker.inference.monte_carlo.annealing import annealed
 from covertrack.tracker.inference.monte_carlo.draws import Draws, EvenPoints
 from covertrack.tracker.inference.monte_carlo.ensemble import ensemble_samples
-from covertrack.tracker.inference.monte_carlo.importance import explored, importance_sample
+from covertrack.tracker.inference.monte_carlo.importance import first_size, importance_sample
 from covertrack.tracker.inference.monte_carlo.peaks import Summits
+from covertrack.tracker.inference.monte_carlo.proposal import Proposal
 from covertrack.tracker.inference.monte_carlo.target import Points, Target
 from covertrack.tracker.records.posterior import Samples
 
@@ -18,17 +20,24 @@ _NEARLY_GAUSSIAN = 0.55
 _SHARE_BY_ENSEMBLE = 0.25
 
 
-def sample_alone(
-    target: Target, summits: Summits, known: Points, wanted: int, rng: np.random.Generator, explore: bool = False
-) -> Draws | Samples:
-    """By importance, from the peaks; or else by a Markov chain, if there is only one. Raises FitError."""
-    start, cube = summits.proposal(target), EvenPoints(target.prior, rng)
-    first = None if explore else Draws.of(target, start, cube(2048))
-    if first is None or first.efficiency < _NEARLY_GAUSSIAN or not first.is_sound:
-        start = explored(target, start, cube)
-    known = known.plus(summits.points[:64], summits.values[:64])
-    if draws := importance_sample(target, start, wanted, known, EvenPoints(target.prior, rng)):
-        return draws
+def first_proposals(target: Target, summits: Summits, rng: np.random.Generator) -> Iterator[Proposal]:
+    """Those worth adapting, the cheapest first. Each keeps a Gaussian on every peak."""
+    peaks, cube = summits.mixture(target.prior), EvenPoints(target.prior, rng)
+    laplace = Proposal((peaks.with_share(0.9), peaks.with_share(0.1)) if len(peaks) > 1 else (peaks,))
+    first = Draws.of(target, laplace, cube(first_size(target)))
+    if is_gaussian := first.efficiency > _NEARLY_GAUSSIAN and first.is_sound:
+        yield laplace
+    if broad := annealed(target, cube):
+        yield Proposal((broad.with_share(0.8), peaks.with_share(0.2)))
+    elif not is_gaussian and first.efficiency > _NEARLY_GAUSSIAN / 4:
+        yield laplace
+
+
+def sample_alone(target: Target, summits: Summits, known: Points, wanted: int, rng: np.random.Generator) -> Draws | Samples:
+    """By importance; or else by a Markov chain, if there is only one peak. Raises FitError."""
+    for proposal in first_proposals(target, summits, rng):
+        if draws := importance_sample(target, proposal, wanted, known, EvenPoints(target.prior, rng)):
+            return draws
     if not summits.is_lone(target):
         raise FitError(
             "the posterior has separate peaks that could not be weighed against each other. "

@@ -68,7 +68,7 @@ class SamplerEngine:
         assert pilots.truths is not None
         target, cube = Target(self.prior, bind(self.likelihood, pilots)), EvenPoints(self.prior, stream(int(pilots.seeds[0]), "pilot"))
         with suppress(FitError):
-            summits = find_summits(target, pilots.truths[:1], thorough_starts(self.prior), cube)
+            summits, _ = find_summits(target, pilots.truths[:1], thorough_starts(self.prior), cube)
             return replace(engine, n_starts=_FEW_STARTS) if summits.is_lone(target) else replace(engine, hints=summits.points[:16])
         return engine
 
@@ -124,8 +124,9 @@ class SamplerEngine:
         if found is None:
             route = "own"
             hints = known.theta if self.hints is None else np.vstack([known.theta, self.hints])
-            summits = find_summits(target, hints, self.n_starts, EvenPoints(self.prior, rng))
-            found, known = sample_alone(target, summits, known, self.wanted, rng), known.plus(summits.points, summits.values)
+            summits, more = find_summits(target, hints, self.n_starts, EvenPoints(self.prior, rng))
+            known = known.plus(more.theta, more.log_posterior)
+            found = sample_alone(target, summits, known, self.wanted, rng)
         ROUTES[route + "*" * isinstance(found, Samples)] += 1
         fits = summary_of(found, self.prior, self.measures, data_set, float(at_truth[0]), rng)
         fits.best[0, : len(self.prior.parameters)] = known.plus(*highest_of(found)).highest

@@ -54,7 +54,7 @@ def _annealed(target: Target, n_walkers: int, rng: np.random.Generator) -> Float
     for _ in range(_MOST_STAGES):
         log_likelihood = target(theta)[1]
         rest = (1 - power) * log_likelihood
-        step = highest_power(rest, 0.6 * np.isfinite(rest).sum())
+        step = highest_power(0, rest, 0.6 * np.isfinite(rest).sum())
         power, weights = 1.0 if step == 1 else power + step * (1 - power), weights_of(step * rest)
         walkers = theta[rng.choice(len(theta), n_walkers, p=weights)]
         if len(np.unique(walkers, axis=0)) <= 2 * theta.shape[1]:

@@ -13,6 +13,7 @@ from covertrack.tracker.inference.monte_carlo.proposal import Mixture, Proposal,
 from covertrack.tracker.weights import kish_count
 
 _MOST_ITERATIONS = 8
+_MOST_COMPONENTS = 48
 _LEAST_FIXED_SHARE = 0.04
 
 
@@ -21,8 +22,8 @@ def points_to_fix(size: int) -> int:
     return 60 + 25 * size
 
 
-def refitted(proposal: Proposal, theta: Floats, weights: Floats, most: int) -> Proposal:
-    """With its first part fitted to the points, in up to ``most`` components. The other parts keep their shapes.
+def refitted(proposal: Proposal, theta: Floats, weights: Floats, split: bool = True) -> Proposal:
+    """With its first part fitted to the points, and its worst components ``split``. The other parts keep their shapes.
 
     Raises
     ------
@@ -45,7 +46,8 @@ def refitted(proposal: Proposal, theta: Floats, weights: Floats, most: int) -> P
     points, log_stretch = chart.coordinates(theta)
     others = np.array([part.log_density(theta) - log_stretch for part in fixed], dtype=np.float32).reshape(-1, len(theta))
 
-    memberships = _split(points, weights, excess, memberships, most, smallest)
+    if split:
+        memberships = _split(points, weights, excess, memberships, smallest)
     fit = -math.inf
     for _ in range(_MOST_ITERATIONS):
         learnt = _maximised(chart, points, memberships * weights)
@@ -79,12 +81,12 @@ def _reweighted(part: Mixture, masses: Floats) -> Mixture:
     return replace(part, shares=masses + 0.3 * share * part.shares / part.shares.sum() + 1e-9).with_share(share)
 
 
-def _split(points: Floats, weights: Floats, excess: Floats, memberships: Singles, most: int, smallest: float) -> Singles:
+def _split(points: Floats, weights: Floats, excess: Floats, memberships: Singles, smallest: float) -> Singles:
     """Halve the components that hold the heaviest weights, across the direction in which those lie."""
     variances, added = memberships @ (weights * excess), []
     memberships = memberships.copy()
     divisible = [each for each in np.argsort(-variances) if memberships[each] @ weights > 2.5 * smallest]
-    for each in divisible[: max(min(most - len(memberships), len(memberships) // 2 + 1), 0)]:
+    for each in divisible[: max(min(_MOST_COMPONENTS - len(memberships), len(memberships) // 2 + 1), 0)]:
         mean, covariance = weighted_moments(points, memberships[each] * weights)
         white = (points - mean) @ np.linalg.inv(np.linalg.cholesky(covariance)).T
         heavy = memberships[each] * weights * np.minimum(excess, np.quantile(excess, 0.99))

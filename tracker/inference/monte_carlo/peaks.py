@@ -1,5 +1,6 @@
 """The search for every peak of a posterior, and a first proposal that weighs them."""
 
+from covertrack.tracker.inference.monte_carlo.target import Points
 from covertrack.tracker.inference.priors import Prior
 import math
 from dataclasses import dataclass, replace
@@ -48,7 +49,7 @@ class Summits:
         peaks = optimiser.climb(starts)
         optimiser.slide(peaks, int(peaks.values.argmax()))
         # Where the data say little, the prior's edges set the width.
-        found = [peaks.points, peaks.values, peaks.precisions - optimiser.broadest + np.diag(_edge_precisions(target)), np.ones(len(starts), dtype=np.int64)]
+        found = [peaks.points, peaks.values, peaks.precisions - optimiser.broadest + np.diag(_edge_precisions(target.prior)), np.ones(len(starts), dtype=np.int64)]
         if known is not None:
             found = [np.concatenate(pair) for pair in zip(vars(known).values(), found, strict=True)]
         points, values, precisions, visits = found
@@ -97,36 +98,36 @@ class Summits:
         ]
         return np.asarray((np.min(falls, axis=0) + 10) / (np.maximum(self.values[0] - values, 0) + 10))
 
-    def proposal(self, target: Target) -> Proposal:
-        """Laplace's Gaussians, drawn in from the prior's edges. A copy stays as it is while the first part adapts."""
-        prior, masses = target.prior, self.log_masses
+    def mixture(self, prior: Prior) -> Mixture:
+        """Laplace's Gaussians, drawn in from the prior's edges."""
+        masses = self.log_masses
         rows = np.argsort(-masses, kind="stable")[:_MOST_COMPONENTS]
         rows = rows[masses[rows] > masses.max() - _SLIGHTEST]
         covariances = np.linalg.inv(self.precisions[rows])
         middle = prior.from_unit_cube(np.full(len(prior.parameters), 0.5))
-        pulls = _edge_precisions(target) * (middle - self.points[rows])
+        pulls = _edge_precisions(prior) * (middle - self.points[rows])
         means = self.points[rows] + (covariances @ pulls[..., None])[..., 0]
         # Laplace's masses are rough, so the lesser peaks get more than their share.
         shares = np.exp(0.7 * (masses[rows] - masses.max()))
         factors = np.linalg.inv(np.linalg.cholesky(self.precisions[rows])).transpose(0, 2, 1)
-        mixture = Mixture(Chart.plain(prior), shares, means, factors)
-        return Proposal((mixture.with_share(0.9), mixture.with_share(0.1)) if len(rows) > 1 else (mixture.with_share(1),))
+        return Mixture(Chart.plain(prior), shares, means, factors).with_share(1)
 
 
-def _edge_precisions(target: Target) -> Floats:
-    prior = target.prior
+def _edge_precisions(prior: Prior) -> Floats:
     return np.asarray(np.where(np.isfinite(prior.bounds).all(axis=1), 12, 0.25) / prior.widths**2)
 
 
-def find_summits(target: Target, hints: Floats, n_starts: int, cube: EvenPoints) -> Summits:
+def find_summits(target: Target, hints: Floats, n_starts: int, cube: EvenPoints) -> tuple[Summits, Points]:
     """Climb from the hints, from points all over the prior, and from the highest and the least expected of a scan.
+
+    Also returns points that no sampler may neglect: the peaks, and those of the scan that stand for some mass.
 
     Raises
     ------
     FitError
         If new peaks keep appearing.
     """
-    theta, values = _scan(target, 256 * n_starts, cube)
+    theta, values = _scan(target, n_scanned := 256 * n_starts, cube)
     hints = hints[target.log_posterior(hints) > -np.inf]
     highest = np.argsort(-values)[: n_starts // 4]
     summits = Summits.climbed(target, np.vstack([hints, theta[highest], theta[: n_starts // 2]]))
@@ -140,7 +141,10 @@ def find_summits(target: Target, hints: Floats, n_starts: int, cube: EvenPoints)
             )
         summits = Summits.climbed(target, _scan(target, n_starts, cube)[0], summits)
         n_starts *= 2
-    return summits
+    log_evidence = summits.log_masses.max() + theta.shape[1] / 2 * math.log(2 * math.pi)
+    massive = np.flatnonzero(values - target.prior.log_density(theta) > log_evidence + math.log(1e-3 * n_scanned))
+    massive = massive[np.argsort(-summits.surprise(theta[massive], values[massive]))[:16]]
+    return summits, Points(theta[massive], values[massive]).plus(summits.points[:64], summits.values[:64])
 
 
 def _scan(target: Target, n: int, cube: EvenPoints) -> tuple[Floats, Floats]:

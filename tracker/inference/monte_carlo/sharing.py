@@ -92,7 +92,7 @@ class _Trial:
 
     @classmethod
     def of(cls, survey: Survey, likelihood: GaussianLikelihood, kept: Integers | slice, pilots: DataSets, wanted: int) -> Self:
-        shared, prior = Shared(likelihood, kept, survey.directions, survey.atlas, survey.trial), survey.atlas.patches.chart.prior
+        shared, prior = Shared(likelihood, kept, survey.directions, survey.atlas, survey.trial), survey.prior
         worths = [each.worth(len(survey.trial.ends)) if each else 1e-3 for each in shared.reweightings(pilots)]
         cube, efficiencies = EvenPoints(prior, stream(int(pilots.seeds[0]), "trial")), []
         for row in range(5):

@@ -42,4 +42,4 @@ def summary_of(draws: Draws, prior: Prior, measures: Measures, data_set: DataSet
     fits.effective_samples[0], fits.resolution[0] = draws.effective, 1 / draws.effective
     return fits
 
-SLOW = True
+SLOW = False

@@ -1,5 +1,10 @@
 """The work that mocks share: a window on their posteriors, an atlas of it, and a pool of its points."""
 
+from functools import partial
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.inference.monte_carlo.alone import first_proposals
+from covertrack.tracker.inference.monte_carlo.draws import Draws
+from covertrack.tracker.inference.monte_carlo.proposal import Proposal
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +13,7 @@ from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.monte_carlo.atlas import Atlas
 from covertrack.tracker.inference.monte_carlo.draws import EvenPoints, thinned
-from covertrack.tracker.inference.monte_carlo.importance import THOROUGH, adapted
+from covertrack.tracker.inference.monte_carlo.importance import GOOD, adapted
 from covertrack.tracker.inference.monte_carlo.peaks import find_summits, thorough_starts
 from covertrack.tracker.inference.monte_carlo.pool import BATCH, Pool
 from covertrack.tracker.inference.monte_carlo.target import Target, weights_of
@@ -33,13 +38,9 @@ class Survey:
 
     def __init__(self, prior: Prior, likelihood: GaussianLikelihood, measures: Measures, pilots: DataSets) -> None:
         assert pilots.truths is not None
-        self._prior, self._likelihood, self._measures = prior, likelihood, measures
+        self.prior, self._likelihood, self._measures = prior, likelihood, measures
         rng, window = stream(int(pilots.seeds[0]), "survey"), window_of(prior, likelihood, pilots)
-        target, cube = Target(prior, window), EvenPoints(prior, rng)
-        summits = find_summits(target, np.unique(pilots.truths[:8], axis=0), thorough_starts(prior), cube)
-        self._proposal, draws = adapted(target, summits.proposal(target), THOROUGH, cube)
-        if not draws.is_sound:
-            raise FitError("no mixture follows the mocks' posteriors")
+        self._proposal, draws = _mixture_of(Target(prior, window), np.unique(pilots.truths[:8], axis=0), rng)
         typical = draws.theta[rng.permutation(thinned(draws.weights, 1 / 800, 0.5))]
         self.directions = Directions.of(likelihood.model.predict(typical), likelihood.whitener)
         self._window = self.directions.whitened(window.whitener).quadratic(window.data)
@@ -47,9 +48,7 @@ class Survey:
         self._batches = [self._next_batch() for _ in range(_TRIAL_BATCHES)]
         self._n_derived = 0
         self.trial = Pool.join(self._batches)
-        coefficients = self.trial.coefficients.T.astype(float)
-        weights = weights_of(self.trial.log_ratio - self._window.chi2(coefficients) / 2)
-        self.atlas = Atlas.of(self._proposal.parts[0], self._window, self.trial.theta, weights, coefficients)
+        self.atlas = Atlas.of(self._proposal, self._window, partial(self.directions.coefficients, likelihood), rng)
 
     def pool(self, n_batches: int) -> Pool:
         """The same points, however many were made before."""
@@ -62,7 +61,7 @@ class Survey:
 
     def _next_batch(self) -> Pool:
         theta, log_density = self._proposal.draw(self._cube(BATCH))
-        log_ratio = self._prior.log_density(theta) - log_density
+        log_ratio = self.prior.log_density(theta) - log_density
         coefficients = self.directions.coefficients(self._likelihood, theta)
         with np.errstate(invalid="ignore", over="ignore"):
             log_weights = log_ratio - self._window.chi2(coefficients) / 2
@@ -76,3 +75,12 @@ class Survey:
             np.ascontiguousarray(coefficients[rows].T, dtype=np.float32),
             (len(rows),),
         )
+
+
+def _mixture_of(window: Target, truths: Floats, rng: np.random.Generator) -> tuple[Proposal, Draws]:
+    summits, known = find_summits(window, truths, thorough_starts(window.prior), EvenPoints(window.prior, rng))
+    for first in first_proposals(window, summits, rng):
+        proposal, draws = adapted(window, first, GOOD, EvenPoints(window.prior, rng))
+        if draws.is_sound and draws.would_weigh(known.log_posterior - proposal.log_density(known.theta)):
+            return proposal, draws
+    raise FitError("no mixture follows the mocks' posteriors")

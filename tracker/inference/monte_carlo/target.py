@@ -83,12 +83,12 @@ def worth(log_weights: Floats) -> float:
     return kish_count(weights_of(log_weights))
 
 
-def highest_power(log_weights: Floats, needed: float) -> float:
-    """The highest power of some weights, up to one, that leaves them worth so many equal ones."""
-    if worth(log_weights) >= needed:
+def highest_power(log_weights: Floats | float, log_factors: Floats, needed: float) -> float:
+    """The highest power of some factors, up to one, that leaves the weights worth so many equal ones."""
+    if worth(log_weights + log_factors) >= needed:
         return 1.0
     low, high = -70.0, 0.0
     for _ in range(12):
         middle = (low + high) / 2
-        low, high = (middle, high) if worth(math.exp(middle) * log_weights) >= needed else (low, middle)
+        low, high = (middle, high) if worth(log_weights + math.exp(middle) * log_factors) >= needed else (low, middle)
     return math.exp(low)
