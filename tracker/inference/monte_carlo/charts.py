@@ -17,7 +17,9 @@ PLAIN, LOGARITHM, PROBIT = range(3)
 # Beyond this, double precision cannot tell a probit from the prior's edge.
 _FARTHEST = 7.0
 # In mean ln density. Less than this is chance, and the plain parameter is the quickest.
-_WORTH_A_CHANGE = 0.003
+_COST_OF_A_CHANGE = 0.003
+# A Gaussian that is too wide in the tails wastes a few points. One that is too narrow gives wild weights.
+_COST_OF_KURTOSIS = 0.1
 
 
 @dataclass(frozen=True)
@@ -33,32 +35,30 @@ class Chart:
 
     @classmethod
     def best(cls, prior: Prior, theta: Floats, weights: Floats, groups: Integers) -> Self:
-        """That in which a Gaussian for each group of points gives them the highest density."""
-        size = theta.shape[1]
-        options = [(axis, PLAIN) for axis in range(size)]
-        columns, stretches = list(theta.T), [0.0] * size
-        for axis, distribution in enumerate(prior.distributions):
-            for kind in (LOGARITHM, PROBIT) if distribution.low >= 0 else (PROBIT,):
-                column, stretch = _coordinate(distribution, kind, theta[:, axis])
-                # The probit of a normal prior is the parameter again.
-                if np.isfinite(stretch).all() and np.ptp(stretch) > 1e-3:
-                    options.append((axis, kind))
-                    columns.append(column)
-                    stretches.append(float(weights @ stretch / weights.sum()) - _WORTH_A_CHANGE)
-        table = np.column_stack(columns)
-        members = [rows for group in np.unique(groups) if (rows := groups == group).sum() > 3 * size]
-        shares = np.array([weights[rows].sum() for rows in members])
-        covariances = np.array([weighted_moments(table[rows], weights[rows])[1] for rows in members])
+        """That in which a Gaussian for each group of points gives them the highest density, and light tails."""
+        options, table, costs = _options(prior, theta, weights)
+        members = [rows for group in np.unique(groups) if (rows := groups == group).sum() > 3 * theta.shape[1]]
+        if not members:
+            return cls.plain(prior)
+        shares, covariances = np.array([weights[rows].sum() for rows in members]), []
+        for rows, share in zip(members, shares, strict=True):
+            mean, covariance = weighted_moments(table[rows], weights[rows])
+            kurtosis = weights[rows] @ np.square((table[rows] - mean) ** 2 / covariance.diagonal()) / share - 3
+            costs += _COST_OF_KURTOSIS * share / shares.sum() * kurtosis.clip(0, 3)
+            covariances.append(covariance)
+        stacked = np.array(covariances)
 
-        def log_volume(chosen: list[int]) -> float:
-            volumes = np.linalg.slogdet(covariances[:, chosen][:, :, chosen])[1] / 2
-            return float(shares @ volumes / shares.sum() - np.take(stretches, chosen).sum())
+        def cost(chosen: list[int]) -> float:
+            volumes = np.linalg.slogdet(stacked[:, chosen][:, :, chosen])[1] / 2
+            return float(shares @ volumes / shares.sum() + costs[chosen].sum())
 
-        starts = [[options.index((axis, kind)) if (axis, kind) in options else axis for axis in range(size)] for kind in (PLAIN, LOGARITHM, PROBIT)]
-        chosen = min(starts, key=log_volume) if members else starts[0]
-        for _ in range(2 if members else 0):
-            for option, (axis, _) in enumerate(options):
-                chosen = min(chosen, [*chosen[:axis], option, *chosen[axis + 1 :]], key=log_volume)
+        # Correlated parameters gain only if they change together.
+        axes = range(theta.shape[1])
+        alike = [[options.index((axis, kind)) if (axis, kind) in options else axis for axis in axes] for kind in range(3)]
+        chosen = min(alike, key=cost)
+        for option, (axis, _) in 2 * list(enumerate(options)):
+            if option != chosen[axis]:
+                chosen = min(chosen, [*chosen[:axis], option, *chosen[axis + 1 :]], key=cost)
         return cls(prior, tuple(options[each][1] for each in chosen))
 
     def coordinates(self, theta: Floats) -> tuple[Floats, Floats]:
@@ -80,6 +80,21 @@ class Chart:
                 values = self.prior.distributions[axis].quantile(ndtr(points[:, axis]))
                 theta[:, axis] = np.where(np.abs(points[:, axis]) < _FARTHEST, values, np.nan)
         return theta
+
+
+def _options(prior: Prior, theta: Floats, weights: Floats) -> tuple[list[tuple[int, int]], Floats, Floats]:
+    """Each axis and kind that suits these points, the plain ones first; its coordinate; and minus its mean ln slope."""
+    options = [(axis, PLAIN) for axis in range(theta.shape[1])]
+    columns, costs = list(theta.T), [0.0] * len(options)
+    for axis, distribution in enumerate(prior.distributions):
+        for kind in (LOGARITHM, PROBIT) if distribution.low >= 0 else (PROBIT,):
+            column, stretch = _coordinate(distribution, kind, theta[:, axis])
+            # A constant slope, as of a normal prior's probit, changes nothing.
+            if np.isfinite(stretch).all() and np.ptp(stretch) > 1e-3:
+                options.append((axis, kind))
+                columns.append(column)
+                costs.append(_COST_OF_A_CHANGE - float(weights @ stretch / weights.sum()))
+    return options, np.column_stack(columns), np.array(costs)
 
 
 def _coordinate(distribution: Distribution, kind: int, x: Floats) -> tuple[Floats, Floats]:
