@@ -3,6 +3,7 @@
 They are chosen on a guide, a few hundred equally weighted points, as those whose normal has the least entropy.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,8 +16,10 @@ from covertrack.tracker.inference.monte_carlo.marginals.compiling import compile
 
 _GUIDE_POINTS = 512
 # The entropy that each step must save. A cut Gaussian seems a little bent, and is best left straight.
-_GAIN_OF_LOGARITHM, _GAIN_OF_BEND, _GAIN_OF_TURN = 0.02, 0.1, 0.03
+_GAIN_OF_LOGARITHM, _GAIN_OF_SINGULAR, _GAIN_OF_BEND, _GAIN_OF_TURN = 0.02, 0.55, 0.25, 0.03
 _ANGLES = 8
+# An edge lies within the span of this many outermost points, except once in 2 ** _OUTERMOST times.
+_OUTERMOST = 12
 
 
 @compiled
@@ -25,7 +28,7 @@ def guide_rows(weights: Floats) -> Integers:
     rows = np.empty(_GUIDE_POINTS, np.int64)
     stride, row, total = weights.sum() / _GUIDE_POINTS, 0, weights[0]
     for each in range(_GUIDE_POINTS):
-        while total < (each + 0.5) * stride:
+        while total < (each + 0.5) * stride and row < len(weights) - 1:
             row += 1
             total += weights[row]
         rows[each] = row
@@ -37,18 +40,24 @@ class Axis:
 
     def __init__(self, values: Floats, weights: Floats, rows: Integers) -> None:
         self.values, self.weights, self.rows, self.guide = values, weights, rows, values[rows]
-        cost = _cost_of_logarithm(self.guide)
-        self.cost_of_logarithm = cost if cost < math.inf and values[: len(weights)].min() > 0 else math.inf
+        self.is_finite = math.isfinite(_mean(values))
+        # Whether logarithms are taken, the guide then, and what to add to its entropy.
+        self.forms = [(False, self.guide, 0.0)]
+        logs, cost, self._floor = _trial_logarithms(self.guide)
+        if cost < math.inf and values[: len(weights)].min() > 0:
+            self.forms.append((True, logs, cost))
 
     @cached_property
-    def logarithm(self) -> "Axis":
-        values, n = self.values.copy(), len(self.weights)
-        least = values[:n].min()
-        for truth in n + np.flatnonzero(values[n:] < least):
+    def logarithms(self) -> Floats:
+        points, logs = self.values[: len(self.weights)], np.log(self.values)
+        least = points.min()
+        floor = max(math.log(least), self._floor)
+        np.maximum(logs, floor, out=logs)
+        for truth in len(points) + np.flatnonzero(self.values[len(points) :] < least):
             # Where points pile up at zero, a truth there would else be infinitely far from them.
-            near = np.count_nonzero(values[:n] < 2 * least - values[truth]) < 12
-            values[truth] = least if near else max(values[truth], 1e-9 * least)
-        return Axis(np.log(values), self.weights, self.rows)
+            near = np.count_nonzero(points < 2 * least - self.values[truth]) < _OUTERMOST
+            logs[truth] = floor if near else math.log(max(self.values[truth], 1e-9 * least))
+        return logs
 
 
 @dataclass(frozen=True)
@@ -61,35 +70,31 @@ class Plane:
 
 
 def plane_of(axes: Sequence[Axis]) -> Plane | None:
-    """The points in the best coordinates, or None if they have no spread in some direction."""
-    choices = [()]
-    for axis in axes:
-        forms = (axis, axis.logarithm) if axis.cost_of_logarithm < math.inf else (axis,)
-        choices = [(*choice, form) for choice in choices for form in forms]
-    best = (math.inf, choices[0], np.empty(0), False)
-    for choice in choices:
-        entropy, whitening, bent = _whiten(choice[0].guide, choice[-1].guide, len(axes))
-        entropy += sum(axis.cost_of_logarithm for axis in axes if axis not in choice)
+    """The points in the best coordinates, or None if some are not finite, or some direction has no spread."""
+    if not all(axis.is_finite for axis in axes):
+        return None
+    least = math.inf
+    for forms in itertools.product(*(axis.forms for axis in axes)):
+        entropy, matrix, curved = _whiten(forms[0][1], forms[-1][1], len(axes))
+        entropy += sum(form[2] for form in forms)
         if not math.isfinite(entropy):
             return None
-        if entropy < best[0]:
-            best = (entropy, choice, whitening, bent)
-    _, choice, whitening, bent = best
-    points, log_jacobian = _transform(choice[0].values, choice[-1].values, len(axes), whitening)
+        if entropy < least:
+            least, logarithmic, whitening, bent = entropy, [form[0] for form in forms], matrix, curved
+    values = [axis.logarithms if log else axis.values for axis, log in zip(axes, logarithmic, strict=True)]
+    points, log_jacobian = _transform(values[0], values[-1], len(axes), whitening)
     if bent:
         log_jacobian += _unbend(points[0], points[1], axes[0].weights)
     if not math.isfinite(log_jacobian):
         return None
-    for form in choice:
-        if form not in axes:
-            log_jacobian = log_jacobian - form.values
-    return Plane(points, points.take(axes[0].rows, axis=1), log_jacobian)
+    logarithms = sum(itertools.compress(values, logarithmic), 0.0)
+    return Plane(points, points.take(axes[0].rows, axis=1), log_jacobian - logarithms)
 
 
-def whitened(axes: Sequence[Axis]) -> tuple[Floats, float]:
-    """The points (k, n) with no more than a linear map, and ln of its Jacobian."""
+def whitened(axes: Sequence[Axis]) -> Floats:
+    """The points (k, n) with no more than a linear map."""
     whitening = _whiten(axes[0].guide, axes[-1].guide, len(axes))[1]
-    return _transform(axes[0].values, axes[-1].values, len(axes), whitening)
+    return _transform(axes[0].values, axes[-1].values, len(axes), whitening)[0]
 
 
 @compiled
@@ -110,19 +115,25 @@ def _variance_and_skewness(values: Floats) -> tuple[float, float]:
 
 
 @compiled
-def _cost_of_logarithm(guide: Floats) -> float:
-    """What to add to the entropy of the logarithms, or infinity if they are not worth a trial."""
+def _trial_logarithms(guide: Floats) -> tuple[Floats, float, float]:
+    """The logarithms; what to add to their entropy, or infinity if they are not worth a trial; and their floor."""
     variance, skewness = _variance_and_skewness(guide)
-    if not skewness * math.sqrt(variance) / _mean(guide) > 2 * _GAIN_OF_LOGARITHM:
-        return math.inf
     logs = np.empty(len(guide))
+    if not skewness * math.sqrt(variance) / _mean(guide) > 2 * _GAIN_OF_LOGARITHM:
+        return logs, math.inf, -math.inf
     for i in range(len(guide)):
         logs[i] = math.log(guide[i])
-    left = _variance_and_skewness(logs)[1]
-    if left > 0.6 * skewness:
-        return math.inf
-    # A density that is merely cut at zero is simpler as it is, and its logarithms lean far the other way.
-    return _mean(logs) + _GAIN_OF_LOGARITHM + (0.55 if left < -0.85 else 0.0)
+    variance, remaining = _variance_and_skewness(logs)
+    if not remaining < 0.6 * skewness:
+        return logs, math.inf, -math.inf
+    # Where the density goes as x ** (a - 1) near zero, the lowest logarithms lie a mean depth of 1 / a below any level.
+    level, depth, number = _mean(logs) - math.sqrt(variance), 0.0, 0
+    for i in range(len(logs)):
+        depth, number = depth + max(level - logs[i], 0.0), number + (logs[i] < level)
+    if remaining > -0.5 or depth < 0.7 * number:
+        return logs, _mean(logs) + _GAIN_OF_LOGARITHM, -math.inf
+    # The density is cut at zero, and simpler as it is, or infinite there: then its lowest points must stay on the grid.
+    return logs, _mean(logs) + _GAIN_OF_SINGULAR, logs.min() - 1.5 * math.sqrt(variance)
 
 
 @compiled
@@ -189,7 +200,13 @@ def _cubic(u: Floats, v: Floats, weights: Floats, angle: float) -> tuple[Floats,
         b0, b1, b2, b3 = b0 + w * b, b1 + w * a * b, b2 + w * a**2 * b, b3 + w * a**3 * b
         squares += w * b * b
     system = np.array(
-        ((a0, a1, a2, a3, b0), (a1, a2, a3, a4, b1), (a2, a3, a4, a5, b2), (a3, a4, a5, a6, b3), (b0, b1, b2, b3, squares))
+        (
+            (a0, a1, a2, a3, b0),
+            (a1, a2, a3, a4, b1),
+            (a2, a3, a4, a5, b2),
+            (a3, a4, a5, a6, b3),
+            (b0, b1, b2, b3, squares),
+        )
     )
     cubic = np.empty(4)
     for pivot in range(4):

@@ -10,28 +10,32 @@ import numpy as np
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.inference.monte_carlo.marginals.compiling import compiled
 
-_STEPS_ON_GUIDE, _STEPS_ON_ALL = 20, 4
+_STEPS_ON_GUIDE, _STEPS_ON_ALL = 25, 4
 
 
-def best_mixture(guide: Floats) -> tuple[Floats, float]:
-    """The best that expectation-maximisation finds for whitened points (k, n), and its mean ln density there."""
+def best_mixture(guide: Floats, heights: Floats) -> Floats:
+    """The best that expectation-maximisation finds for whitened points (k, n), given a rough ln density at them."""
     u, v = guide[0], guide[-1]
     halves = [u, v, u + v, u - v] if len(guide) == 2 else [u]
-    equal, best = np.full(len(u), 1 / len(u)), (np.zeros((2, 6)), -math.inf)
-    for start in (*halves, u * u + v * v - 2):
-        mixture = _improve(guide, equal, (start > 0) * 1.0, _STEPS_ON_GUIDE)
-        logs = mixture @ np.array([np.ones(len(u)), u, v, u * u, u * v, v * v])
-        if np.isfinite(logs).all() and (height := float(np.logaddexp(*logs).mean())) > best[1]:
-            best = mixture, height
+    rim, outliers, summit = u * u + v * v - 2, u * u + v * v - 12, heights - np.sort(heights)[-len(u) // 5]
+    equal, terms = np.full(len(u), 1 / len(u)), np.array([np.ones(len(u)), u, v, u * u, u * v, v * v])
+    starts = (*halves, rim, outliers, summit)
+    mixtures = np.array([_improve(guide, equal, (start > 0) * 1.0, _STEPS_ON_GUIDE) for start in starts])
+    logs = mixtures @ terms
+    likelihoods = np.logaddexp(logs[:, 0], logs[:, 1]).mean(axis=1)
+    best: Floats = mixtures[np.where(np.isfinite(likelihoods), likelihoods, -np.inf).argmax()]
     return best
+
+
+def overlap(points: Floats, mixture: Floats) -> float:
+    """The mean share of a point that belongs to the less likely Gaussian."""
+    shares = _shares(points, mixture)
+    return float(np.minimum(shares, 1 - shares).mean())
 
 
 def shares_of_first(points: Floats, weights: Floats, mixture: Floats) -> Floats:
     """The share of each point's weight that belongs to the first Gaussian, once refitted to all of them."""
-    shares = np.empty(points.shape[1])
-    _share_out(points, mixture, shares)
-    _improve(points, weights, shares, _STEPS_ON_ALL)
-    return shares
+    return _shares(points, _improve(points, weights, _shares(points, mixture), _STEPS_ON_ALL))
 
 
 @compiled
@@ -40,7 +44,7 @@ def _improve(points: Floats, weights: Floats, shares: Floats, steps: int) -> Flo
     for _ in range(steps):
         for component in range(2):
             _fit_gaussian(points, weights, shares, component, mixture)
-        _share_out(points, mixture, shares)
+        shares = _shares(points, mixture)
     return mixture
 
 
@@ -63,8 +67,10 @@ def _fit_gaussian(points: Floats, weights: Floats, shares: Floats, component: in
 
 
 @compiled
-def _share_out(points: Floats, mixture: Floats, shares: Floats) -> None:
-    c, last = mixture[1] - mixture[0], len(points) - 1
+def _shares(points: Floats, mixture: Floats) -> Floats:
+    c, shares, last = np.empty(6), np.empty(points.shape[1]), len(points) - 1
+    for term in range(6):
+        c[term] = mixture[1, term] - mixture[0, term]
     for i in range(len(shares)):
         u, v = points[0, i], points[last, i]
         x = max(c[0] + u * (c[1] + c[3] * u + c[4] * v) + v * (c[2] + c[5] * v), -64.0) / 64
@@ -73,3 +79,4 @@ def _share_out(points: Floats, mixture: Floats, shares: Floats) -> None:
         for _ in range(6):
             odds *= odds
         shares[i] = 1 / (1 + odds)
+    return shares
