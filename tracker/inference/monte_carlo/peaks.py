@@ -49,7 +49,7 @@ class Summits:
         peaks = optimiser.climb(starts)
         optimiser.slide(peaks, int(peaks.values.argmax()))
         # Where the data say little, the prior's edges set the width.
-        found = [peaks.points, peaks.values, peaks.precisions - optimiser.broadest + np.diag(_edge_precisions(target.prior)), np.ones(len(starts), dtype=np.int64)]
+        found = [peaks.points, peaks.values, peaks.precisions - optimiser.broadest + np.diag(edge_precisions(target.prior)), np.ones(len(starts), dtype=np.int64)]
         if known is not None:
             found = [np.concatenate(pair) for pair in zip(vars(known).values(), found, strict=True)]
         points, values, precisions, visits = found
@@ -105,7 +105,7 @@ class Summits:
         rows = rows[masses[rows] > masses.max() - _SLIGHTEST]
         covariances = np.linalg.inv(self.precisions[rows])
         middle = prior.from_unit_cube(np.full(len(prior.parameters), 0.5))
-        pulls = _edge_precisions(prior) * (middle - self.points[rows])
+        pulls = edge_precisions(prior) * (middle - self.points[rows])
         means = self.points[rows] + (covariances @ pulls[..., None])[..., 0]
         # Laplace's masses are rough, so the lesser peaks get more than their share.
         shares = np.exp(0.7 * (masses[rows] - masses.max()))
@@ -113,7 +113,7 @@ class Summits:
         return Mixture(Chart.plain(prior), shares, means, factors).with_share(1)
 
 
-def _edge_precisions(prior: Prior) -> Floats:
+def edge_precisions(prior: Prior) -> Floats:
     return np.asarray(np.where(np.isfinite(prior.bounds).all(axis=1), 12, 0.25) / prior.widths**2)
 
 
