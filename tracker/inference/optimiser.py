@@ -67,6 +67,10 @@ class Optimiser:
         parts = [self._climb(starts[rows], [each[rows] for each in args]) for rows in batches(n, k * (k**2 + k + 1))]
         return Peaks(*map(np.concatenate, zip(*parts, strict=True)))
 
+    def curvatures(self, points: Floats, sd: Floats) -> Floats:
+        """Minus the Hessians at points (m, k), in a peak of these conditional widths; zero beside a wall."""
+        return self._derivatives(points, np.tile(self.fineness * sd, (len(points), 1)), [])[1]
+
     def _climb(self, starts: Floats, args: list[Floats]) -> tuple[Floats, Floats, Floats, Booleans]:
         points, values, n = starts.copy(), self.objective(starts, *args), len(starts)
         broadest = self.broadest

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from covertrack.tracker.errors import FitError
-from covertrack.tracker.inference.monte_carlo.annealing import annealed
+from covertrack.tracker.inference.monte_carlo.annealing import annealed, envelope, whole_prior
 from covertrack.tracker.inference.monte_carlo.draws import Draws, EvenPoints
 from covertrack.tracker.inference.monte_carlo.ensemble import ensemble_samples
 from covertrack.tracker.inference.monte_carlo.importance import first_size, importance_sample
@@ -25,12 +25,12 @@ def first_proposals(target: Target, summits: Summits, rng: np.random.Generator) 
     peaks, cube = summits.mixture(target.prior), EvenPoints(target.prior, rng)
     laplace = Proposal((peaks.with_share(0.9), peaks.with_share(0.1)) if len(peaks) > 1 else (peaks,))
     first = Draws.of(target, laplace, cube(first_size(target)))
-    if is_gaussian := first.efficiency > _NEARLY_GAUSSIAN and first.is_sound:
+    if first.efficiency > _NEARLY_GAUSSIAN and first.is_sound:
         yield laplace
-    if broad := annealed(target, cube):
-        yield Proposal((broad.with_share(0.8), peaks.with_share(0.2)))
-    elif not is_gaussian and first.efficiency > _NEARLY_GAUSSIAN / 4:
-        yield laplace
+    starts = [envelope(target, summits, rng), whole_prior(target.prior)]
+    for start in filter(None, starts if summits.is_lone(target) else reversed(starts)):
+        if broad := annealed(target, start, cube):
+            yield Proposal((broad.with_share(0.8), peaks.with_share(0.2)))
 
 
 def sample_alone(target: Target, summits: Summits, known: Points, wanted: int, rng: np.random.Generator) -> Draws | Samples:
