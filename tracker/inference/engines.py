@@ -1,5 +1,7 @@
 """The ways to compute a posterior, and the choice among them. Each loads its numerics when it is first used."""
 
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.inference.problem import Baseline
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
@@ -12,7 +14,6 @@ from covertrack.tracker.records.ranges import SLOW_BLOCK, quick_block
 from covertrack.tracker.records.runs import Source
 
 if TYPE_CHECKING:
-    from covertrack.tracker.inference.monte_carlo.engine import SamplerEngine
     from covertrack.tracker.inference.pipelines.engine import PipelineEngine
 
 
@@ -52,10 +53,11 @@ class Engine:
     def assuming(self, likelihood: Likelihood | None) -> Self:
         return replace(self, problem=replace(self.problem, likelihood=likelihood))
 
-    def fitter(self, pilots: DataSets | None) -> Fitter:
+    def fitter(self, pilots: DataSets | None, baseline: Baseline | None = None) -> Fitter:
         raise NotImplementedError
 
-    def fit_observed(self, data_set: DataSets) -> Posterior:
+    def fit_observed(self, data_set: DataSets, hints: Floats) -> Posterior:
+        """``hints`` are points worth searching from, of shape (n, n_free)."""
         raise NotImplementedError
 
     def block(self, n_data: int) -> int | None:
@@ -70,13 +72,13 @@ class _Lattice(Engine):
     def can_fit(self) -> bool:
         return self.problem.likelihood is not None and len(self.problem.prior.parameters) <= 4
 
-    def fitter(self, pilots: DataSets | None) -> Fitter:
+    def fitter(self, pilots: DataSets | None, baseline: Baseline | None = None) -> Fitter:
         from covertrack.tracker.inference.lattice.engine import LatticeEngine
 
         assert self.problem.likelihood is not None and pilots is not None
         return LatticeEngine(self.problem.prior, self.problem.likelihood, pilots)
 
-    def fit_observed(self, data_set: DataSets) -> Posterior:
+    def fit_observed(self, data_set: DataSets, hints: Floats) -> Posterior:
         from covertrack.tracker.inference.lattice.engine import fit_observed
 
         assert self.problem.likelihood is not None
@@ -89,20 +91,28 @@ class _Lattice(Engine):
 
 
 class _MonteCarlo(Engine):
-    name, revision = "sampler", 1
+    name, uses_pilots, revision = "sampler", True, 2
 
     @property
     def can_fit(self) -> bool:
         return self.problem.likelihood is not None
 
-    def fitter(self, pilots: DataSets | None) -> "SamplerEngine":
+    def fitter(self, pilots: DataSets | None, baseline: Baseline | None = None) -> Fitter:
         from covertrack.tracker.inference.monte_carlo.engine import SamplerEngine
 
-        assert self.problem.likelihood is not None
-        return SamplerEngine(self.problem.prior, self.problem.likelihood, self.problem.measures.measured)
+        problem = self.problem
+        assert problem.likelihood is not None and pilots is not None
+        return SamplerEngine(problem.prior, problem.likelihood, problem.measures).prepared(pilots, baseline)
 
-    def fit_observed(self, data_set: DataSets) -> Posterior:
-        return self.fitter(None).fit_observed(data_set)
+    def fit_observed(self, data_set: DataSets, hints: Floats) -> Posterior:
+        from covertrack.tracker.inference.monte_carlo.observed import fit_observed
+
+        problem = self.problem
+        assert problem.likelihood is not None
+        return fit_observed(problem.prior, problem.likelihood, problem.measures, data_set, hints)
+
+    def block(self, n_data: int) -> int | None:
+        return None if isinstance(self.problem.likelihood, CustomLikelihood) else SLOW_BLOCK
 
 
 class _Pipeline(Engine):
@@ -112,13 +122,13 @@ class _Pipeline(Engine):
     def can_fit(self) -> bool:
         return self.problem.pipeline is not None
 
-    def fitter(self, pilots: DataSets | None) -> "PipelineEngine":
+    def fitter(self, pilots: DataSets | None, baseline: Baseline | None = None) -> "PipelineEngine":
         from covertrack.tracker.inference.pipelines.engine import PipelineEngine
 
         assert self.problem.pipeline is not None
         return PipelineEngine.of(self.problem.pipeline, self.problem.prior, self.problem.measures.measured)
 
-    def fit_observed(self, data_set: DataSets) -> Posterior:
+    def fit_observed(self, data_set: DataSets, hints: Floats) -> Posterior:
         return self.fitter(None).fit_observed(data_set)
 
 

@@ -14,7 +14,8 @@ from covertrack.tracker.inference.lattice.refinement import Recipe, Refinement, 
 from covertrack.tracker.inference.lattice.single import full_depth, polish
 from covertrack.tracker.inference.lattice.sources import Features, Tables
 from covertrack.tracker.inference.lattice.summaries import Lattice, Outcome
-from covertrack.tracker.inference.lattice.target import Space, Target, differ_in_whitening
+from covertrack.tracker.inference.lattice.target import Space, Target
+from covertrack.tracker.inference.problem import differ_in_whitening
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood, Likelihood
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.streams import even_points

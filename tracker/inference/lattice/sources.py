@@ -11,7 +11,8 @@ from covertrack.tracker.inference.lattice.flood import Sheet
 from covertrack.tracker.inference.lattice.kernel import Source
 from covertrack.tracker.inference.lattice.lanes import LANES
 from covertrack.tracker.inference.lattice.levels import Singles
-from covertrack.tracker.inference.lattice.target import Space, Target, differ_in_whitening, spread_rows
+from covertrack.tracker.inference.lattice.target import Space, Target, spread_rows
+from covertrack.tracker.inference.problem import differ_in_whitening
 from covertrack.tracker.inference.likelihoods import (
     batches,
     log_likelihood_of_chi2,

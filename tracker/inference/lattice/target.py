@@ -1,5 +1,6 @@
 """The posteriors of a few data sets, evaluated exactly."""
 
+from covertrack.tracker.inference.problem import differ_in_whitening
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -147,10 +148,6 @@ class Target:
         if ask_model:
             inside[inside] = (self.log_likelihoods(u[inside]) > -np.inf).any(axis=0)
         return inside
-
-
-def differ_in_whitening(likelihood: GaussianLikelihood, data_sets: DataSets) -> bool:
-    return likelihood.redraw or data_sets.scales is not None
 
 
 def spread_rows(n_rows: int, most: int) -> Integers:

@@ -1,5 +1,10 @@
 """Weighted points from a proposal, and the signs of how far to trust them."""
 
+from dataclasses import replace
+from covertrack.tracker.records.posterior import Evidence, Samples
+from covertrack.tracker.inference.monte_carlo.target import samples_of
+from covertrack.tracker.inference.derivatives import weighted_moments
+from covertrack.tracker.inference.monte_carlo.target import Points
 from covertrack.tracker.inference.priors import Prior
 import math
 from dataclasses import dataclass
@@ -19,6 +24,7 @@ from covertrack.tracker.weights import kish_count
 # Weights with a Pareto tail of shape 0.5 have no variance (Vehtari et al. 2024).
 _HEAVIEST_TAIL = 0.5
 _LARGEST_WEIGHT = 0.02
+_EDGE = 0.02  # standard deviations
 FEWEST_EFFECTIVE = 1000
 
 
@@ -96,9 +102,25 @@ class Draws:
         """Whether nothing suggests mass that the proposal seldom reaches."""
         return self.effective > 100 and self.weights.max() < _LARGEST_WEIGHT and self.tail_shape < _HEAVIEST_TAIL
 
-    def would_weigh(self, log_weights: Floats) -> bool:
-        """Whether points with these weights could have been drawn without upsetting the rest."""
-        return bool((log_weights < self.log_evidence + math.log(_LARGEST_WEIGHT * self.n_drawn)).all())
+    def samples(self, prior: Prior) -> Samples:
+        evidence = Evidence(self.log_evidence, self.log_evidence_error, "adaptive importance sampling")
+        return replace(samples_of(prior, self.theta, self.weights, self.log_posterior), evidence=evidence)
+
+    def thinned(self, most: int, offset: float) -> Self:
+        """At most so many points, and far fewer if most are light."""
+        rows = thinned(self.weights, 1 / most, offset)
+        log_weights = np.maximum(self.log_weights[rows], self.log_evidence + math.log(self.n_drawn / most))
+        return type(self)(self.theta[rows], self.log_posterior[rows], log_weights, self.n_drawn)
+
+    def neglects(self, known: Points, proposal: Proposal) -> bool:
+        """Whether drawing one of these points would have upset the weights, as a peak that was missed does."""
+        log_weights = known.log_posterior - proposal.log_density(known.theta)
+        if not len(heavy := known.theta[log_weights > self.log_evidence + math.log(_LARGEST_WEIGHT * self.n_drawn)]):
+            return False
+        # In some charts the density falls to zero at the prior's very edge, where there is no volume either.
+        margins = _EDGE * np.sqrt(weighted_moments(self.theta, self.weights)[1].diagonal())
+        low, high = proposal.parts[0].chart.prior.bounds.T
+        return bool(((heavy > low + margins) & (heavy < high - margins)).all(axis=1).any())
 
 
 @numba.njit(cache=True, nogil=True)

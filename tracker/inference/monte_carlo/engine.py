@@ -20,7 +20,7 @@ from covertrack.tracker.inference.monte_carlo.least_squares import LeastSquares
 from covertrack.tracker.inference.monte_carlo.peaks import find_summits, thorough_starts
 from covertrack.tracker.inference.monte_carlo.pool import Reweighting
 from covertrack.tracker.inference.monte_carlo.sharing import Shared, shared_work
-from covertrack.tracker.inference.monte_carlo.summary import summary_of
+from covertrack.tracker.inference.monte_carlo.summary import Question
 from covertrack.tracker.inference.monte_carlo.target import Points, Target
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import Baseline, DataSets, GaussianLikelihood, Likelihood
@@ -128,8 +128,11 @@ class SamplerEngine:
             known = known.plus(more.theta, more.log_posterior)
             found = sample_alone(target, summits, known, self.wanted, rng)
         ROUTES[route + "*" * isinstance(found, Samples)] += 1
-        fits = summary_of(found, self.prior, self.measures, data_set, float(at_truth[0]), rng)
-        fits.best[0, : len(self.prior.parameters)] = known.plus(*highest_of(found)).highest
+        fits = Question(self.prior, self.measures, data_set, float(at_truth[0])).answer(found, rng)
+        assert found.log_posterior is not None
+        highest = [found.log_posterior.argmax()]
+        theta = found.theta if isinstance(found, Draws) else found.values
+        fits.best[0, : len(self.prior.parameters)] = known.plus(theta[highest], found.log_posterior[highest]).highest
         fits.log_normalisation[0] = bound.log_normalisation
         if height is None:
             self._climb(target.optimiser(_TOLERANCE), fits, np.arange(1))
@@ -138,8 +141,4 @@ class SamplerEngine:
     def _pooled(self, reweighting: Reweighting, known: Points, rng: np.random.Generator) -> Draws | None:
         draws = reweighting.draws(self.wanted, rng.random())
         is_enough = draws.effective >= FEWEST_EFFECTIVE and draws.is_sound
-        return draws if is_enough and draws.would_weigh(known.log_posterior - reweighting.pool.proposal.log_density(known.theta)) else None
-
-def highest_of(found):
-    i = found.log_posterior.argmax()
-    return (found.theta if isinstance(found, Draws) else found.values)[i:i+1], found.log_posterior[i:i+1]
+        return draws if is_enough and not draws.neglects(known, reweighting.pool.proposal) else None

@@ -10,7 +10,7 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
-from covertrack.tracker.inference.monte_carlo.target import Target, highest_power, weights_of
+from covertrack.tracker.inference.monte_carlo.target import Target, highest_power, samples_of, weights_of
 from covertrack.tracker.inference.samples.evidence import estimate_evidence
 from covertrack.tracker.markov.health import effective_samples, split_r_hat
 from covertrack.tracker.records.posterior import Samples
@@ -42,7 +42,7 @@ def ensemble_samples(target: Target, wanted: int, rng: np.random.Generator) -> S
                 f"{r_hat:.2f}). The posterior may have separate peaks or be very thin and curved"
             )
     log_posterior = np.stack([each[1] for each in kept], axis=1).ravel()
-    samples = replace(target.samples(theta, weights, log_posterior), chain_lengths=lengths)
+    samples = replace(samples_of(target.prior, theta, weights, log_posterior), chain_lengths=lengths)
     with suppress(FitError):
         samples = replace(samples, evidence=estimate_evidence(samples))
     return samples

@@ -62,5 +62,5 @@ def importance_sample(target: Target, proposal: Proposal, wanted: int, known: Po
         proposal, draws = adapted(target, proposal, efficiency, cube)
         draws = _grown(target, proposal, draws, wanted, _MOST_POINTS, cube)
         if draws.effective >= wanted and draws.is_sound:
-            return draws if draws.would_weigh(known.log_posterior - proposal.log_density(known.theta)) else None
+            return None if draws.neglects(known, proposal) else draws
     return None

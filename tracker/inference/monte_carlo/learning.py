@@ -35,7 +35,7 @@ def refitted(proposal: Proposal, theta: Floats, weights: Floats, split: bool = T
     rows = thinned(weights, least, 0.5)
     theta, excess, weights = theta[rows], weights[rows], np.maximum(weights[rows], least)
     weights /= weights.sum()
-    smallest = min(points_to_fix(size) / 2 / kish_count(weights), 0.5)
+    smallest = min(points_to_fix(size) / 5 / kish_count(weights), 0.5)
 
     learnt, *fixed = proposal.parts
     tables = [_log_components(part, theta) for part in proposal.parts]
@@ -85,7 +85,7 @@ def _split(points: Floats, weights: Floats, excess: Floats, memberships: Singles
     """Halve the components that hold the heaviest weights, across the direction in which those lie."""
     variances, added = memberships @ (weights * excess), []
     memberships = memberships.copy()
-    divisible = [each for each in np.argsort(-variances) if memberships[each] @ weights > 2.5 * smallest]
+    divisible = [each for each in np.argsort(-variances) if memberships[each] @ weights > 5 * smallest]
     for each in divisible[: max(min(_MOST_COMPONENTS - len(memberships), len(memberships) // 2 + 1), 0)]:
         mean, covariance = weighted_moments(points, memberships[each] * weights)
         white = (points - mean) @ np.linalg.inv(np.linalg.cholesky(covariance)).T

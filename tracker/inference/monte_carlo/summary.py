@@ -1,4 +1,9 @@
-"""The summary of a posterior that the importance sampler has drawn."""
+"""The summary of one mock's posterior."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
@@ -6,40 +11,71 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.monte_carlo.draws import Draws
+from covertrack.tracker.inference.monte_carlo.marginals.tails import marginal_tails
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import DataSets
-from covertrack.tracker.inference.samples.marginal import Marginal, share_below
-from covertrack.tracker.records.fits import Fits
+from covertrack.tracker.inference.samples.marginal import share_below
+from covertrack.tracker.inference.samples.summary import Reference, summarise
+from covertrack.tracker.records.fits import Fits, Region
+from covertrack.tracker.records.posterior import Samples
 
 
-def summary_of(draws: Draws, prior: Prior, measures: Measures, data_set: DataSets, height_of_truth: float, rng: np.random.Generator) -> Fits:
-    """One row. Its best fit is only the highest of the points."""
-    assert data_set.truths is not None
-    if not isinstance(draws, Draws): raise FitError('emcee')
-    fits, weights = measures.blank(1), draws.weights
-    derived = measures.derive(draws.theta) if draws.derived is None else draws.derived
-    for name, column in zip(measures.derived.rules, derived.T, strict=True):
-        if not np.isfinite(column).all():
-            raise FitError(f"{name} is not a finite number in some of the posterior")
-    values = np.vstack([draws.theta.T, derived.T])
-    truth = data_set.truths[0] if data_set.derived_truths is None else np.append(data_set.truths[0], data_set.derived_truths[0])
-    fits.mean[0] = values @ weights
-    offsets = values - fits.mean[0, :, None]
-    fits.sd[0] = np.sqrt(np.square(offsets, out=offsets) @ weights)
-    fits.cdf[0] = (values < truth[:, None]) @ weights
-    fits.best[0] = values[:, draws.log_posterior.argmax()]
-    bounds = np.vstack([prior.bounds, np.full((derived.shape[1], 2), [-np.inf, np.inf])])
-    for column, region in enumerate(measures.regions):
-        if region == fits.joint:
-            fits.tail[0, column] = share_below(draws.log_posterior, weights, height_of_truth, rng)
-        elif SLOW:
-            rows = [measures.parameters.index(name) for name in region]
-            fits.tail[0, column] = Marginal(values[rows], weights, draws.effective, bounds[rows]).tails(truth[rows, None], rng)[0]
-    if data_set.references is not None:
-        distances = np.square((np.vstack([data_set.truths, draws.theta]) - data_set.references[0]) / prior.widths).sum(axis=1)
-        fits.tarp[0] = share_below(distances[1:], weights, distances[0], rng)
-    fits.log_evidence[0], fits.log_evidence_error[0] = draws.log_evidence, draws.log_evidence_error
-    fits.effective_samples[0], fits.resolution[0] = draws.effective, 1 / draws.effective
-    return fits
+@dataclass(frozen=True)
+class Question:
+    """What is asked of one posterior. ``height`` is the ln posterior at the truth of ``data_set``."""
 
-SLOW = False
+    prior: Prior
+    measures: Measures
+    data_set: DataSets
+    height: float
+
+    @cached_property
+    def _truth(self) -> Floats:
+        return np.hstack([each[0] for each in (self.data_set.truths, self.data_set.derived_truths) if each is not None])
+
+    def answer(self, found: Draws | Samples, rng: np.random.Generator) -> Fits:
+        """One row, with no best fit."""
+        if isinstance(found, Draws):
+            fits, theta = self._of_draws(found, rng), found.theta
+        else:
+            fits, theta = self._of_samples(found, self.measures.regions, rng), found.values
+        fits.tarp[0] = np.nan
+        if (references := self.data_set.references) is not None:
+            offsets = (np.vstack([self._truth[: theta.shape[1]], theta]) - references[0]) / self.prior.widths
+            distances = np.vecdot(offsets, offsets)
+            fits.tarp[0] = share_below(distances[1:], found.weights, distances[0], rng)
+        return fits
+
+    def _of_samples(self, samples: Samples, regions: Sequence[Region], rng: np.random.Generator) -> Fits:
+        """By the estimator of users' chains, which is slower but takes any shape."""
+        measures = self.measures
+        fits = summarise(measures.derived.added_to(samples), measures.parameters, self._truth, rng, self.height, regions=regions)
+        return replace(fits, derived=tuple(measures.derived.rules), derived_truth=self._truth[None, len(measures.free) :])
+
+    def _of_draws(self, draws: Draws, rng: np.random.Generator) -> Fits:
+        measures, weights = self.measures, draws.weights
+        fits, values = measures.blank(1), self._values(draws)
+        fits.mean[0] = values @ weights
+        offsets = values - fits.mean[0, :, None]
+        fits.sd[0] = np.sqrt(np.square(offsets, out=offsets) @ weights)
+        fits.cdf[0] = np.less(values, self._truth[:, None], out=offsets, casting="unsafe") @ weights
+        if first := int(fits.joint is not None):
+            fits.tail[0, 0] = share_below(draws.log_posterior, weights, self.height, rng)
+        bounds = np.vstack([self.prior.bounds, np.full((len(fits.derived), 2), [-np.inf, np.inf])])
+        regions = [tuple(map(fits.parameters.index, region)) for region in measures.regions[first:]]
+        fits.tail[0, first:] = marginal_tails(values, weights, self._truth, bounds, regions)
+        if len(hard := np.flatnonzero(np.isnan(fits.tail[0]))):
+            samples = draws.samples(self.prior)
+            fits.tail[0, hard] = self._of_samples(samples, [measures.regions[each] for each in hard], rng).tail[0]
+        fits.log_evidence[0], fits.log_evidence_error[0] = draws.log_evidence, draws.log_evidence_error
+        fits.effective_samples[0], fits.resolution[0] = draws.effective, 1 / draws.effective
+        return fits
+
+    def _values(self, draws: Draws) -> Floats:
+        """A row for each parameter, free or derived."""
+        derived = self.measures.derive(draws.theta) if draws.derived is None else draws.derived
+        for name, column in zip(self.measures.derived.rules, derived.T, strict=True):
+            if not np.isfinite(column).all():
+                raise FitError(f"{name} is not a finite number in some of the posterior. Add a constraint")
+        values = np.empty((len(self.measures.parameters), len(derived)))
+        return np.concatenate([draws.theta.T, derived.T], out=values)

@@ -81,6 +81,6 @@ def _mixture_of(window: Target, truths: Floats, rng: np.random.Generator) -> tup
     summits, known = find_summits(window, truths, thorough_starts(window.prior), EvenPoints(window.prior, rng))
     for first in first_proposals(window, summits, rng):
         proposal, draws = adapted(window, first, GOOD, EvenPoints(window.prior, rng))
-        if draws.is_sound and draws.would_weigh(known.log_posterior - proposal.log_density(known.theta)):
+        if draws.is_sound and not draws.neglects(known, proposal):
             return proposal, draws
     raise FitError("no mixture follows the mocks' posteriors")

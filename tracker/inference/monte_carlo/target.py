@@ -59,12 +59,6 @@ class Target:
         log_prior, log_likelihood = self(theta)
         return log_prior + self.power * log_likelihood
 
-    def samples(self, theta: Floats, weights: Floats, log_posterior: Floats) -> Samples:
-        prior = self.prior
-        bounds = {name: (low, high) for name, (low, high) in zip(prior.parameters, prior.bounds.tolist(), strict=True)}
-        log_likelihood = log_posterior - prior.log_density(theta)
-        return Samples(prior.parameters, theta, weights, log_likelihood, log_posterior, bounds=bounds)
-
     def optimiser(self, tolerance: float) -> Optimiser:
         if isinstance(self.log_likelihood, BoundGaussian) and self.power == 1:
             return LeastSquares(self.prior, self.log_likelihood).optimiser(tolerance)
@@ -92,3 +86,9 @@ def highest_power(log_weights: Floats | float, log_factors: Floats, needed: floa
         middle = (low + high) / 2
         low, high = (middle, high) if worth(log_weights + math.exp(middle) * log_factors) >= needed else (low, middle)
     return math.exp(low)
+
+
+def samples_of(prior: Prior, theta: Floats, weights: Floats, log_posterior: Floats) -> Samples:
+    bounds = {name: (low, high) for name, (low, high) in zip(prior.parameters, prior.bounds.tolist(), strict=True)}
+    log_likelihood = log_posterior - prior.log_density(theta)
+    return Samples(prior.parameters, theta, weights, log_likelihood, log_posterior, bounds=bounds)
