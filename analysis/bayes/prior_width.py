@@ -12,7 +12,7 @@ from covertrack.tracker.errors import FitError, InputError, check_between
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.experiment.parameters import PriorSettings
 from covertrack.tracker.experiment.planning import PlannedRun, plan_runs
-from covertrack.tracker.store.opening import StoreLike
+from covertrack.tracker.store.opening import StoreLike, open_store
 
 SCALES = (0.03, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0)
 
@@ -52,6 +52,9 @@ def prior_width(
         f"({best['strength']}), with the priors of {' and '.join(tested)} {best['scale']:g} times as wide.",
         *(f"At scale {row['scale']:g}, {row['note']}" for row in rows if row["note"]),
     ]
+    from covertrack.tracker.running.editions import plan_in
+
+    identities = [plan_in(open_store(store, create=True), each).identity for each in (simple, extended)]
     headings = {"scale": "scale", "log_bayes_factor": "ln B", "strength": "strength"}
     return Result(
         kind="prior-width",
@@ -61,10 +64,10 @@ def prior_width(
             "null": simple.plan.name,
             "alternative": extended.plan.name,
             "scales": sorted(set(scales)),
-            "identities": [each.plan.identity[:12] for each in (simple, extended)],
+            "identities": [each[:12] + each[64:] for each in identities],
         },
         content=rows,
-        drawing={"about": [each.plan.identity for each in (simple, extended)]},
+        drawing={"about": identities},
         shown=[table_of(rows, headings | {f"prior_{name}": f"prior of {name}" for name in tested})],
         metrics={"largest_log_bayes_factor": best["log_bayes_factor"]},
     ).saved(store)

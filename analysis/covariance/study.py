@@ -21,6 +21,7 @@ from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run
+from covertrack.tracker.running.editions import plan_in
 from covertrack.tracker.running.fitting import fit_observed
 from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import run_of_plan
@@ -127,11 +128,11 @@ class Study:
         return fit_observed(PlannedRun(self.planned.setup, self.planned.scenario.model_copy(update=changes)))
 
     def run_in(self, store: StoreLike) -> Run | None:
-        return run_of_plan(open_store(store, create=True), self.planned.plan)
+        return run_of_plan(opened := open_store(store, create=True), plan_in(opened, self.planned))
 
     def recorded(self, answer: Result, store: StoreLike) -> Result:
         """Store an answer with what it rests on, and beside the scenario's run if that has been made."""
-        plan, run = self.planned.plan, self.run_in(store)
+        plan, run = plan_in(open_store(store, create=True), self.planned), self.run_in(store)
         return replace(
             answer,
             inputs={"scenario": self.name, "identity": plan.identity} | answer.inputs,

@@ -21,6 +21,7 @@ from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.experiment.planning import PlannedRun, plan_run
 from covertrack.tracker.experiment.schema import SimulationSettings, TruthSettings
 from covertrack.tracker.experiment.simulating import FromFile
+from covertrack.tracker.running.editions import plan_in
 from covertrack.tracker.running.fitting import fit_observed, fit_observed_at_truth
 from covertrack.tracker.running.runner import Runner
 from covertrack.tracker.running.workers import Workers
@@ -136,7 +137,7 @@ def tension(
         inputs=point | {"confidence": confidence},
         content=[row],
         shown=[],
-        drawing={"curve": _curve(tails), "about": [given.plan.identity]},
+        drawing={"curve": _curve(tails), "about": [plan_in(store, given).identity]},
         metrics={key: row[key] for key in ("nominal_sigma", "p", "sigma", "sigma_lower")},
         run_ids=(run.id,),
         run=stored_run(run, store),

@@ -59,7 +59,7 @@ def run_to_precision(runner: Runner, precision: float | None = None) -> Run:
 
 
 def _grow_map(runner: Runner, target: float, most: int) -> tuple[Run, float]:
-    known = run_of_plan(runner.store, runner.planned.plan)
+    known = run_of_plan(runner.store, runner.edition.plan)
     done = known.n if known else 0
     finished = [done] if known and done and known.state == "complete" else []
     ahead = [each for each in growing_counts(target, most) if each >= done + len(finished)]

@@ -1,5 +1,6 @@
 """Repeating a stored run from its record."""
 
+import os
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,9 +13,12 @@ from covertrack.analysis.results.result import Result
 from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.identity import flattened
+from covertrack.tracker.experiment.loading import load_experiment
 from covertrack.tracker.experiment.planning import PlannedRun, plan_run
+from covertrack.tracker.inputs.files import content_of
 from covertrack.tracker.records.fits import ARRAYS, Fits
 from covertrack.tracker.records.runs import Run
+from covertrack.tracker.records.traces import family_of
 from covertrack.tracker.running.runner import Runner
 from covertrack.tracker.running.workers import Workers
 from covertrack.tracker.store.arrays import load_posterior
@@ -22,6 +26,7 @@ from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.fits import load_fits
 from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_run
+from covertrack.tracker.store.traces import load_traces
 
 _KEYS_THAT_RUN_CODE = (".function", ".simulator", ".command")
 
@@ -57,7 +62,7 @@ def rerun(
     original = find_run(store, run)
     if count is not None and count < 1:
         raise InputError(f"The count must be at least 1, not {count}.")
-    planned = _plan_from_record(original, trust_code)
+    planned = _plan_from_record(store, original, trust_code)
     with tempfile.TemporaryDirectory() as folder, Workers(workers) as pool:
         target = open_store(into or Path(folder) / "repeat.db", create=True)
         repeated = Runner(planned, target, pool, progress).run(count or original.n_requested)
@@ -65,7 +70,7 @@ def rerun(
         return _compare(store, original, target, repeated)
 
 
-def _plan_from_record(run: Run, trust_code: bool) -> PlannedRun:
+def _plan_from_record(store: Store, run: Run, trust_code: bool) -> PlannedRun:
     if not run.specification:
         raise InputError(f"{run.title} was ingested, so covertrack cannot repeat its fits.")
     settings: dict[str, Any] = flattened(run.specification)
@@ -74,10 +79,16 @@ def _plan_from_record(run: Run, trust_code: bool) -> PlannedRun:
         raise InputError(f"{run.title} was given arrays or functions in memory. Repeat the call that made it.")
     if code and not trust_code:
         raise InputError(f"Repeating {run.title} runs {', '.join(code)}. If you trust that, add --trust-code.")
-    planned = replace(plan_run(run.specification, run.scenario), position=run.position)
-    if planned.plan.identity != run.identity:
-        edited = [path for path, content in run.inputs.items() if planned.plan.inputs.get(path) != content]
-        what = ", ".join(edited) or "The model's predictions or covertrack's method"
+    traces = load_traces(store, run)
+    # A command runs in its experiment file's folder, which is no setting.
+    folder = Path(traces["pipeline"].folder) if "pipeline" in traces else None
+    planned = replace(plan_run(load_experiment(run.specification, folder), run.scenario), position=run.position)
+    edited = [path for path, content in planned.plan.inputs.items() if run.inputs.get(path, content) != content]
+    for trace in traces.values():
+        here = trace.moved(trace.folder, os.getcwd())
+        edited += here.differing_files({path: content_of(path) for path in here.files})
+    if edited or planned.plan.identity != family_of(run.identity):
+        what = ", ".join(dict.fromkeys(edited)) or "The model's predictions or covertrack's method"
         raise InputError(f"{what} changed since {run.title} was made. Restore that, or `run` makes a new run.")
     return planned
 

@@ -29,9 +29,10 @@ scenarios = [{{ name = "correct" }}, {{ name = "narrow", covariance_scale = 0.5 
 [simulations]
 count = {count}
 """
-# The file `trouble`, where there is one, is run before each simulation. It changes no number.
+# The file `trouble`, where there is one, is run before each simulation. It changes no number, and a program reads
+# it, so that it is no input.
 _THEORY = """
-import os, pathlib, time
+import os, pathlib, subprocess, time
 import numpy as np
 from halves import HALF
 
@@ -41,7 +42,7 @@ def predict(theta):
 def simulate(truth, rng):
     noise = rng.standard_normal(2 * HALF)
     if (trouble := pathlib.Path({trouble!r})).exists():
-        exec(trouble.read_text())
+        exec(subprocess.run(["cat", trouble], capture_output=True).stdout)
     return np.repeat(truth, HALF) + noise
 """
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from covertrack.tracker.digests import digest, file_digest
+from covertrack.tracker.inputs.files import ABSENT, content_of
 from covertrack.tracker.settings import Settings
 from covertrack.tracker.user_code import FileFunction, function_digest, function_name
 
@@ -68,7 +69,8 @@ def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 class Contents:
     """Digests settings by what their files and functions hold, reading each once."""
 
-    def __init__(self) -> None:
+    def __init__(self, digest_of_function: Callable[[Any], str] = function_digest) -> None:
+        self._digest_of_function = digest_of_function
         self._digests: dict[Path | int, str] = {}
 
     def identity(self, *values: Any) -> str:
@@ -85,13 +87,18 @@ class Contents:
         _convert(values, note)
         return found
 
+    def edited(self, *values: Any) -> list[str]:
+        """The files in the settings that have changed since they were digested."""
+        return [path for path, content in self.files(*values).items() if content_of(path) not in (content, ABSENT)]
+
     def _leaf(self, value: Any) -> Any:
         if isinstance(value, Path):
             if value not in self._digests:
-                self._digests[value] = file_digest(value)
+                content = content_of(str(value))
+                self._digests[value] = file_digest(value) if content == ABSENT else content
             return self._digests[value]
         if callable(value):
             if id(value) not in self._digests:
-                self._digests[id(value)] = function_digest(value)
+                self._digests[id(value)] = self._digest_of_function(value)
             return self._digests[id(value)]
         return value

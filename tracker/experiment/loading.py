@@ -17,16 +17,16 @@ from covertrack.tracker.experiment.schema import Experiment
 ExperimentLike = Experiment | Mapping[str, Any] | str | os.PathLike[str]
 
 
-def load_experiment(source: ExperimentLike) -> Experiment:
+def load_experiment(source: ExperimentLike, folder: Path | None = None) -> Experiment:
     """Validate an experiment file, or a dictionary of the same shape.
 
     In a dictionary, arrays may stand for files and callables for ``"FILE.py:NAME"``,
-    and paths are relative to the working directory.
+    and paths are relative to ``folder``, by default the working directory.
     """
     if isinstance(source, Experiment):
         return source
     content = dict(source) if isinstance(source, Mapping) else _read(Path(source))
-    folder = Path.cwd() if isinstance(source, Mapping) else Path(source).resolve().parent
+    folder = (folder or Path.cwd()) if isinstance(source, Mapping) else Path(source).resolve().parent
     try:
         return Experiment.model_validate(content, context={"folder": folder})
     except ValidationError as error:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,13 +17,14 @@ from covertrack.tracker.experiment.identity import flattened, recorded
 from covertrack.tracker.experiment.loading import ExperimentLike, load_experiment, origin
 from covertrack.tracker.experiment.scenarios import Scenario
 from covertrack.tracker.experiment.setup import Setup
-from covertrack.tracker.experiment.simulating import FromFile, FromSimulator, Source, source_of
-from covertrack.tracker.experiment.truths import outside_prior, prior_identity, truths_of
+from covertrack.tracker.experiment.simulating import Drawn, FromFile, FromSimulator, Source, source_of
+from covertrack.tracker.experiment.truths import SpreadTruths, outside_prior, prior_identity, truths_of
 from covertrack.tracker.inference.derived import Derived
 from covertrack.tracker.inference.engines import Engine, Problem, engine_for
 from covertrack.tracker.inference.priors import Normal
 from covertrack.tracker.records.runs import RunPlan
 from covertrack.tracker.records.simulations import SimulationSet
+from covertrack.tracker.records.traces import Role
 
 # Raise this whenever a change would alter the numbers of a run, so that old and new fits never mix.
 METHOD_VERSION = 1
@@ -114,6 +117,14 @@ class PlannedRun:
         )
 
     @property
+    def simulating_code(self) -> list[Role]:
+        """The user's code that enters the simulations. Spread truths rest on fits of the observed data."""
+        if self.source is not None and isinstance(self.source.truths, SpreadTruths):
+            return list(self.setup.code)
+        maker = {Drawn: "model", FromSimulator: "simulator"}.get(type(self.source))
+        return [role for role in self.setup.code if role == maker]
+
+    @property
     def _model(self) -> list[Any]:
         return [self.setup.experiment.model, self.setup.fingerprint]
 
@@ -189,7 +200,7 @@ def _at(place: str) -> Iterator[None]:
 def setup_of(source: ExperimentLike) -> Setup:
     experiment = load_experiment(source)
     with _at(origin(source)):
-        return Setup(experiment)
+        return Setup(experiment, Path(source).resolve() if isinstance(source, str | PathLike) else None)
 
 
 def plan_runs(source: ExperimentLike, scenarios: tuple[str, ...] = ()) -> Iterator[PlannedRun]:

@@ -19,10 +19,13 @@ from covertrack.tracker.experiment.schema import Experiment
 from covertrack.tracker.expressions import Expression
 from covertrack.tracker.inference.priors import Constraints, Distribution, Normal, Prior
 from covertrack.tracker.models.base import BuiltModel, Model, Ranges
+from covertrack.tracker.models.python import PythonSettings
 from covertrack.tracker.readers.arrays import check_finite
 from covertrack.tracker.readers.numbers import covariance_of, vector_of
 from covertrack.tracker.readers.tables import read_matrix, read_vector
+from covertrack.tracker.records.traces import Role
 from covertrack.tracker.streams import stream
+from covertrack.tracker.user_code import UserCode
 
 _SMALLEST_USABLE_MASS = 1e-6
 
@@ -30,8 +33,8 @@ _SMALLEST_USABLE_MASS = 1e-6
 class Setup:
     """Reads and checks everything but the scenarios' own files."""
 
-    def __init__(self, experiment: Experiment) -> None:
-        self.experiment = experiment
+    def __init__(self, experiment: Experiment, file: Path | None = None) -> None:
+        self.experiment, self.file = experiment, file
         self.parameters = tuple(experiment.parameters)
         self.contents = Contents()
         self.built: BuiltModel | None = experiment.model.build(self._ranges()) if experiment.model else None
@@ -49,6 +52,18 @@ class Setup:
         if self.built is None:
             raise InputError("this needs a [model].")
         return self.built.model
+
+    @property
+    def code(self) -> dict[Role, UserCode]:
+        """The user's functions and command, by what each does."""
+        experiment = self.experiment
+        given: dict[Role, UserCode | None] = {
+            "model": experiment.model.function if isinstance(experiment.model, PythonSettings) else None,
+            "simulator": experiment.simulations.simulator if experiment.simulations else None,
+            "likelihood": experiment.likelihood.function if experiment.likelihood else None,
+            "pipeline": experiment.pipeline.code if experiment.pipeline else None,
+        }
+        return {role: code for role, code in given.items() if code is not None}
 
     def changed(self, **settings: Any) -> Self:
         """The same model and data, with other settings of the experiment."""

@@ -110,25 +110,30 @@ class FromSimulator:
     n_data: int
 
     def __call__(self, numbers: range) -> Simulations:
-        return Simulations.join([self._one(number) for number in numbers])
+        return Simulations.join([self._one(number, self.truths.at(range(number, number + 1))) for number in numbers])
 
-    def _one(self, number: int) -> Simulations:
-        truth = self.truths.at(range(number, number + 1))
+    def again(self, stored: Simulations) -> Simulations:
+        """At their stored truths, which spares placing them."""
+        return Simulations.join([*map(self._one, stored.numbers, stored.truths[:, None])])
+
+    def _one(self, number: int, truth: Floats) -> Simulations:
         try:
             data = _simulate(self.function, truth[0], self.seed, number)
         except (Exception, SystemExit) as error:
-            return self.failed(number, f"the simulator raised {describe_failure(error)}")
+            return self._failed_at(number, truth, f"the simulator raised {describe_failure(error)}")
         if data.shape != (self.n_data,):
             raise InputError(
                 f"The simulator {function_name(self.function)} returned shape {data.shape}. "
                 f"Return one vector of {self.n_data} data points."
             )
         if not np.isfinite(data).all():
-            return self.failed(number, "the simulator returned NaN or infinity")
+            return self._failed_at(number, truth, "the simulator returned NaN or infinity")
         return Simulations(number, data[None] + self.offset, truth)
 
     def failed(self, number: int, reason: str) -> Simulations:
-        truth = self.truths.at(range(number, number + 1))
+        return self._failed_at(number, self.truths.at(range(number, number + 1)), reason)
+
+    def _failed_at(self, number: int, truth: Floats, reason: str) -> Simulations:
         return Simulations(number, np.full((1, self.n_data), np.nan), truth, {number: reason})
 
 

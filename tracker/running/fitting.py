@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from covertrack.tracker.records.ranges import SLOW_BLOCK
 from covertrack.tracker.records.simulations import Simulations
 from covertrack.tracker.running.tasks import Lost
 from covertrack.tracker.running.workers import Workers
+
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ def fit_job(planned: PlannedRun, pilot: Callable[[], Simulations], assumptions: 
     assumptions = assumptions or planned.assumptions
     each_alone = FitJob(engine := planned.engine.assuming(assumptions.likelihood), assumptions)
     # A likelihood that may hang is only ever called in a worker that can be stopped.
-    if assumptions.variation is not None or _may_hang(planned):
+    if assumptions.variation is not None or may_hang(planned):
         return each_alone
     if not engine.uses_pilots:
         return replace(each_alone, shared=engine.fitter(None))
@@ -97,8 +100,20 @@ def _timeout(planned: PlannedRun) -> float | None:
     return simulations.timeout if simulations else None
 
 
-def _may_hang(planned: PlannedRun) -> bool:
+def may_hang(planned: PlannedRun) -> bool:
     return planned.setup.experiment.likelihood is not None and _timeout(planned) is not None
+
+
+def _safely(planned: PlannedRun, fit: Callable[[Any], Outcome], data: DataSets | Simulations) -> Outcome:
+    """The user's code may crash or hang on the observed data as on any others."""
+    if not (planned.setup.experiment.pipeline or may_hang(planned)):
+        return fit(data)
+    with Workers(1) as workers:
+        batches = workers.map(fit, [(0, data)], in_threads=False, timeout=_timeout(planned))
+        ((_, outcome),) = chain.from_iterable(batches)
+    if isinstance(outcome, Lost):
+        raise FitError(outcome.reason)
+    return outcome
 
 
 def fit_observed(planned: PlannedRun) -> Posterior:
@@ -107,15 +122,7 @@ def fit_observed(planned: PlannedRun) -> Posterior:
     assert planned.setup.observed is not None
     data = assumptions.observed_data_set(planned.setup.observed)
     fit = planned.engine.assuming(assumptions.observed_likelihood).fit_observed
-    if planned.setup.experiment.pipeline or _may_hang(planned):
-        # The user's code may crash or hang on these data as on any others.
-        with Workers(1) as workers:
-            batches = workers.map(fit, [(0, data)], in_threads=False, timeout=_timeout(planned))
-            ((_, posterior),) = chain.from_iterable(batches)
-        if isinstance(posterior, Lost):
-            raise FitError(posterior.reason)
-    else:
-        posterior = fit(data)
+    posterior = _safely(planned, fit, data)
     return replace(posterior, samples=planned.derived.added_to(posterior.samples))
 
 
@@ -125,7 +132,7 @@ def fit_observed_at_truth(planned: PlannedRun) -> Fits:
     fit = planned.assumptions
     as_observed = replace(fit, likelihood=fit.observed_likelihood, redrawn_sigma=None, variation=None)
     data = Simulations(0, planned.setup.observed[None], planned.source.truths.at(range(1)))
-    fits = fit_job(planned, lambda: data, as_observed)(data)
+    fits = _safely(planned, fit_job(planned, lambda: data, as_observed), data)
     if fits.failures:
         raise FitError(f"The observed data could not be fitted: {fits.failures[0]}")
     return fits

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Generic, TypeVar
@@ -22,13 +22,18 @@ from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.ranges import in_blocks, missing, quick_block
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.records.simulations import Simulations
+from covertrack.tracker.records.traces import Role
+from covertrack.tracker.running.checking import Checker
+from covertrack.tracker.running.editions import Edition, edition_of
 from covertrack.tracker.running.fitting import FitJob, fit_job, fit_observed
+from covertrack.tracker.running.repeating import Repeater
 from covertrack.tracker.running.spreading import placed_source
 from covertrack.tracker.running.tasks import Lost, Pace, Part
+from covertrack.tracker.running.tracing import Tracer, refuse_edits
 from covertrack.tracker.running.workers import Workers
 from covertrack.tracker.store import arrays, fits, runs, simulations
 from covertrack.tracker.store.connection import Store
-from covertrack.tracker.store.locks import holding, set_lock
+from covertrack.tracker.store.locks import holding, run_lock, set_lock
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -49,6 +54,8 @@ class Stage(Generic[Item, Outcome]):
     ----------
     block
         The size of each task. Without it tasks are paced, and a simulation whose worker is lost fails alone.
+    role
+        That of the user's code which does the work, if there is any.
     """
 
     title: str
@@ -58,6 +65,7 @@ class Stage(Generic[Item, Outcome]):
     failed: Callable[[int, str], Outcome] | None
     block: int | None
     in_threads: bool
+    role: Role
 
 
 @dataclass(frozen=True)
@@ -70,17 +78,36 @@ class Runner:
 
     def run(self, count: int | None = None) -> Run:
         """Bring the run to ``count`` simulations, by default the experiment's. It never loses any."""
+        # Another process that runs the same settings must see this one's work before it chooses its edition.
+        alone = holding(self.store, run_lock(f"settings-{self.planned.plan.identity}"))
         # Workers already fill the cores, and BLAS rounds differently on several threads.
-        with threadpool_limits(1, "blas"):
+        with alone if self.planned.setup.code else nullcontext(), threadpool_limits(1, "blas"):
             return runs.find_run(self.store, self._run(self.planned.count if count is None else count))
+
+    @cached_property
+    def edition(self) -> Edition:
+        """The stored run that the user's code may continue, or else a new one."""
+        planned = self.planned
+        if not planned.setup.code:
+            return Edition(planned.plan, planned.simulation_set)
+        with threadpool_limits(1, "blas"):
+            edition = edition_of(self._tracer.checker)
+        if edition.news:
+            _log.warning("%s: %s", edition.plan.name, edition.news)
+        return edition
+
+    @cached_property
+    def _tracer(self) -> Tracer:
+        return Tracer(Checker(self.planned, Repeater(self.planned, self.store, self.workers)))
 
     @cached_property
     def _source(self) -> Source:
         return placed_source(self.planned)
 
     def _run(self, count: int) -> Run:
-        planned, store, plan = self.planned, self.store, self.planned.plan
+        planned, store, plan = self.planned, self.store, self.edition.plan
         known = runs.run_of_plan(store, plan)
+        self._tracer.look_around(known)
         # Fits finish out of order, and leaving holes would favour the quick ones.
         count = max([count, *(done.stop for done in (fits.fitted_numbers(store, known) if known else ()))])
         # Whatever can find a fault in the model comes first, before there is a run to leave behind.
@@ -96,15 +123,32 @@ class Runner:
         source = planned.source
         if source and not isinstance(source, FromSimulator) and (known is None or known.n < count):
             job = fit_job(planned, partial(self._source, range(_PILOT)))
-        set_id = simulations.register_set(store, planned.simulation_set) if planned.simulation_set else None
+        # A scenario's own files are read when its turn comes.
+        settings = planned.setup.experiment.simulations
+        refuse_edits(planned.setup.contents.edited(planned.scenario, settings and settings.truths))
+        self._tracer.refuse_clashes()
+        set_id = simulations.register_set(store, wanted) if (wanted := self.edition.simulation_set) else None
         for note in plan.notes:
             _log.warning("%s: %s", plan.name, note)
         with runs.working_on(store, plan, set_id, count, in_part=self.part.of > 1) as run:
-            self._keep_observed(run, posterior)
             share = self.part.share_of(count)
+            with self._tracer.following(run):
+                self._keep_observed(run, posterior)
+                if set_id is not None:
+                    self._fill(run, set_id, job, share)
             if set_id is not None:
-                self._fill(run, set_id, job, share)
+                self._tracer.leave_answer(run, partial(self._first_simulations, set_id), len(share))
         return run
+
+    def _first_simulations(self, set_id: int) -> Simulations:
+        if isinstance(self.planned.source, FromSimulator):
+            return simulations.load_simulations(self.store, set_id, range(_SIMULATOR_PILOT))
+        return self._source(range(1))
+
+    @property
+    def _fitting_role(self) -> Role:
+        experiment = self.planned.setup.experiment
+        return "pipeline" if experiment.pipeline else "likelihood" if experiment.likelihood else "model"
 
     def _fill(self, run: Run, set_id: int, job: FitJob | None, share: range) -> None:
         """Store the simulations and fits of ``share``. Without a job, it is prepared on stored simulations."""
@@ -112,13 +156,15 @@ class Runner:
             self._simulate_and_fit(run, set_id, job, share)
         if gaps := _lacking(share, fits.fitted_numbers(self.store, run)):
             for numbers in [share] if job else [range(_SIMULATOR_PILOT), share]:
-                self._simulate(set_id, numbers)
-            pilot = partial(simulations.load_simulations, self.store, set_id, range(_SIMULATOR_PILOT))
-            self._work_through(self._fitting(run, set_id, job or fit_job(self.planned, pilot), share), gaps)
+                self._simulate(run, set_id, numbers)
+            pilot = partial(self._first_simulations, set_id)
+            if job is None:
+                self._tracer.has_simulated(run, pilot())
+            self._work_through(run, self._fitting(run, set_id, job or fit_job(self.planned, pilot), share), gaps)
 
     def _simulate_and_fit(self, run: Run, set_id: int, job: FitJob, share: range) -> None:
         """Both at once for blocks that are wholly new, since reading them back costs a fifth of a quick fit."""
-        source, simulation_set, block = self._source, self.planned.simulation_set, job.block
+        source, simulation_set, block = self._source, self.edition.simulation_set, job.block
         assert simulation_set is not None and block is not None
         stage = Stage[range, tuple[Simulations, Fits]](
             title=f"Fitting {run.name}",
@@ -128,10 +174,11 @@ class Runner:
             failed=None,
             block=block,
             in_threads=True,
+            role="model",
         )
         with holding(self.store, set_lock(simulation_set.identity)):
             gaps = _lacking(share, simulations.simulated_numbers(self.store, set_id))
-            self._work_through(stage, [gap[-gap.start % block :] for gap in gaps])
+            self._work_through(run, stage, [gap[-gap.start % block :] for gap in gaps])
 
     def _calls_python_for_each(self) -> bool:
         """Whether each simulation takes a call of the user's model, which threads could not share out."""
@@ -160,8 +207,8 @@ class Runner:
             numbers = {name: np.array(value) for name, value in asdict(found).items()}
             arrays.save_bundle(self.store, run, peak_values.BUNDLE, arrays.Bundle(numbers, {}))
 
-    def _simulate(self, set_id: int, wanted: range) -> None:
-        source, simulation_set = self._source, self.planned.simulation_set
+    def _simulate(self, run: Run, set_id: int, wanted: range) -> None:
+        source, simulation_set = self._source, self.edition.simulation_set
         assert simulation_set is not None
         is_users = isinstance(source, FromSimulator)
         block = quick_block(simulation_set.n_data)
@@ -173,9 +220,10 @@ class Runner:
             failed=source.failed if isinstance(source, FromSimulator) else None,
             block=None if is_users else block,
             in_threads=not is_users and not (self._calls_python_for_each() and len(wanted) > block),
+            role="simulator" if is_users else "model",
         )
         with holding(self.store, set_lock(simulation_set.identity)):
-            self._work_through(stage, _lacking(wanted, simulations.simulated_numbers(self.store, set_id)))
+            self._work_through(run, stage, _lacking(wanted, simulations.simulated_numbers(self.store, set_id)))
 
     def _fitting(self, run: Run, set_id: int, job: FitJob, share: range) -> Stage[Simulations, Fits]:
         def load(numbers: range) -> Simulations:
@@ -196,9 +244,10 @@ class Runner:
             failed=None if job.block else lambda _, reason: job.failed(1, reason),
             block=job.block,
             in_threads=job.in_threads or is_one_task,
+            role=self._fitting_role,
         )
 
-    def _work_through(self, stage: Stage[Item, Outcome], gaps: list[range]) -> None:
+    def _work_through(self, run: Run, stage: Stage[Item, Outcome], gaps: list[range]) -> None:
         pace = Pace()
         with progress_bar(stage.title, sum(map(len, gaps)), self.progress) as advance:
             tasks = in_blocks(gaps, stage.block) if stage.block else pace.tasks(gaps)
@@ -208,10 +257,18 @@ class Runner:
                 for batch in self._batches(stage, each_pass):
                     finished = list(_settle(stage, batch, suspects))
                     if finished:
+                        self._before_commit(run, stage.role, finished)
                         stage.commit(finished)
                     n = sum(len(numbers) for numbers, _ in finished)
                     pace.n_finished += n
                     advance(n)
+
+    def _before_commit(self, run: Run, role: Role, done: list[tuple[range, Outcome]]) -> None:
+        setup = self.planned.setup
+        # A file of simulations may stay on disk, and is read as they are needed.
+        refuse_edits(setup.contents.edited(setup.experiment.simulations and setup.experiment.simulations.file))
+        if role in setup.code:
+            self._tracer.before_commit(run, role, done)
 
     def _batches(
         self, stage: Stage[Item, Outcome], tasks: Iterator[range]
@@ -223,7 +280,12 @@ class Runner:
         timeout = None if stage.block else settings.timeout
         ahead = min(32, _BYTES_IN_FLIGHT // (8 * simulation_set.n_data * stage.block)) if stage.block else 0
         items = ((numbers, stage.load(numbers)) for numbers in tasks)
-        return self.workers.map(stage.job, items, in_threads=stage.in_threads, timeout=timeout, ahead=ahead)
+        job, in_threads = stage.job, stage.in_threads
+        if stage.role in self.planned.setup.code:
+            job = self._tracer.guarded(stage.role, job)
+            # A Dask worker outlives the command, and would keep the user's modules as they were.
+            in_threads = not self.workers.are_remote and (in_threads or self._tracer.must_stay_here(stage.role))
+        return self.workers.map(job, items, in_threads=in_threads, timeout=timeout, ahead=ahead)
 
 
 def _made_and_fitted(source: Source, job: FitJob, numbers: range) -> tuple[Simulations, Fits]:

@@ -4,10 +4,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from covertrack.tracker.errors import InputError
+from covertrack.tracker.inputs.ledger import Activity, add_entries, take_entries
 from covertrack.tracker.running.tasks import Lost
 
 if TYPE_CHECKING:
@@ -27,6 +29,18 @@ _MOST_WORKERS = 4096
 def usable_cores() -> int:
     """The cores that this process may use, which on a cluster are fewer than the node has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _with_entries(job: Callable[[Item], Outcome], item: Item) -> tuple[Outcome, dict[str, Activity]]:
+    """In a worker: the outcome, and what the user's code has read and cost."""
+    return job(item), take_entries()
+
+
+def _entered(result: tuple[Outcome, dict[str, Activity]] | Lost) -> Outcome | Lost:
+    if isinstance(result, Lost):
+        return result
+    add_entries(result[1])
+    return result[0]
 
 
 class Workers:
@@ -55,6 +69,10 @@ class Workers:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
+    @property
+    def are_remote(self) -> bool:
+        return self._cluster is not None
+
     def map(
         self,
         job: Callable[[Item], Outcome],
@@ -69,7 +87,7 @@ class Workers:
         Items are drawn only as needed: two for each worker, and ``ahead`` more to work on during a commit.
         An exception from the job is raised here, after the results that came with it.
         """
-        submit = self._submitter(job, in_threads, timeout)
+        submit = self._submitter(job if in_threads else partial(_with_entries, job), in_threads, timeout)
         waiting = iter(items)
         running: dict[Future[Any], Key] = {}
 
@@ -87,7 +105,8 @@ class Workers:
                 errors = [error for future in finished if (error := future.exception())]
                 if not errors:
                     top_up()
-                yield [(key, future.result()) for future, key in finished.items() if not future.exception()]
+                results = [(key, future.result()) for future, key in finished.items() if not future.exception()]
+                yield results if in_threads else [(key, _entered(result)) for key, result in results]
                 if errors:
                     raise errors[0]
         finally:

@@ -1,7 +1,7 @@
 """Adding to one store what another has. Nothing is overwritten, and the other store is only read."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,10 +10,12 @@ from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store import schema
 from covertrack.tracker.store.arrays import load_bundle, save_bundle
 from covertrack.tracker.store.connection import Store
+from covertrack.tracker.store.counterparts import counterpart, join_traces
 from covertrack.tracker.store.findings import load_findings
 from covertrack.tracker.store.locks import holding, run_lock, set_lock
 from covertrack.tracker.store.runs import find_run, list_runs, run_of_plan, set_metrics, set_note, set_tags
-from covertrack.tracker.store.simulations import register_set, set_of
+from covertrack.tracker.store.simulations import register_set
+from covertrack.tracker.store.traces import BUNDLE_PREFIX, load_traces
 from covertrack.tracker.store.transfer import Conflict, Transfer, agree
 
 _runs = schema.runs
@@ -48,10 +50,11 @@ def merge_store(target: Store, source: Store) -> MergedStore:
 def _merge_run(transfer: Transfer, theirs: Run) -> MergedRun:
     source, target, merged = transfer.source, transfer.target, MergedRun(theirs.title)
     with ExitStack() as locks:
-        locks.enter_context(holding(target, run_lock(theirs.identity)))
-        ours, set_id = run_of_plan(target, theirs), None
-        if theirs.simulation_set_id is not None:
-            simulation_set = set_of(source, theirs)
+        traces = load_traces(source, theirs)
+        identity, simulation_set = counterpart(source, target, theirs, traces)
+        locks.enter_context(holding(target, run_lock(identity)))
+        ours, set_id = run_of_plan(target, replace(theirs, identity=identity)), None
+        if simulation_set is not None:
             locks.enter_context(holding(target, set_lock(simulation_set.identity)))
             set_id = register_set(target, simulation_set)
         try:
@@ -60,7 +63,8 @@ def _merge_run(transfer: Transfer, theirs: Run) -> MergedRun:
             merged.conflicts.append(f"{conflict}, so nothing of this run was merged")
             return merged
         merged.is_new = ours is None
-        ours = ours or _insert_run(transfer, theirs, set_id)
+        ours = ours or _insert_run(transfer, theirs, identity, set_id)
+        join_traces(target, ours, traces, has_other_work=not merged.is_new)
         merged.conflicts += _merge_annotations(target, theirs, ours)
         merged.n_fits = add_fits(ours)
         grown = find_run(target, ours)
@@ -80,12 +84,12 @@ def _row(store: Store, table: sa.Table, row_id: int) -> dict[str, Any]:
     return {name: value for name, value in row.items() if name != "id"}
 
 
-def _insert_run(transfer: Transfer, theirs: Run, set_id: int | None) -> Run:
+def _insert_run(transfer: Transfer, theirs: Run, identity: str, set_id: int | None) -> Run:
     row = _row(transfer.source, _runs, theirs.id) | {"simulation_set_id": set_id, "n": 0, "n_failed": 0}
     namesakes = (_runs.c.experiment == theirs.experiment, _runs.c.scenario == theirs.scenario, _runs.c.current)
     with transfer.target.writing() as connection:
         name_is_free = connection.scalar(sa.select(_runs.c.id).where(*namesakes)) is None
-        row |= {"state": "running", "current": theirs.current and name_is_free}
+        row |= {"identity": identity, "state": "running", "current": theirs.current and name_is_free}
         run_id = connection.execute(sa.insert(_runs), row).lastrowid
     return find_run(transfer.target, run_id)
 
@@ -105,7 +109,7 @@ def _merge_arrays(transfer: Transfer, theirs: Run, ours: Run) -> list[str]:
     table, conflicts = schema.run_arrays, []
     with transfer.source.reading() as connection:
         names = connection.scalars(sa.select(table.c.name).where(table.c.run_id == theirs.id)).all()
-    for name in names:
+    for name in (each for each in names if not each.startswith(BUNDLE_PREFIX)):
         offered, held = load_bundle(transfer.source, theirs, name), load_bundle(transfer.target, ours, name)
         assert offered is not None
         # One that names a number of fits was made from them, and is out of date with any other number.

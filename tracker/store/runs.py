@@ -84,6 +84,15 @@ def run_of_plan(store: Store, plan: RunPlan) -> Run | None:
     return next(iter(_select(store, _planned_as(plan))), None)
 
 
+def runs_named(store: Store, experiment: str, scenario: str) -> list[Run]:
+    """The current one and those that it superseded."""
+    return _select(store, _named(experiment, scenario))
+
+
+def runs_using(store: Store, simulation_set_id: int) -> list[Run]:
+    return _select(store, _runs.c.simulation_set_id == simulation_set_id)
+
+
 def list_runs(store: Store, experiment: str | None = None, *, superseded: bool = False) -> list[Run]:
     """Runs in the order they were made."""
     condition = sa.true() if superseded else _runs.c.current

@@ -9,6 +9,7 @@ from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.records.simulations import Simulations, SimulationSet
+from covertrack.tracker.records.traces import family_of
 from covertrack.tracker.store import schema
 from covertrack.tracker.store.blobs import pack, unpack
 from covertrack.tracker.store.connection import Store
@@ -30,6 +31,14 @@ def set_of(store: Store, run: Run) -> SimulationSet:
     if row is None:
         raise InputError(f"{run.title} has no simulations. Add a [simulations] table to its experiment file.")
     return SimulationSet(row.identity, tuple(row.parameters), row.n_data)
+
+
+def sets_of_family(store: Store, family: str) -> dict[str, int]:
+    """The numbers of the sets that have the same settings, by identity, the newest first."""
+    query = sa.select(_sets.c.identity, _sets.c.id).where(_sets.c.identity.startswith(family))
+    with store.reading() as connection:
+        rows = connection.execute(query.order_by(_sets.c.id.desc()))
+        return {identity: set_id for identity, set_id in rows if family_of(identity) == family}
 
 
 def simulated_numbers(store: Store, set_id: int) -> list[range]:

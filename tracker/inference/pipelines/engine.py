@@ -13,11 +13,12 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError, InputError
-from covertrack.tracker.inference.pipelines.settings import PipelineSettings
+from covertrack.tracker.inference.pipelines.settings import Command, PipelineSettings
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import DataSets
 from covertrack.tracker.inference.samples.arrays import samples_from
 from covertrack.tracker.inference.samples.summary import Reference, each_alone, posterior_of, summarise
+from covertrack.tracker.inputs.watching import note_read, watching
 from covertrack.tracker.readers.chains import read_chain
 from covertrack.tracker.records.fits import PER_PARAMETER, Fits, Region, standard_regions
 from covertrack.tracker.records.posterior import Posterior, Samples
@@ -51,9 +52,14 @@ class CommandPipeline:
     """A program that reads the file ``{data}`` and writes a chain in the folder ``{output}``."""
 
     def __init__(
-        self, arguments: Sequence[str], folder: Path, burn_in: float | None, names: Sequence[str], wanted: Sequence[str]
+        self,
+        arguments: Sequence[str],
+        code: Command,
+        burn_in: float | None,
+        names: Sequence[str],
+        wanted: Sequence[str],
     ) -> None:
-        self._arguments, self._folder, self._burn_in = arguments, folder, burn_in
+        self._arguments, self._code, self._burn_in = arguments, code, burn_in
         self._names, self._wanted = names, wanted
         # A worker that is stopped cannot tidy up, so the process that made the pipeline does.
         self._scratch = Path(tempfile.mkdtemp(prefix="covertrack-pipeline-"))
@@ -81,7 +87,11 @@ class CommandPipeline:
             arguments = [argument.replace(placeholder, value) for argument in arguments]
         with log_file.open("w+b") as log:
             try:
-                ended = subprocess.run(arguments, cwd=self._folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+                with watching(self._code.ledger):
+                    for file in self._code.files:
+                        note_read(file)
+                    folder = self._code.folder
+                    ended = subprocess.run(arguments, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
             except OSError as error:
                 raise InputError(f"pipeline.command: cannot run {arguments[0]}: {error.strerror}.") from error
             if status := ended.returncode:
@@ -108,7 +118,8 @@ class PipelineEngine:
             check_loads(settings.function)
             return cls(FunctionPipeline(settings.function, names), names, measured, prior.widths)
         arguments = [str(each) for each in settings.command or ()]
-        command = CommandPipeline(arguments, settings.folder, settings.burn_in, names, measured)
+        assert isinstance(settings.code, Command)
+        command = CommandPipeline(arguments, settings.code, settings.burn_in, names, measured)
         return cls(command, names, measured, prior.widths)
 
     @property

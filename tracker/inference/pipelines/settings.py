@@ -2,13 +2,17 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, PlainValidator, PrivateAttr, ValidationInfo, field_validator, model_validator
 
+from covertrack.tracker.inputs.files import content_of, is_users
+from covertrack.tracker.inputs.imports import sources_of
+from covertrack.tracker.inputs.ledger import Ledger
 from covertrack.tracker.settings import InputPath, Settings, folder_of
-from covertrack.tracker.user_code import UserFunction
+from covertrack.tracker.user_code import UserCode, UserFunction
 
 
 def _command(value: Any, info: ValidationInfo) -> tuple[str | Path, ...]:
@@ -29,6 +33,22 @@ def _file_or_word(argument: str, folder: Path) -> str | Path:
     return Path(path) if {".", "/"} & set(argument) and os.path.isfile(path) else argument
 
 
+class Command(UserCode):
+    """Of what it reads, only ``files`` are known: those named, and what a named script imports from beside it."""
+
+    def __init__(self, arguments: tuple[str | Path, ...], inputs: tuple[Path, ...], folder: Path) -> None:
+        super().__init__(" ".join(map(str, arguments)), folder, Ledger())
+        paths = [each for each in (*arguments, *inputs) if isinstance(each, Path)]
+        within = [file for path in paths if path.is_dir() for file in path.rglob("[!.]*")]
+        self.named = {str(file) for file in (*paths, *within) if file.is_file() and is_users(str(file))}
+        self.files = set(self.named)
+        for script in (path for path in paths if path.suffix == ".py" and str(path) in self.named):
+            with suppress(ValueError):  # It may be written for another Python.
+                self.files.update(str(script.parent / name) for name, _ in sources_of(script))
+        self.ledger.activity.read.update({file: content_of(file) for file in self.files})
+        self.ledger.activity.programs.add(str(arguments[0]))
+
+
 class PipelineSettings(Settings):
     """The user's own analysis of one data vector.
 
@@ -45,7 +65,7 @@ class PipelineSettings(Settings):
     burn_in: float | None = Field(None, ge=0, lt=1)
     inputs: tuple[InputPath, ...] | None = Field(None, validate_default=True)
     # No setting, so that moving the experiment makes no new run.
-    _folder: Path = PrivateAttr(default_factory=Path)
+    _command: Command | None = PrivateAttr(None)
 
     @field_validator("inputs")
     @classmethod
@@ -62,10 +82,12 @@ class PipelineSettings(Settings):
             raise ValueError("give either function or command")
         if self.function is not None and self.burn_in is not None:
             raise ValueError("burn_in applies to a command's chains. A function drops its own")
-        self._folder = folder_of(info).absolute()
+        if self.command is not None:
+            self._command = Command(self.command, self.inputs or (), folder_of(info).absolute())
         return self
 
     @property
-    def folder(self) -> Path:
-        """Where its command runs."""
-        return self._folder
+    def code(self) -> UserCode:
+        code = self.function or self._command
+        assert code is not None
+        return code

@@ -1,0 +1,1 @@
+"""What the user's code takes in beyond its arguments: files, modules and its surroundings."""
