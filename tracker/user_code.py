@@ -170,7 +170,7 @@ class SessionFunction(Function):
         self.given = given
         with self._pickling():
             self._parts = parts_of(given)
-        self._use = session.begin(self.ledger.activity, self._parts.packages)
+        self._use = session.begin(self.ledger.activity, self._parts.modules)
         self._assignments = self._use.assignments()
         self.held = {f"{'.'.join(key)} in the session": digest(repr(each)) for key, each in self._assignments.items()}
 
@@ -203,7 +203,7 @@ class SessionFunction(Function):
         if self._is_compared or self.loaded is not self.given:
             return
         self._is_compared, content = True, self.digest
-        self._use.add_modules(self._parts.packages)
+        self._use.add_modules(self._parts.modules)
         fresh = self._imported_afresh()
         if not (self._use.follows_an_edit() if fresh is None else not agrees(fresh)):
             return self._use.recall_reads(self.name)

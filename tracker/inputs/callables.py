@@ -26,14 +26,14 @@ class Parts:
 
     Attributes
     ----------
-    packages
-        The top-level names of the modules that it refers to or imports.
+    modules
+        The names of those that it refers to or imports.
     has_classes
         Whether it holds a class that cannot be imported, such as a script's.
     """
 
     digest: str
-    packages: frozenset[str]
+    modules: frozenset[str]
     has_classes: bool
 
 
@@ -42,7 +42,7 @@ def parts_of(function: Callable[..., Any]) -> Parts:
     reader = _Reader(SimpleNamespace(write=content.update), folder_of_callable(function))
     reader.dump(function)
     content.update(_own_file(function))
-    return Parts(content.hexdigest(), frozenset(name.partition(".")[0] for name in reader.modules), reader.has_classes)
+    return Parts(content.hexdigest(), frozenset(reader.modules), reader.has_classes)
 
 
 def pickle_digest(function: Callable[..., Any]) -> str:
@@ -96,10 +96,10 @@ class _Reader(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _of_callable(self, value: Any) -> Any:
         module = str(getattr(value, "__module__", ""))
-        self.modules.add(module)
         # Such as Numba's and functools' decorators make.
         is_wrapper = "__wrapped__" in getattr(value, "__dict__", ()) and type(value).__module__ != module
         if not (is_wrapper or isinstance(value, FunctionType | type)) or _is_importable(value, module):
+            self.modules.add(module)
             return None
         if id(value) in self._seen:
             return self._seen[id(value)][0]

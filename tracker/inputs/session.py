@@ -3,7 +3,7 @@
 import ast
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -25,9 +25,9 @@ Assignments = dict[tuple[str, str], Any]
 """Values by module and name."""
 
 
-def _modules_within(packages: Iterable[str]) -> dict[str, ModuleType]:
-    """The user's modules in these packages, and those that they import in turn, as far as the session has them."""
-    imported, waiting = users_modules(), set(packages)
+def _modules_within(names: Collection[str]) -> dict[str, ModuleType]:
+    """The user's modules in the packages of these, and those that they import in turn, as far as the session has them."""
+    imported, waiting = users_modules(), {name.partition(".")[0] for name in names}
     found: dict[str, ModuleType] = {}
     while new := {name: each for name, each in imported.items() if name.partition(".")[0] in waiting}:
         found |= new
@@ -87,6 +87,8 @@ class Use:
     ----------
     specs
         Of its modules. Reloading a module gives it a new one.
+    sources
+        The digests of their files.
     at_first
         What it had read by the end of its first calls.
     is_held
@@ -96,20 +98,25 @@ class Use:
     activity: Activity
     modules: dict[str, ModuleType] = field(default_factory=dict)
     specs: dict[str, Any] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
     digest: str = ""
     at_first: set[str] = field(default_factory=set)
     is_held: bool = False
 
-    def add_modules(self, packages: Iterable[str]) -> None:
-        for name, module in _modules_within(packages).items():
+    def add_modules(self, names: Collection[str]) -> None:
+        """Those named are inputs. Of the rest of their packages, only a fresh import can tell."""
+        for name, module in _modules_within(names).items():
             self.modules[name], self.specs[name] = module, module.__spec__
             if (file := file_of(module)) and file.endswith(".py"):
-                self.activity.read.setdefault(file, content_of(file))
+                self.sources.setdefault(file, content_of(file))
+                if name in names:
+                    self.activity.note(file, self.sources[file])
 
     def follows_an_edit(self) -> bool:
         """Whether its modules, once true to their files, are no longer."""
         earlier = [each for each in _uses if each is not self and self._shares_modules_with(each)]
-        return not any(each.is_held for each in earlier) and any(each.activity.edited() for each in earlier)
+        seen = {item for each in earlier for item in (*each.activity.inputs.items(), *each.sources.items())}
+        return not any(each.is_held for each in earlier) and any(content_of(path) != was for path, was in seen)
 
     def _shares_modules_with(self, other: "Use") -> bool:
         shared = self.specs.keys() & other.specs.keys()
@@ -128,7 +135,7 @@ class Use:
     def _is_edited(self, name: str) -> bool:
         file = file_of(self.modules[name]) or ""
         first = next(each for each in _uses if name in each.specs and each.specs[name] is self.specs[name])
-        return first.activity.read.get(file) != self.activity.read.get(file)
+        return first.sources.get(file) != self.sources.get(file)
 
     def recall_reads(self, name: str) -> None:
         """Count the files that it read in an earlier command, since it may have kept what they held."""
@@ -149,7 +156,7 @@ class Use:
 _uses: list[Use] = []
 
 
-def begin(activity: Activity, packages: Iterable[str]) -> Use:
+def begin(activity: Activity, modules: Collection[str]) -> Use:
     _uses.append(use := Use(activity))
-    use.add_modules(packages)
+    use.add_modules(modules)
     return use

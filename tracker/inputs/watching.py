@@ -41,6 +41,11 @@ class _Call:
                 self.fresh.add(path)
         self.opened[path] = content_of(path)
 
+    def writes(self, path: str) -> None:
+        # Another thread may be someone's edit. If it is the code's own, the file counts as fresh when it is read.
+        if self.thread == threading.get_ident():
+            self.written.add(path)
+
     def settle(self) -> None:
         activity = self.ledger.activity
         activity.written.update(path for path in self.written if os.path.exists(path) or path in activity.read)
@@ -117,10 +122,11 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _calls_of_this_thread() -> list[_Call]:
-    """A thread that is not ours was started by the user's code."""
+    """A thread that is neither ours nor the main one was started by the user's code."""
     calls = list(_calls)
-    own = [call for call in calls if call.thread == threading.get_ident()]
-    return own or ([] if _is_called_from("covertrack") else calls)
+    if own := [call for call in calls if call.thread == threading.get_ident()]:
+        return own
+    return [] if threading.current_thread() is threading.main_thread() or _is_called_from("covertrack") else calls
 
 
 def _is_called_from(package: str) -> bool:
@@ -145,7 +151,7 @@ def _on_open(call: _Call, name: Any, mode: str | None, flags: int) -> None:
     if (path := _users_path(call, name)) is None:
         return
     if flags & _REPLACING:
-        call.written.add(path)
+        call.writes(path)
     # Warnings quote the running script. And os.open, which has no mode, may count from any folder.
     elif not (path.endswith(".py") and _is_called_from("linecache")) and (mode or os.path.isfile(path)):
         call.reads(path)
@@ -171,7 +177,7 @@ def _on_rename(call: _Call, source: Any, target: Any, *folders: int) -> None:
 
 def _on_remove(call: _Call, name: Any, folder: int) -> None:
     if folder == -1 and (path := _users_path(call, name)):
-        call.written.add(path)
+        call.writes(path)
 
 
 def _on_library(call: _Call, name: Any) -> None:

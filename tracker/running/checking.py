@@ -54,6 +54,7 @@ class Checker:
 
     planned: PlannedRun
     repeater: Repeater
+    may_repeat: bool = True
     answers: dict[Role, Answer] = field(default_factory=dict)
     scatter: dict[Role, float | None] = field(default_factory=dict)
     _same_sets: set[int | None] = field(default_factory=set)
@@ -141,7 +142,8 @@ class Checker:
         # An identity holds some of a model's predictions, which is all that can be known of an earlier release's.
         if role == "model" or (role == "simulator" and run.simulation_set_id in self._same_sets):
             return False
-        if not is_cheap(trace) and self.is_spared(role, trace) and not self.edited_files(role, trace):
+        is_spared = not is_cheap(trace) and self.is_spared(role, trace) and not self.edited_files(role, trace)
+        if is_spared or not self.may_repeat:
             return False
         if role == "simulator":
             comparison = self.repeater.simulations(run, trace)

@@ -30,11 +30,11 @@ class Edition:
 
 
 def plan_in(store: Store, planned: PlannedRun) -> RunPlan:
-    """The plan under the identity that `run` would give it in this store."""
+    """The plan under the identity that `run` would give it in this store, as far as that shows without a fit."""
     if not planned.setup.code:
         return planned.plan
     with Workers(1) as workers:
-        return edition_of(Checker(planned, Repeater(planned, store, workers))).plan
+        return edition_of(Checker(planned, Repeater(planned, store, workers), may_repeat=False)).plan
 
 
 def edition_of(checker: Checker) -> Edition:

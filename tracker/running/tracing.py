@@ -27,8 +27,8 @@ _log = logging.getLogger(__name__)
 
 # A file that has changed so often to no effect is taken for a log.
 _HARMLESS_CHANGES = 3
-# A part with so many dear fits can afford one more, by which it is compared with the other parts.
-_FITS_TO_AFFORD_ANOTHER = 10
+# A part with so many fits, or such quick ones, can afford one more, by which it is compared with the other parts.
+_FITS_TO_AFFORD_ANOTHER, _SECONDS_TO_AFFORD_ANOTHER = 10, 60
 
 Done = Sequence[tuple[range, Any]]
 
@@ -162,7 +162,9 @@ class Tracer:
         trace, repeater = self._updated("pipeline", self._traces["pipeline"], is_due=True), self.checker.repeater
         for simulation in usable(first())[:1]:
             fit: Fits | None = repeater.stored_fit(run, simulation.first)
-            if fit is None and (is_cheap(trace) or n_in_share >= _FITS_TO_AFFORD_ANOTHER):
+            if fit is None and (
+                (trace.seconds or 0) <= _SECONDS_TO_AFFORD_ANOTHER or n_in_share >= _FITS_TO_AFFORD_ANOTHER
+            ):
                 fit = repeater.fit_of(simulation)
             if fit is not None and not fit.failures:
                 scatter = self.checker.scatter.get("pipeline")
