@@ -112,9 +112,9 @@ class FromSimulator:
     def __call__(self, numbers: range) -> Simulations:
         return Simulations.join([self._one(number, self.truths.at(range(number, number + 1))) for number in numbers])
 
-    def again(self, stored: Simulations) -> Simulations:
-        """At their stored truths, which spares placing them."""
-        return Simulations.join([*map(self._one, stored.numbers, stored.truths[:, None])])
+    def again(self, stored: list[Simulations]) -> Simulations:
+        """Single simulations at their stored truths, which spares placing them."""
+        return Simulations.join([self._one(each.first, each.truths) for each in stored])
 
     def _one(self, number: int, truth: Floats) -> Simulations:
         try:

@@ -29,7 +29,7 @@ def _not_the_users() -> tuple[str, ...]:
     places = [
         *map(Path, _SYSTEM.split()),
         *(Path(prefix, name) for prefix in prefixes for name in _OF_AN_INSTALLATION),
-        *(Path.home() / name for name in _OF_LIBRARIES_AT_HOME),
+        *(Path(os.path.expanduser("~"), name) for name in _OF_LIBRARIES_AT_HOME),
         # Such as `pip install --target` makes.
         *(Path(entry).absolute() for entry in sys.path[1:] if any(Path(entry).glob("numpy-*.dist-info"))),
         *(cache_folder(), package, *package.iterdir()),

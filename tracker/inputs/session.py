@@ -26,7 +26,7 @@ Assignments = dict[tuple[str, str], Any]
 
 
 def _modules_within(names: Collection[str]) -> dict[str, ModuleType]:
-    """The user's modules in the packages of these, and those that they import in turn, as far as the session has them."""
+    """Of the user's modules in the session: those in the packages of these, and those that they import in turn."""
     imported, waiting = users_modules(), {name.partition(".")[0] for name in names}
     found: dict[str, ModuleType] = {}
     while new := {name: each for name, each in imported.items() if name.partition(".")[0] in waiting}:

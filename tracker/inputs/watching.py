@@ -18,7 +18,7 @@ from covertrack.tracker.inputs.ledger import Ledger
 _REPLACING = os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_CREAT
 
 
-@dataclass
+@dataclass(eq=False)
 class _Call:
     """One stay in the user's code. What it opened is judged at the end, when its own files are known."""
 
@@ -82,7 +82,7 @@ def watching(ledger: Ledger, *, is_call: bool = True, stand_in: str | None = Non
     try:
         yield
     finally:
-        _calls[:] = [each for each in _calls if each is not call]
+        _calls.remove(call)
         if is_call:
             ledger.activity.n_calls += 1
             ledger.activity.seconds += time.perf_counter() - started

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import CovertrackError, FitError
 from covertrack.tracker.experiment.planning import PlannedRun
 from covertrack.tracker.experiment.simulating import FromSimulator
@@ -60,21 +59,6 @@ def _affordable(seconds: float | None, most: int) -> int:
     return 0 if seconds is None else min(int(_SECONDS_TO_SPEND / max(seconds, 1e-9)), most)
 
 
-def _twice(job: Callable[[Any], Any], is_same: Callable[[Any, Any], bool], task: tuple[Any, Any]) -> tuple[Any, Any]:
-    """In one process, since code that seeds itself on import would seem repeatable in two."""
-    item, stored = task
-    first = job(item)
-    return first, first if is_same(stored, first) else job(item)
-
-
-def _simulated(source: FromSimulator, stored: list[Simulations]) -> Simulations:
-    return Simulations.join([source.again(each) for each in stored])
-
-
-def _has_data(stored: Floats, made: Simulations) -> bool:
-    return repeats.same_data(stored, made.data)
-
-
 @dataclass
 class Repeater:
     planned: PlannedRun
@@ -116,7 +100,7 @@ class Repeater:
             return Comparison(False)
         source, before = self.planned.source, Simulations.join(stored)
         assert isinstance(source, FromSimulator)
-        job = partial(_twice, partial(_simulated, source), _has_data)
+        job = partial(repeats.twice, source.again, repeats.has_data)
         (outcome,) = self.in_workers(job, [(stored, before.data)], 2 * len(stored))
         if isinstance(outcome, Lost):
             raise Unrepeatable.of(run, outcome.reason)
@@ -177,9 +161,9 @@ class Repeater:
         is_same = partial(repeats.same_fits, but_for_noise=trace.is_noisy)
         if mocks := [simulation for simulation, _ in new.values() if simulation is not None]:
             job = fit_job(self.planned, lambda: mocks[0])
-            outcomes = self.in_workers(partial(_twice, job, is_same), list(new.values()), 2)
+            outcomes = self.in_workers(partial(repeats.twice, job, is_same), list(new.values()), 2)
         else:
-            outcomes = [_twice(self._observed, is_same, each) for each in new.values()]
+            outcomes = [repeats.twice(self._observed, is_same, each) for each in new.values()]
         for key, outcome in zip(new, outcomes, strict=True):
             reasons = (
                 [outcome.reason]

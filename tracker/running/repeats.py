@@ -1,6 +1,8 @@
 """Whether repeated simulations and fits are the stored ones, apart from rounding and the code's own noise."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +26,13 @@ class Comparison:
 
     differs: bool
     scatter: float | None = None
+
+
+def twice(job: Callable[[Any], Any], is_same: Callable[[Any, Any], bool], task: tuple[Any, Any]) -> tuple[Any, Any]:
+    """Two repeats, unless the first is as stored. In two processes, code that seeds itself would seem repeatable."""
+    item, stored = task
+    first = job(item)
+    return first, first if is_same(stored, first) else job(item)
 
 
 def _numbers_of(fits: Fits) -> tuple[Floats, Floats, Floats]:
@@ -78,6 +87,10 @@ def _rounding_of(data: Floats) -> Floats:
 def same_data(stored: Floats, repeated: Floats) -> bool:
     """A repeat that failed, and is NaN, says nothing."""
     return not (abs(repeated - stored) > _rounding_of(stored)).any()
+
+
+def has_data(stored: Floats, repeated: Simulations) -> bool:
+    return same_data(stored, repeated.data)
 
 
 def compare_data(stored: Floats, first: Floats, second: Floats, *, one_truth: bool) -> Comparison:

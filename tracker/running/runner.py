@@ -1,16 +1,16 @@
 """Carrying out one planned run: simulate, fit and commit whatever the store still lacks."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from covertrack.tracker.errors import CovertrackError, FitError
+from covertrack.tracker.errors import FitError
 from covertrack.tracker.experiment.planning import PlannedRun
 from covertrack.tracker.experiment.simulating import Drawn, FromSimulator, Source
 from covertrack.tracker.inference import peak_values
@@ -28,7 +28,7 @@ from covertrack.tracker.running.editions import Edition, edition_of
 from covertrack.tracker.running.fitting import FitJob, fit_job, fit_observed
 from covertrack.tracker.running.repeating import Repeater
 from covertrack.tracker.running.spreading import placed_source
-from covertrack.tracker.running.tasks import Lost, Pace, Part
+from covertrack.tracker.running.tasks import Lost, Pace, Part, Stage
 from covertrack.tracker.running.tracing import Tracer, refuse_edits
 from covertrack.tracker.running.workers import Workers
 from covertrack.tracker.store import arrays, fits, runs, simulations
@@ -44,28 +44,6 @@ _PILOT = 256
 # The user's simulator may be dear, so its pilot is small, and is kept.
 _SIMULATOR_PILOT = 16
 _BYTES_IN_FLIGHT = 2**26
-
-
-@dataclass(frozen=True)
-class Stage(Generic[Item, Outcome]):
-    """Simulating or fitting: how a range of simulations becomes committed rows.
-
-    Attributes
-    ----------
-    block
-        The size of each task. Without it tasks are paced, and a simulation whose worker is lost fails alone.
-    role
-        That of the user's code which does the work, if there is any.
-    """
-
-    title: str
-    job: Callable[[Item], Outcome]
-    load: Callable[[range], Item]
-    commit: Callable[[list[tuple[range, Outcome]]], None]
-    failed: Callable[[int, str], Outcome] | None
-    block: int | None
-    in_threads: bool
-    role: Role
 
 
 @dataclass(frozen=True)
@@ -255,7 +233,7 @@ class Runner:
             suspects: list[range] = []
             for each_pass in (tasks, in_blocks(suspects, 1)):
                 for batch in self._batches(stage, each_pass):
-                    finished = list(_settle(stage, batch, suspects))
+                    finished = list(stage.settle(batch, suspects))
                     if finished:
                         self._before_commit(run, stage.role, finished)
                         stage.commit(finished)
@@ -295,23 +273,6 @@ def _made_and_fitted(source: Source, job: FitJob, numbers: range) -> tuple[Simul
 
 def _lacking(wanted: range, done: list[range]) -> list[range]:
     return missing([range(wanted.start), *done], wanted.stop)
-
-
-def _settle(
-    stage: Stage[Item, Outcome], batch: list[tuple[range, Outcome | Lost]], suspects: list[range]
-) -> Iterator[tuple[range, Outcome]]:
-    for numbers, outcome in batch:
-        if not isinstance(outcome, Lost):
-            yield numbers, outcome
-        elif stage.failed is None:
-            raise CovertrackError(
-                f"{stage.title} stopped at simulation {numbers.start}: {outcome.reason}. "
-                "What was committed is safe. Repeat the command, with fewer --workers if memory is short."
-            )
-        elif len(numbers) == 1:
-            yield numbers, stage.failed(numbers.start, outcome.reason)
-        else:
-            suspects.append(numbers)
 
 
 def _last(summaries: Fits, n: int) -> Fits:

@@ -1,10 +1,15 @@
 """Cutting the simulations that are still to do into tasks."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
-from covertrack.tracker.errors import InputError
+from covertrack.tracker.errors import CovertrackError, InputError
+from covertrack.tracker.records.traces import Role
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
 
 _SECONDS_PER_TASK = 0.1
 _LARGEST_PACED_TASK = 256
@@ -31,6 +36,44 @@ class Part:
     def share_of(self, count: int) -> range:
         # Rounding up leaves no first part empty.
         return range(-(-count * (self.number - 1) // self.of), -(-count * self.number // self.of))
+
+
+@dataclass(frozen=True)
+class Stage(Generic[Item, Outcome]):
+    """Simulating or fitting: how a range of simulations becomes committed rows.
+
+    Attributes
+    ----------
+    block
+        The size of each task. Without it tasks are paced, and a simulation whose worker is lost fails alone.
+    role
+        What the user's code that does the work is for, if the experiment has such code.
+    """
+
+    title: str
+    job: Callable[[Item], Outcome]
+    load: Callable[[range], Item]
+    commit: Callable[[list[tuple[range, Outcome]]], None]
+    failed: Callable[[int, str], Outcome] | None
+    block: int | None
+    in_threads: bool
+    role: Role
+
+    def settle(
+        self, batch: list[tuple[range, Outcome | Lost]], suspects: list[range]
+    ) -> Iterator[tuple[range, Outcome]]:
+        for numbers, outcome in batch:
+            if not isinstance(outcome, Lost):
+                yield numbers, outcome
+            elif self.failed is None:
+                raise CovertrackError(
+                    f"{self.title} stopped at simulation {numbers.start}: {outcome.reason}. "
+                    "What was committed is safe. Repeat the command, with fewer --workers if memory is short."
+                )
+            elif len(numbers) == 1:
+                yield numbers, self.failed(numbers.start, outcome.reason)
+            else:
+                suspects.append(numbers)
 
 
 class Pace:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from covertrack.tracker.errors import CovertrackError
+from covertrack.tracker.errors import CovertrackError, InputError
 from covertrack.tracker.inputs.surroundings import digest_of
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.runs import Run
@@ -76,12 +76,13 @@ class Tracer:
         self._keep(run, is_due=True)
         try:
             yield
-        except AnswersChanged:
+        except (AnswersChanged, InputError):
+            # An edit is the likelier cause, and the code may have met a half-written file.
             refuse_edits(self._edited())
             raise
         for role in self._worked.intersection(REPEATED):
             self._check_at_the_end(run, role)
-        self._keep(run, is_due=True)
+        self._keep(run, is_due=bool(self._seen))
         if edited := self._edited():
             words = Change.of_files(edited).words
             _log.warning("%s: %s since it was read. These results are those of the earlier content.", run.name, words)

@@ -119,7 +119,8 @@ class Kind(enum.Enum):
 @dataclasses.dataclass
 class Model:
     scale: float
-    def __call__(self, theta): return self.scale * theta * offset() * len(NAMES) * Kind.FLAT.value + isinstance(self, Model)
+    def __call__(self, theta):
+        return self.scale * theta * offset() * len(NAMES) * Kind(1).value + isinstance(self, Model)
 @functools.cache
 def offset(): return 5 * float(TABLE.read_text())
 function = functools.partial(Model(2.0))

@@ -15,7 +15,7 @@ from covertrack.tracker.experiment.loading import load_experiment
 from covertrack.tracker.inputs.files import ABSENT
 from support.own_code import one_mean, write
 
-PRELUDE = "import concurrent.futures, ctypes, json, logging, os, pathlib, subprocess, sys, tempfile, warnings\nimport numpy as np\n"
+PRELUDE = "import concurrent.futures, ctypes, os, pathlib, subprocess, sys, tempfile\nimport numpy as np\n"
 
 
 def function_of(body, on_import=""):
@@ -49,13 +49,13 @@ def test_a_file_is_an_input_however_and_whenever_it_is_read(reading, on_import):
 @pytest.mark.parametrize(
     "body",
     [
-        "import sqlite3, wave; open(np.__file__).read(); open('/dev/urandom', 'rb').read(1); open('/etc/passwd').read()",
+        "import wave; open(np.__file__).read(); open('/dev/urandom', 'rb').read(1); open(sys.executable)",
         "open('calls', 'a').write('x'); open('calls').read()",
         "old = open('calls').read(); open('calls', 'w').write(old + 'x')",
         "open('calls').read(); open('new', 'w').write(str(os.urandom(8))); os.replace('new', 'calls')",
         "with open('calls', 'r+') as file: file.write(file.read() + 'x')",
         "try: np.load('cache.npy')\nexcept OSError: np.save('cache.npy', 1)",
-        "with tempfile.TemporaryDirectory() as top: os.mkdir(f'{top}/a'); np.save(f'{top}/a/b', 1); np.load(f'{top}/a/b.npy')",
+        "with tempfile.TemporaryDirectory() as d: os.mkdir(a := d + '/a'); np.save(a + '/b', 1); np.load(a + '/b.npy')",
         "subprocess.run('echo $$ > answer', shell=True); open('answer').read()",
     ],
 )

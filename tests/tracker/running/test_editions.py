@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import covertrack
-from covertrack.tracker.running import checking
+from covertrack.analysis.covariance.study import Study
+from covertrack.tracker.running import checking, runner
 from support.faults import assert_sound
 from support.own_code import assert_coverage, data_of, error_bars, listed, one_mean, run, write
 
@@ -207,6 +208,51 @@ def test_a_change_in_mid_run_that_nothing_could_show_is_found_at_the_end(monkeyp
     write(far, 1)
     again = run(with_command(4, f"@{far}"))
     assert (again.id, (error_bars(again) > 0.9).all()) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("reading", "message"),
+    [
+        ("open('ERROR').read()", "ERROR has changed while"),
+        ("subprocess.check_output(['cat', 'ERROR'])", "no longer gives the answers"),
+    ],
+)
+def test_a_model_that_changes_in_mid_run_adds_nothing_more(monkeypatch, reading, message):
+    write("slope.py", f"import subprocess\ndef predict(theta): return float({reading}) * theta")
+    model = {"kind": "python", "function": "slope.py:predict"}
+    experiment = one_mean(30_000, simulations={"truths": "prior"}, model=model)
+    commit = runner.simulations.add_simulations
+
+    def commit_and_edit(*arguments):
+        commit(*arguments)
+        write("edited", 2)
+        Path("edited").replace("ERROR")
+
+    with monkeypatch.context() as patch, pytest.raises(covertrack.CovertrackError, match=message):
+        patch.setattr(runner, "_BYTES_IN_FLIGHT", 0)
+        patch.setattr(runner.simulations, "add_simulations", commit_and_edit)
+        run(experiment)
+    write("ERROR", 1)
+    made = covertrack.simulations(resumed := run(experiment))
+    assert (resumed.id, abs(made.data - made.truths).max() < 6) == (1, True)
+
+
+def test_a_module_that_a_commands_script_imports_is_an_input():
+    write("fit.py", f"import neighbour{COMMAND}")
+    write("neighbour.py", "")
+    assert listed(run(with_command(1))) >= {"fit.py", "neighbour.py"}
+    write("neighbour.py", "# Only the fits of some data might change.")
+    assert run(with_command(1)).id == 2
+
+
+def test_a_finding_rests_on_the_run_of_the_files_that_it_read():
+    write("slope.py", "def predict(theta): return float(open('ERROR').read()) * theta")
+    experiment = one_mean(model={"kind": "python", "function": "slope.py:predict"})
+    for spelling in ("1", "1.0"):
+        write("ERROR", spelling)
+        stored = run(experiment)
+        assert Study.unbiased(experiment, None).run_in(None).id == stored.id
+    assert stored.id == 2
 
 
 def test_a_file_of_simulations_that_is_rewritten_in_mid_run_stops_it():

@@ -27,7 +27,7 @@ def test_sampling_noise_is_no_change_even_where_a_chain_overstates_its_size(n_fi
     assert alarms(n_fits, 1000, {"n_samples": n_samples}, {"n_samples": n_samples}) <= most
 
 
-@pytest.mark.parametrize(("n_fits", "change"), [(3, {"error_bar": 0.7}), (8, {"error_bar": 0.8}), (3, {"shift": 0.6})])
+@pytest.mark.parametrize(("n_fits", "change"), [(1, {"error_bar": 0.5}), (8, {"error_bar": 0.8}), (3, {"shift": 0.6})])
 def test_a_change_shows_through_sampling_noise(n_fits, change):
     assert alarms(n_fits, 100, now=change) >= 95
 
