@@ -38,7 +38,7 @@ def surroundings(folders: Iterable[Path], programs: Iterable[str]) -> dict[str, 
 
 def digest_of(found: Mapping[str, str], trace: Trace) -> str:
     """Without the files that the trace accounts for, and without paths, so that moving a folder changes nothing."""
-    others = found.keys() - trace.files.keys() - trace.written
+    others = found.keys() - trace.files.keys() - trace.written - trace.outputs
     return digest(sorted((os.path.basename(key), found[key]) for key in others))
 
 

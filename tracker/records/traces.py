@@ -71,6 +71,8 @@ class Trace:
         Whether it enters the simulations, so that all their runs hold this same trace.
     files
         The digest of each file that it read. It named the ``relative`` ones from the working directory.
+    outputs
+        Files that appeared near it while it worked, which a program of its own may have written unseen.
     held
         Digests of what it took from a Python session.
     seconds
@@ -90,6 +92,7 @@ class Trace:
     held: Mapping[str, str] = field(default_factory=dict)
     relative: frozenset[str] = frozenset()
     written: frozenset[str] = frozenset()
+    outputs: frozenset[str] = frozenset()
     programs: frozenset[str] = frozenset()
     processors: frozenset[str] = frozenset()
     seconds: float | None = None
@@ -115,6 +118,7 @@ class Trace:
             files={place(path): content for path, content in self.files.items()},
             relative=frozenset(map(place, self.relative)),
             written=frozenset(map(place, self.written)),
+            outputs=frozenset(map(place, self.outputs)),
         )
 
     def differing_files(self, files: Mapping[str, str]) -> list[str]:
@@ -142,6 +146,7 @@ class Trace:
             held={**other.held, **self.held},
             relative=self.relative | other.relative,
             written=written,
+            outputs=self.outputs | other.outputs,
             programs=self.programs | other.programs,
             processors=self.processors | other.processors,
             seconds=other.seconds if self.seconds is None else self.seconds,

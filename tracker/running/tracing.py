@@ -1,6 +1,7 @@
 """Following the user's code through one run, so that the work of two versions never joins."""
 
 import logging
+import os
 import uuid
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -10,7 +11,6 @@ from typing import Any
 
 from covertrack.tracker.errors import CovertrackError, InputError
 from covertrack.tracker.inputs.surroundings import digest_of
-from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.records.simulations import Simulations
 from covertrack.tracker.records.traces import Role, Trace, Traces
@@ -49,15 +49,15 @@ class Tracer:
     checker: Checker
     _traces: Traces = field(default_factory=dict)
     _seen: dict[Role, dict[str, str]] = field(default_factory=dict)
+    _outputs: set[str] = field(default_factory=set)
     _harmless: Counter[str] = field(default_factory=Counter)
     _worked: set[Role] = field(default_factory=set)
 
     def look_around(self, run: Run | None) -> None:
         """Before any work, with the run that is to be continued."""
         checker = self.checker
-        self._traces = (
-            checker.traces_of(run) if run and checker.code else {role: checker.blank(role) for role in checker.code}
-        )
+        blanks = {role: checker.blank(role) for role in checker.code}
+        self._traces = checker.traces_of(run) if run and blanks else blanks
         for role in (each for each in REPEATED if each in checker.code and each not in self._seen):
             checker.vouch(role, self._traces[role])
             self._seen[role] = checker.surroundings(role, self._traces[role])
@@ -121,7 +121,10 @@ class Tracer:
         """If nothing that was there has changed, the surroundings as they are become those to go by."""
         trace, seen = self._traces[role], self._seen[role]
         now = self.checker.surroundings(role, trace)
-        known = self._written() | self.checker.code[role].ledger.activity.read.keys()
+        activity = self.checker.code[role].ledger.activity
+        programs = set(map(os.path.basename, activity.programs))
+        self._outputs.update(path for path in now.keys() - seen.keys() if os.path.basename(path) not in programs)
+        known = self._written().union(self._outputs, trace.outputs, activity.read)
         changed = [key for key in seen.keys() - known if now.get(key) != seen[key]]
         if not (changed := [key for key in changed if self._harmless[key] < _HARMLESS_CHANGES]):
             self._seen[role] = now
@@ -161,11 +164,9 @@ class Tracer:
         if "pipeline" not in self._worked or self._traces["pipeline"].answer is not None:
             return
         trace, repeater = self._updated("pipeline", self._traces["pipeline"], is_due=True), self.checker.repeater
+        can_afford = (trace.seconds or 0) <= _SECONDS_TO_AFFORD_ANOTHER or n_in_share >= _FITS_TO_AFFORD_ANOTHER
         for simulation in usable(first())[:1]:
-            fit: Fits | None = repeater.stored_fit(run, simulation.first)
-            if fit is None and (
-                (trace.seconds or 0) <= _SECONDS_TO_AFFORD_ANOTHER or n_in_share >= _FITS_TO_AFFORD_ANOTHER
-            ):
+            if (fit := repeater.stored_fit(run, simulation.first)) is None and can_afford:
                 fit = repeater.fit_of(simulation)
             if fit is not None and not fit.failures:
                 scatter = self.checker.scatter.get("pipeline")
@@ -207,6 +208,7 @@ class Tracer:
             held=code.held,
             relative=frozenset(activity.relative.intersection([*inputs, *activity.written])),
             written=frozenset(self._written()),
+            outputs=frozenset(self._outputs if role in REPEATED else ()),
             is_noisy=bool(self.checker.scatter.get(role)),
             answer=answer,
         )

@@ -16,7 +16,7 @@ from covertrack.tracker.store.locks import holding
 BUNDLE_PREFIX = "trace of "
 
 _table, _runs = schema.run_arrays, schema.runs
-_SETS = ("relative", "written", "programs", "processors")
+_SETS = ("relative", "written", "outputs", "programs", "processors")
 
 
 def load_traces(store: Store, run: Run) -> Traces:

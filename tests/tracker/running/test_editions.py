@@ -49,6 +49,7 @@ COMMAND = """
 import os, pathlib, random, sys
 with open("calls.log", "a") as log:
     log.write(".")
+open("last-seed.txt", "w").write(sys.argv[3])
 file = pathlib.Path(sys.argv[4].removeprefix("@"))
 if "EDIT" in os.environ and os.path.getsize("calls.log") == 3:
     file.write_text("0.5")
@@ -174,7 +175,8 @@ def test_a_dear_pipeline_is_repeated_only_when_its_surroundings_have_changed(all
     write("notes.txt", "harmless")
     assert run_and_calls(3) == (1, 1)
     write("ERROR", 0.99)
-    assert run_and_calls(3) == (2, 2 + 3)
+    # The new run finds last-seed.txt already there, and takes one repeat to learn that it is output.
+    assert run_and_calls(3) == (2, 2 + 3 + 1)
     np.testing.assert_allclose(error_bars(covertrack.show(2).run), 0.99 * error_bars(covertrack.show(1).run))
     write("ERROR", 1)
     assert run_and_calls(3) == (1, 0)
