@@ -148,6 +148,9 @@ def ingest(
     from_prior: Annotated[
         bool, typer.Option("--from-prior", help="The table's truths were drawn from the prior that the chains assume.")
     ] = False,
+    independent: Annotated[
+        bool, typer.Option("--independent", help="Each mock has its own noise, though small counts may coincide.")
+    ] = False,
     observed: Annotated[
         list[Path] | None, typer.Option("--observed", metavar="CHAIN", help="The chain of the real data.")
     ] = None,
@@ -166,7 +169,7 @@ def ingest(
 ) -> None:
     """Measure coverage from the chains of mocks, and correct the contours of the observed one.
 
-    Example: covertrack ingest survey/fiducial mocks/ --truth omega_m=0.3,sigma8=0.8 --observed real/ --burn-in 0.3
+    Example: covertrack ingest survey/fiducial mocks/ --truth omega_m=0.3,sigma8=0.8 --observed real/
     """
     result = covertrack.ingest(
         run,
@@ -174,6 +177,7 @@ def ingest(
         truth=parse_point(truth, "--truth"),
         truths=truths,
         from_prior=from_prior,
+        independent=independent,
         observed=observed or None,
         burn_in=burn_in,
         derived=_expressions(derived or []),
@@ -206,6 +210,6 @@ def chain(
 ) -> None:
     """Read one sampler's output, and print its means, standard deviations and ln Z.
 
-    Example: covertrack chain chains/mock_001 --burn-in 0.3
+    Example: covertrack chain chains/mock_001
     """
     print_result(covertrack.chain(paths, burn_in=burn_in, names=split_names(names)), output)

@@ -12,10 +12,10 @@ from covertrack.analysis.bayes.chains import (
     laplace_of,
     with_evidence,
     with_limits,
-    without_approach,
 )
+from covertrack.analysis.coverage.assessment import stored_runs
 from covertrack.analysis.results.tables import printable
-from covertrack.analysis.stored_run import RunsLike, StoredRun, stored_runs
+from covertrack.analysis.stored_run import RunsLike, StoredRun
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.inference.peak_values import BUNDLE, PeakValues
@@ -125,7 +125,9 @@ def _chain_fit(path: Path, burn_in: float | None) -> ObservedFit:
     from covertrack.tracker.readers.chains import find_chain, read_chain
 
     source = find_chain(path)
-    samples = without_approach(read_chain(source, burn_in=burn_in))
+    samples = read_chain(source, burn_in=burn_in)
+    if samples.failure:
+        raise InputError(f"{path} cannot be used. {samples.failure}")
     for note in samples.notes:
         _log.warning("%s: %s", path, printable(note))
     return ObservedFit(str(path), samples, samples.evidence, chain_format=source.format)

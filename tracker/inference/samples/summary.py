@@ -10,8 +10,8 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError, InputError, suggestion
 from covertrack.tracker.inference.problem import DataSets
 from covertrack.tracker.inference.samples.frame import evenly_weighted_rows
-from covertrack.tracker.inference.samples.health import effective_samples, split_r_hat
 from covertrack.tracker.inference.samples.marginal import Marginal, share_below
+from covertrack.tracker.markov.health import effective_samples, split_r_hat
 from covertrack.tracker.records.fits import Fits, Region, standard_regions
 from covertrack.tracker.records.posterior import Posterior, Samples
 
@@ -157,6 +157,8 @@ class _CheckedSamples:
         for name, row in zip(self._parameters, self.values, strict=True):
             if row.min() == row.max():
                 raise FitError(f"'{name}' is {row[0]:g} in every sample: it is fixed, or the chain is stuck.")
+        if self._samples.failure:
+            raise FitError(self._samples.failure)
         if self._r_hat > LARGEST_R_HAT:
             raise FitError(
                 f"The chain has not converged: its split R-hat is {self._r_hat:.3g}. "
