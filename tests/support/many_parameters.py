@@ -1,16 +1,16 @@
 """A linear model of twelve strongly correlated parameters, ten of them nuisance, with closed forms."""
 
 from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import stats
 from scipy.linalg import block_diag
+
 from covertrack.tracker.inference.likelihoods import BoundGaussian
 from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.priors import Prior, Uniform
-from covertrack.tracker.inference.problem import *
+from covertrack.tracker.inference.problem import CustomLikelihood, DataSets, GaussianLikelihood
 from covertrack.tracker.records.fits import standard_regions
-from .posteriors import Problem
-import numpy as np
-from scipy import stats
-
 from covertrack.tracker.store.opening import open_store
 from covertrack.tracker.store.runs import find_run
 from covertrack.tracker.store.simulations import load_simulations
@@ -46,7 +46,7 @@ def exact_pair_tails(name, covariance_scale):
 class Extended:
     """A problem of one or two parameters, and more that the data fix given those: its marginals are unchanged."""
 
-    core: Problem
+    core: object
     size: int
 
     def __post_init__(self):

@@ -38,6 +38,8 @@ class Setup:
         self.experiment, self.file = experiment, file
         self.parameters = tuple(experiment.parameters)
         self.contents = Contents()
+        # Where an engine keeps work from one scenario to the next.
+        self.shelf: dict[str, Any] = {}
         self.built: BuiltModel | None = experiment.model.build(self._ranges()) if experiment.model else None
         self.domain: Ranges = self.built.domain if self.built else {}
         derived = {**(self.built.derived if self.built else {}), **experiment.derived}

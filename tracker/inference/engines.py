@@ -1,14 +1,16 @@
 """The ways to compute a posterior, and the choice among them. Each loads its numerics when it is first used."""
 
-from covertrack.tracker.arrays import Floats
-from covertrack.tracker.inference.problem import Baseline
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
+import numpy as np
+
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.pipelines.settings import PipelineSettings
 from covertrack.tracker.inference.priors import Prior
-from covertrack.tracker.inference.problem import CustomLikelihood, DataSets, Fitter, Likelihood
+from covertrack.tracker.inference.problem import Baseline, CustomLikelihood, DataSets, Fitter, Likelihood
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.ranges import SLOW_BLOCK, quick_block
 from covertrack.tracker.records.runs import Source
@@ -60,6 +62,10 @@ class Engine:
         """``hints`` are points worth searching from, of shape (n, n_free)."""
         raise NotImplementedError
 
+    def best_fit(self, data_set: DataSets) -> Floats:
+        """Roughly, at far less than the cost of a fit."""
+        raise FitError("this engine has no likelihood to climb")
+
     def block(self, n_data: int) -> int | None:
         """How many simulations are best fitted together, or None for one by one."""
         return None
@@ -82,7 +88,13 @@ class _Lattice(Engine):
         from covertrack.tracker.inference.lattice.engine import fit_observed
 
         assert self.problem.likelihood is not None
-        return fit_observed(self.problem.prior, self.problem.likelihood, data_set)
+        return fit_observed(self.problem.prior, self.problem.likelihood, data_set, hints)
+
+    def best_fit(self, data_set: DataSets) -> Floats:
+        from covertrack.tracker.inference.lattice.engine import best_fit
+
+        assert self.problem.likelihood is not None
+        return best_fit(self.problem.prior, self.problem.likelihood, data_set)
 
     def block(self, n_data: int) -> int | None:
         if isinstance(self.problem.likelihood, CustomLikelihood):
@@ -111,6 +123,12 @@ class _MonteCarlo(Engine):
         assert problem.likelihood is not None
         return fit_observed(problem.prior, problem.likelihood, problem.measures, data_set, hints)
 
+    def best_fit(self, data_set: DataSets) -> Floats:
+        from covertrack.tracker.inference.monte_carlo.observed import summits_of
+
+        assert self.problem.likelihood is not None
+        return np.asarray(summits_of(self.problem.prior, self.problem.likelihood, data_set)[0].points[0])
+
     def block(self, n_data: int) -> int | None:
         return None if isinstance(self.problem.likelihood, CustomLikelihood) else SLOW_BLOCK
 
@@ -126,7 +144,7 @@ class _Pipeline(Engine):
         from covertrack.tracker.inference.pipelines.engine import PipelineEngine
 
         assert self.problem.pipeline is not None
-        return PipelineEngine.of(self.problem.pipeline, self.problem.prior, self.problem.measures.measured)
+        return PipelineEngine.of(self.problem.pipeline, self.problem.prior, self.problem.measures)
 
     def fit_observed(self, data_set: DataSets, hints: Floats) -> Posterior:
         return self.fitter(None).fit_observed(data_set)

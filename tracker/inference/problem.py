@@ -41,6 +41,11 @@ class DataSets:
     def __len__(self) -> int:
         return len(self.data)
 
+    @property
+    def all_truths(self) -> Floats:
+        """Of the free parameters, and then of the derived ones."""
+        return np.hstack([each for each in (self.truths, self.derived_truths) if each is not None])
+
     def take(self, rows: Integers | slice) -> Self:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
         return type(self)(**{name: array[rows] for name, array in arrays.items() if array is not None})

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -9,14 +10,16 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
-from covertrack.tracker.experiment.assumptions import Assumptions
+from covertrack.tracker.experiment.assumptions import Assumptions, RestrictedModel
 from covertrack.tracker.experiment.planning import PlannedRun
+from covertrack.tracker.experiment.truths import prior_identity
 from covertrack.tracker.inference.engines import Engine
-from covertrack.tracker.inference.problem import DataSets, Fitter
+from covertrack.tracker.inference.problem import Baseline, DataSets, Fitter, GaussianLikelihood
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.ranges import SLOW_BLOCK
 from covertrack.tracker.records.simulations import Simulations
+from covertrack.tracker.running.hints import Hints
 from covertrack.tracker.running.tasks import Lost
 from covertrack.tracker.running.workers import Workers
 
@@ -99,11 +102,24 @@ def fit_job(planned: PlannedRun, pilot: Callable[[], Simulations], assumptions: 
     if not len(usable):
         return each_alone
     try:
-        shared = engine.fitter(assumptions.data_sets(simulations).take(usable))
+        shared = engine.fitter(assumptions.data_sets(simulations).take(usable), _baseline(planned, assumptions))
     except FitError:
         return each_alone
     block = engine.block(simulations.data.shape[1])
     return FitJob(engine, assumptions, shared, block if shared.releases_gil else block and SLOW_BLOCK)
+
+
+def _baseline(planned: PlannedRun, assumptions: Assumptions) -> Baseline | None:
+    setup, scenario = planned.setup, planned.scenario
+    if (
+        not isinstance(assumptions.likelihood, GaussianLikelihood)
+        or setup.covariance is None
+        or scenario.model_changes("theory")
+    ):
+        return None
+    likelihood = GaussianLikelihood(RestrictedModel(setup.model, assumptions.complete, slice(None)), setup.covariance)
+    identity = setup.contents.identity(prior_identity(setup, scenario, scenario.fixed), planned.measured)
+    return Baseline(likelihood, assumptions.kept, identity, setup.shelf)
 
 
 def _timeout(planned: PlannedRun) -> float | None:
@@ -127,13 +143,17 @@ def _safely(planned: PlannedRun, fit: Callable[[Any], Outcome], data: DataSets |
     return outcome
 
 
+def _fit_observed(engine: Engine, hints: Hints, data: DataSets) -> Posterior:
+    return engine.fit_observed(data, hints.points(data))
+
+
 def fit_observed(planned: PlannedRun) -> Posterior:
     """The posterior of the observed data, with the derived parameters among its samples."""
     assumptions = planned.assumptions
     assert planned.setup.observed is not None
     data = assumptions.observed_data_set(planned.setup.observed)
-    fit = planned.engine.assuming(assumptions.observed_likelihood).fit_observed
-    posterior = _safely(planned, fit, data)
+    engine = planned.engine.assuming(assumptions.observed_likelihood)
+    posterior = _safely(planned, partial(_fit_observed, engine, Hints.of(planned)), data)
     return replace(posterior, samples=planned.derived.added_to(posterior.samples))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
+from covertrack.tracker.inference.lattice.modes import find_modes, unfound
 from covertrack.tracker.inference.lattice.observed import marginal_densities, samples_of, weighted_points
 from covertrack.tracker.inference.lattice.shared import SharedLattice, Survey
 from covertrack.tracker.inference.lattice.single import fit_alone
@@ -83,10 +84,16 @@ def fit_observed(
         return Posterior(fits, {}, samples)
     target = Target(space, likelihood, observed)
     starts = space.coordinates(np.reshape([] if hints is None else hints, (-1, space.dimensions)))
-    lattice, fits = fit_alone(target, np.unique(starts, axis=0)[:32])
+    lattice, fits = fit_alone(target, unfound(target, starts))
     fits.tail[:] = fits.cdf[:] = np.nan
     densities = marginal_densities(target, lattice, fits)
     return Posterior(fits, densities, weighted_points(target, lattice, fits, densities))
+
+
+def best_fit(prior: Prior, likelihood: Likelihood, data_set: DataSets) -> Floats:
+    space = Space(prior)
+    modes = find_modes(Target(space, likelihood, data_set), 0, np.empty((0, space.dimensions)))
+    return space.parameters(modes.points[0])
 
 
 def _evidence_only(likelihood: Likelihood, data_sets: DataSets) -> Fits:

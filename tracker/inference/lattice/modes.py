@@ -81,6 +81,21 @@ def find_modes(target: Target, row: int, hints: Floats) -> Modes:
     return modes
 
 
+def unfound(target: Target, hints: Floats) -> Floats:
+    """The modes of the first data set to which only these hints lead. The rest must not change any digit of a fit."""
+    if not len(hints := hints[target.log_posterior(hints) > -np.inf]):
+        return hints
+    hinted = _climb(target.space, target.log_posterior, hints)
+    try:
+        known = find_modes(target, 0, hints[:0])
+    except FitError:
+        return hinted.points
+    gaps = hinted.points[:, None] - known.points
+    is_apart = (np.einsum("hmi,mij,hmj->hm", gaps, known.precisions, gaps) > 9).all(axis=1)
+    is_higher = hinted.values > known.values.max() + 1
+    return np.asarray(hinted.points[(is_apart & (hinted.values > known.values.max() - _WORTH_RESOLVING)) | is_higher])
+
+
 def _count_separate(objective: Objective, modes: Modes) -> int:
     """How many modes of some mass have a valley between them and the nearest other; points on a ridge have none."""
     main = modes.deficits < _WORTH_RESOLVING

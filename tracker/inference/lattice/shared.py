@@ -15,8 +15,7 @@ from covertrack.tracker.inference.lattice.single import full_depth, polish
 from covertrack.tracker.inference.lattice.sources import Features, Tables
 from covertrack.tracker.inference.lattice.summaries import Lattice, Outcome
 from covertrack.tracker.inference.lattice.target import Space, Target
-from covertrack.tracker.inference.problem import differ_in_whitening
-from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood, Likelihood
+from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood, Likelihood, differ_in_whitening
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.streams import even_points
 

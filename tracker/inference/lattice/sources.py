@@ -12,7 +12,6 @@ from covertrack.tracker.inference.lattice.kernel import Source
 from covertrack.tracker.inference.lattice.lanes import LANES
 from covertrack.tracker.inference.lattice.levels import Singles
 from covertrack.tracker.inference.lattice.target import Space, Target, spread_rows
-from covertrack.tracker.inference.problem import differ_in_whitening
 from covertrack.tracker.inference.likelihoods import (
     batches,
     log_likelihood_of_chi2,
@@ -20,7 +19,7 @@ from covertrack.tracker.inference.likelihoods import (
     rewhiten,
     useful_factors,
 )
-from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood, Likelihood
+from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood, Likelihood, differ_in_whitening
 
 # The typical error of ln L at the worst cell. Its bound, which is what is checked, is sqrt(n_data) times this.
 _TRUNCATION = 0.012

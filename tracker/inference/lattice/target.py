@@ -1,6 +1,5 @@
 """The posteriors of a few data sets, evaluated exactly."""
 
-from covertrack.tracker.inference.problem import differ_in_whitening
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +15,7 @@ from covertrack.tracker.inference.likelihoods import (
     useful_factors,
 )
 from covertrack.tracker.inference.priors import LogUniform, Prior
-from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood, Likelihood
+from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood, Likelihood, differ_in_whitening
 from covertrack.tracker.models.factors import Factors
 
 # About how many directions the predictions of a few parameters span.

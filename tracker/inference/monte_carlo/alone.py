@@ -33,7 +33,9 @@ def first_proposals(target: Target, summits: Summits, rng: np.random.Generator) 
             yield Proposal((broad.with_share(0.8), peaks.with_share(0.2)))
 
 
-def sample_alone(target: Target, summits: Summits, known: Points, wanted: int, rng: np.random.Generator) -> Draws | Samples:
+def sample_alone(
+    target: Target, summits: Summits, known: Points, wanted: int, rng: np.random.Generator
+) -> Draws | Samples:
     """By importance; or else by a Markov chain, if there is only one peak. Raises FitError."""
     for proposal in first_proposals(target, summits, rng):
         if draws := importance_sample(target, proposal, wanted, known, EvenPoints(target.prior, rng)):

@@ -3,16 +3,16 @@
 It sees each long arm and shoulder while these are still broad. A mixture that grew from the peak would not.
 """
 
-from covertrack.tracker.inference.monte_carlo.peaks import Summits, edge_precisions
-from covertrack.tracker.inference.priors import Prior
 import numpy as np
 
 from covertrack.tracker.inference.monte_carlo.charts import PROBIT, Chart
 from covertrack.tracker.inference.monte_carlo.draws import EvenPoints
 from covertrack.tracker.inference.monte_carlo.importance import first_size
 from covertrack.tracker.inference.monte_carlo.learning import points_to_fix, refitted
+from covertrack.tracker.inference.monte_carlo.peaks import Summits, edge_precisions
 from covertrack.tracker.inference.monte_carlo.proposal import Mixture, Proposal
 from covertrack.tracker.inference.monte_carlo.target import Target, highest_power, weights_of, worth
+from covertrack.tracker.inference.priors import Prior
 
 _MOST_STAGES = 400
 _MOST_POINTS = 2**17
@@ -53,7 +53,11 @@ def annealed(target: Target, start: Mixture, cube: EvenPoints) -> Mixture | None
     size, proposal = len(target.prior.parameters), Proposal((start,))
     power, efficiency, waits, each = 0.0, 0.5, 0, points_to_fix(size)
     for _ in range(_MOST_STAGES):
-        n = int(np.clip(each * (1 + len(proposal.parts[0])) / (_KEPT_BY_A_STEP * efficiency), first_size(target), _MOST_POINTS))
+        n = int(
+            np.clip(
+                each * (1 + len(proposal.parts[0])) / (_KEPT_BY_A_STEP * efficiency), first_size(target), _MOST_POINTS
+            )
+        )
         theta, log_density = proposal.draw(cube(n))
         log_start = start.log_density(theta)
         with np.errstate(invalid="ignore"):

@@ -5,15 +5,15 @@ likelihood turns each patch into another Gaussian, in closed form and with no ca
 """
 
 from collections.abc import Callable
-from covertrack.tracker.errors import FitError
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
+from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.derivatives import weighted_moments
-from covertrack.tracker.inference.monte_carlo.proposal import Mixture, Proposal, log_sum
+from covertrack.tracker.inference.monte_carlo.proposal import Mixture, Proposal
 from covertrack.tracker.inference.monte_carlo.window import Quadratic
 
 _LEAST_SHARE = 2e-3
@@ -40,7 +40,9 @@ class Atlas:
     covariances: Floats
 
     @classmethod
-    def of(cls, patches: Proposal, window: Quadratic, coefficients: Callable[[Floats], Floats], rng: np.random.Generator) -> Self:
+    def of(
+        cls, patches: Proposal, window: Quadratic, coefficients: Callable[[Floats], Floats], rng: np.random.Generator
+    ) -> Self:
         fitted = []
         for part in patches.parts:
             size = part.means.shape[1]
@@ -66,7 +68,10 @@ class Atlas:
         damping = np.linalg.inv(np.eye(len(square)) + square @ self.covariances)
         pulls = linear - self.means @ square
         damped = (damping @ pulls[..., None])[..., 0]
-        log_shares = np.log(np.concatenate([part.shares for part in self.patches.parts])) + np.vecdot(self.means, linear + pulls) / 2
+        log_shares = (
+            np.log(np.concatenate([part.shares for part in self.patches.parts]))
+            + np.vecdot(self.means, linear + pulls) / 2
+        )
         log_shares += (np.einsum("mi,mij,mj->m", pulls, self.covariances, damped) + np.linalg.slogdet(damping)[1]) / 2
         # The shares are rough, so the lesser patches get more than theirs.
         shares = np.exp(0.8 * (log_shares - log_shares.max()))

@@ -54,7 +54,9 @@ class Chart:
 
         # Correlated parameters gain only if they change together.
         axes = range(theta.shape[1])
-        alike = [[options.index((axis, kind)) if (axis, kind) in options else axis for axis in axes] for kind in range(3)]
+        alike = [
+            [options.index((axis, kind)) if (axis, kind) in options else axis for axis in axes] for kind in range(3)
+        ]
         chosen = min(alike, key=cost)
         for option, (axis, _) in 2 * list(enumerate(options)):
             if option != chosen[axis]:

@@ -1,13 +1,7 @@
 """Weighted points from a proposal, and the signs of how far to trust them."""
 
-from dataclasses import replace
-from covertrack.tracker.records.posterior import Evidence, Samples
-from covertrack.tracker.inference.monte_carlo.target import samples_of
-from covertrack.tracker.inference.derivatives import weighted_moments
-from covertrack.tracker.inference.monte_carlo.target import Points
-from covertrack.tracker.inference.priors import Prior
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -17,8 +11,11 @@ from numpy.typing import NDArray
 from scipy.stats import qmc
 
 from covertrack.tracker.arrays import Floats, Integers
+from covertrack.tracker.inference.derivatives import weighted_moments
 from covertrack.tracker.inference.monte_carlo.proposal import Proposal
-from covertrack.tracker.inference.monte_carlo.target import Target, weights_of
+from covertrack.tracker.inference.monte_carlo.target import Points, Target, samples_of, weights_of
+from covertrack.tracker.inference.priors import Prior
+from covertrack.tracker.records.posterior import Evidence, Samples
 from covertrack.tracker.weights import kish_count
 
 # Weights with a Pareto tail of shape 0.5 have no variance (Vehtari et al. 2024).
@@ -67,8 +64,12 @@ class Draws:
         return cls(theta[kept], log_posterior[kept], log_posterior[kept] - log_density[kept], len(cube))
 
     def joined(self, other: Self) -> Self:
-        arrays = (np.concatenate([getattr(self, name), getattr(other, name)]) for name in ("theta", "log_posterior", "log_weights"))
-        return type(self)(*arrays, self.n_drawn + other.n_drawn)
+        return type(self)(
+            np.vstack([self.theta, other.theta]),
+            np.append(self.log_posterior, other.log_posterior),
+            np.append(self.log_weights, other.log_weights),
+            self.n_drawn + other.n_drawn,
+        )
 
     @cached_property
     def weights(self) -> Floats:

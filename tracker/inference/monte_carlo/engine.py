@@ -1,17 +1,14 @@
 """The sampler. Each mock takes the cheapest route that passes its checks: the pool, a moved proposal, or its own."""
 
-from covertrack.tracker.arrays import Integers
-from covertrack.tracker.inference.optimiser import Optimiser
-from covertrack.tracker.inference.problem import differ_in_whitening
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from covertrack.tracker.arrays import Floats
+from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.errors import FitError
-from covertrack.tracker.inference.likelihoods import BoundGaussian, bind
+from covertrack.tracker.inference.likelihoods import BoundGaussian, bind, bind_gaussian
 from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.monte_carlo.alone import sample_alone
 from covertrack.tracker.inference.monte_carlo.draws import FEWEST_EFFECTIVE, Draws, EvenPoints
@@ -22,8 +19,9 @@ from covertrack.tracker.inference.monte_carlo.pool import Reweighting
 from covertrack.tracker.inference.monte_carlo.sharing import Shared, shared_work
 from covertrack.tracker.inference.monte_carlo.summary import Question
 from covertrack.tracker.inference.monte_carlo.target import Points, Target
+from covertrack.tracker.inference.optimiser import Optimiser
 from covertrack.tracker.inference.priors import Prior
-from covertrack.tracker.inference.problem import Baseline, DataSets, GaussianLikelihood, Likelihood
+from covertrack.tracker.inference.problem import Baseline, DataSets, GaussianLikelihood, Likelihood, differ_in_whitening
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.posterior import Samples
 from covertrack.tracker.streams import stream
@@ -33,8 +31,6 @@ _FEWEST_PILOTS = 8
 _FEW_STARTS, _MORE_STARTS = 8, 32
 # The climb to a mock's best fit stops when a step gains less than this in ln posterior.
 _TOLERANCE = 0.1
-from collections import Counter
-ROUTES = Counter()
 
 
 @dataclass(frozen=True)
@@ -62,43 +58,49 @@ class SamplerEngine:
             return self
         engine = self
         if isinstance(self.likelihood, GaussianLikelihood):
-            engine = replace(self, shared=shared_work(self.prior, self.likelihood, self.measures, pilots, baseline, self.wanted))
+            engine = replace(
+                self, shared=shared_work(self.prior, self.likelihood, self.measures, pilots, baseline, self.wanted)
+            )
         if engine.shared and (engine.shared.pool or engine.shared.atlas):
             return engine
         assert pilots.truths is not None
-        target, cube = Target(self.prior, bind(self.likelihood, pilots)), EvenPoints(self.prior, stream(int(pilots.seeds[0]), "pilot"))
+        target, cube = (
+            Target(self.prior, bind(self.likelihood, pilots)),
+            EvenPoints(self.prior, stream(int(pilots.seeds[0]), "pilot")),
+        )
         with suppress(FitError):
             summits, _ = find_summits(target, pilots.truths[:1], thorough_starts(self.prior), cube)
-            return replace(engine, n_starts=_FEW_STARTS) if summits.is_lone(target) else replace(engine, hints=summits.points[:16])
+            return (
+                replace(engine, n_starts=_FEW_STARTS)
+                if summits.is_lone(target)
+                else replace(engine, hints=summits.points[:16])
+            )
         return engine
 
     def fit(self, data_sets: DataSets) -> Fits:
-        fits, n = self.measures.blank(len(data_sets)), len(data_sets)
-        heights = self._heights_of_truths(data_sets)
-        reweightings = self.shared.reweightings(data_sets) if self.shared else [None] * n
+        assert data_sets.truths is not None
+        fits, together = self.measures.blank(len(data_sets)), self._together(data_sets)
+        heights = together and together[0].log_posterior(data_sets.truths, together[1]).tolist()
+        reweightings = self.shared.reweightings(data_sets) if self.shared else [None] * len(data_sets)
         for row, reweighting in enumerate(reweightings):
             try:
-                one = self._fit_one(data_sets.take(slice(row, row + 1)), None if heights is None else heights[row : row + 1], reweighting)
-                fits.put(np.array([row]), one)
+                one = data_sets.take(slice(row, row + 1))
+                fits.put(np.array([row]), self._fit_one(one, heights[row] if heights else None, reweighting))
             except FitError as error:
                 fits.fail(row, str(error))
-        if heights is not None and len(rows := np.flatnonzero(~fits.failed)):
-            squares, shifts = self._together(data_sets)
-            self._climb(squares.optimiser(_TOLERANCE), fits, rows, shifts[rows])
+        if together and len(rows := np.flatnonzero(~fits.failed)):
+            self._climb(together[0].optimiser(_TOLERANCE), fits, rows, together[1][rows])
         return fits
 
-    def _together(self, data_sets: DataSets) -> tuple[LeastSquares, Floats]:
-        first = bind(self.likelihood, data_sets)
-        assert isinstance(first, BoundGaussian)
-        return LeastSquares(self.prior, first), (data_sets.data - first.data) @ first.whitener.T
-
-    def _heights_of_truths(self, data_sets: DataSets) -> Floats | None:
-        """ln posterior at each truth, where the mocks have one covariance and can share each call of the model."""
-        if not isinstance(self.likelihood, GaussianLikelihood) or differ_in_whitening(self.likelihood, data_sets) or not len(data_sets):
+    def _together(self, data_sets: DataSets) -> tuple[LeastSquares, Floats] | None:
+        """Where the mocks have one covariance, each call of the model can serve them all."""
+        likelihood = self.likelihood
+        if not (isinstance(likelihood, GaussianLikelihood) and len(data_sets)) or differ_in_whitening(
+            likelihood, data_sets
+        ):
             return None
-        assert data_sets.truths is not None
-        squares, shifts = self._together(data_sets)
-        return squares.log_posterior(data_sets.truths, shifts)
+        first = bind_gaussian(likelihood, data_sets, 0)
+        return LeastSquares(self.prior, first), (data_sets.data - first.data) @ first.whitener.T
 
     def _climb(self, optimiser: Optimiser, fits: Fits, rows: Integers, *shifts: Floats) -> None:
         """In many dimensions even the highest sample lies well below the peak."""
@@ -108,37 +110,40 @@ class SamplerEngine:
         fits.best[rows] = np.hstack([peaks.points, self.measures.derive(peaks.points)])
         fits.chi2[rows] = -2 * (peaks.values - self.prior.log_density(peaks.points))
 
-    def _fit_one(self, data_set: DataSets, height: Floats | None, reweighting: Reweighting | None) -> Fits:
+    def _fit_one(self, data_set: DataSets, height: float | None, reweighting: Reweighting | None) -> Fits:
+        """``height`` is the ln posterior at the truth. If it is given, the climb to the best fit is left to the caller."""
         assert data_set.truths is not None
         # The seed itself has drawn this fit's covariance.
         rng, bound = np.random.default_rng([data_set.seeds[0], 1]), bind(self.likelihood, data_set)
         target = Target(self.prior, bound)
-        at_truth = target.log_posterior(data_set.truths) if height is None else height
+        at_truth = target.log_posterior(data_set.truths) if height is None else np.array([height])
         known = Points.among(data_set.truths, at_truth)
-        found: Draws | Samples | None = reweighting and self._pooled(reweighting, known, rng)
-        route = "pool"
-        if found is None and self.shared and isinstance(bound, BoundGaussian) and (moved := self.shared.moved(bound)):
-            route = "moved"
-            wanted = FEWEST_EFFECTIVE if reweighting else self.wanted
-            found = importance_sample(target, moved, wanted, known, EvenPoints(self.prior, rng))
+        found: Draws | Samples | None = self._by_shared_work(target, known, reweighting, rng)
         if found is None:
-            route = "own"
             hints = known.theta if self.hints is None else np.vstack([known.theta, self.hints])
             summits, more = find_summits(target, hints, self.n_starts, EvenPoints(self.prior, rng))
-            known = known.plus(more.theta, more.log_posterior)
+            known = known.plus(more)
             found = sample_alone(target, summits, known, self.wanted, rng)
-        ROUTES[route + "*" * isinstance(found, Samples)] += 1
         fits = Question(self.prior, self.measures, data_set, float(at_truth[0])).answer(found, rng)
         assert found.log_posterior is not None
-        highest = [found.log_posterior.argmax()]
-        theta = found.theta if isinstance(found, Draws) else found.values
-        fits.best[0, : len(self.prior.parameters)] = known.plus(theta[highest], found.log_posterior[highest]).highest
+        sampled = Points(found.theta if isinstance(found, Draws) else found.values, found.log_posterior)
+        fits.best[0, : len(self.prior.parameters)] = known.plus(sampled.highest).highest.theta
         fits.log_normalisation[0] = bound.log_normalisation
         if height is None:
             self._climb(target.optimiser(_TOLERANCE), fits, np.arange(1))
         return fits
 
-    def _pooled(self, reweighting: Reweighting, known: Points, rng: np.random.Generator) -> Draws | None:
-        draws = reweighting.draws(self.wanted, rng.random())
-        is_enough = draws.effective >= FEWEST_EFFECTIVE and draws.is_sound
-        return draws if is_enough and not draws.neglects(known, reweighting.pool.proposal) else None
+    def _by_shared_work(
+        self, target: Target, known: Points, reweighting: Reweighting | None, rng: np.random.Generator
+    ) -> Draws | None:
+        if reweighting:
+            draws = reweighting.draws(self.wanted, rng.random())
+            is_enough = draws.effective >= FEWEST_EFFECTIVE and draws.is_sound
+            if is_enough and not draws.neglects(known, reweighting.pool.proposal):
+                return draws
+        if not (self.shared and self.shared.atlas and isinstance(bound := target.log_likelihood, BoundGaussian)):
+            return None
+        # The few mocks that a pool leaves lie far out, and would otherwise cost more than all the rest.
+        wanted = FEWEST_EFFECTIVE if reweighting else self.wanted
+        moved = self.shared.atlas.proposal(self.shared.quadratic(bound))
+        return importance_sample(target, moved, wanted, known, EvenPoints(self.prior, rng))

@@ -69,9 +69,7 @@ def _thinning(size: int) -> int:
     return max(5, size // 2)
 
 
-def _walk(
-    target: Target, walkers: Floats, rng: np.random.Generator
-) -> Iterator[tuple[Floats, Floats]]:
+def _walk(target: Target, walkers: Floats, rng: np.random.Generator) -> Iterator[tuple[Floats, Floats]]:
     """The walkers and their ln posterior, every few steps, without end."""
     import emcee
 

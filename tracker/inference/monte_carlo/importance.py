@@ -28,11 +28,11 @@ def adapted(target: Target, proposal: Proposal, efficiency: float, cube: EvenPoi
     while not (draws.efficiency >= efficiency and draws.is_sound) and idle < _IDLE_ROUNDS:
         needed = each * (1 + len(proposal.parts[0]) / 2)
         kept = [*kept[-2:], _grown(target, proposal, draws, needed, _MOST_TO_LEARN_FROM, cube)]
-        weights = np.concatenate([each.weights * each.effective for each in kept if each.effective] or [[]])
-        if weights.sum() < each:
+        if sum(sample.effective for sample in kept) < each or not draws.effective:
             break
+        weights = np.concatenate([sample.weights * sample.effective for sample in kept])
         try:
-            proposal = refitted(proposal, np.vstack([each.theta for each in kept]), weights / weights.sum())
+            proposal = refitted(proposal, np.vstack([sample.theta for sample in kept]), weights / weights.sum())
         except np.linalg.LinAlgError:
             break
         draws = Draws.of(target, proposal, cube(max(first_size(target), min(round(2 * needed), _MOST_TO_LEARN_FROM))))

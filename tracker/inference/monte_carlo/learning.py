@@ -44,7 +44,9 @@ def refitted(proposal: Proposal, theta: Floats, weights: Floats, split: bool = T
     fixed = [_reweighted(part, np.exp(table - total) @ weights) for part, table in zip(fixed, tables[1:], strict=True)]
     chart = Chart.best(learnt.chart.prior, theta, weights, memberships.argmax(axis=0))
     points, log_stretch = chart.coordinates(theta)
-    others = np.array([part.log_density(theta) - log_stretch for part in fixed], dtype=np.float32).reshape(-1, len(theta))
+    others = np.array([part.log_density(theta) - log_stretch for part in fixed], dtype=np.float32).reshape(
+        -1, len(theta)
+    )
 
     if split:
         memberships = _split(points, weights, excess, memberships, smallest)

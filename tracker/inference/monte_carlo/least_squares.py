@@ -21,7 +21,9 @@ class LeastSquares:
     log_likelihood: BoundGaussian
 
     def optimiser(self, tolerance: float) -> Optimiser:
-        return Optimiser(self.log_posterior, self.prior.bounds.T, self.prior.widths, tolerance, derivatives=self._linearised)
+        return Optimiser(
+            self.log_posterior, self.prior.bounds.T, self.prior.widths, tolerance, derivatives=self._linearised
+        )
 
     def slopes(self, theta: Floats) -> tuple[Floats, Floats]:
         """The whitened residuals (m, n_data) and their derivatives (m, k, n_data), by steps within the prior."""
@@ -45,7 +47,9 @@ class LeastSquares:
         values = self.prior.log_density(theta)
         if (allowed := np.isfinite(values)).any():
             residuals = self.log_likelihood.residuals(theta[allowed]) - (0 if shifts is None else shifts[allowed])
-            values[allowed] += log_likelihood_of_chi2(self.log_likelihood.likelihood, np.einsum("ij,ij->i", residuals, residuals))
+            values[allowed] += log_likelihood_of_chi2(
+                self.log_likelihood.likelihood, np.einsum("ij,ij->i", residuals, residuals)
+            )
         return values
 
     def _linearised(self, theta: Floats, shifts: Floats | float = 0.0) -> tuple[Floats, Floats]:

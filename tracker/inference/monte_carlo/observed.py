@@ -22,10 +22,14 @@ _CLIMBED_AGAIN = 4
 
 def summits_of(prior: Prior, likelihood: Likelihood, data_set: DataSets) -> tuple[Summits, Points]:
     cube = EvenPoints(prior, np.random.default_rng([data_set.seeds[0], 2]))
-    return find_summits(Target(prior, bind(likelihood, data_set)), np.empty((0, len(prior.parameters))), thorough_starts(prior), cube)
+    return find_summits(
+        Target(prior, bind(likelihood, data_set)), np.empty((0, len(prior.parameters))), thorough_starts(prior), cube
+    )
 
 
-def fit_observed(prior: Prior, likelihood: Likelihood, measures: Measures, data_set: DataSets, hints: Floats) -> Posterior:
+def fit_observed(
+    prior: Prior, likelihood: Likelihood, measures: Measures, data_set: DataSets, hints: Floats
+) -> Posterior:
     """``hints`` are further points to search from. Raises FitError."""
     bound, rng = bind(likelihood, data_set), np.random.default_rng(data_set.seeds[0])
     target, (summits, known) = Target(prior, bound), summits_of(prior, likelihood, data_set)
@@ -33,7 +37,9 @@ def fit_observed(prior: Prior, likelihood: Likelihood, measures: Measures, data_
     found = sample_alone(target, summits, known, _WANTED, rng)
     samples = found.thinned(3 * _WANTED, rng.random()).samples(prior) if isinstance(found, Draws) else found
     posterior = posterior_of(measures.derived.added_to(samples), measures.parameters, measures.regions)
-    fits = replace(posterior.summary, derived=tuple(measures.derived.rules), derived_truth=measures.blank(1).derived_truth)
+    fits = replace(
+        posterior.summary, derived=tuple(measures.derived.rules), derived_truth=measures.blank(1).derived_truth
+    )
     optimiser = target.optimiser(tolerance=1e-7)
     peaks = optimiser.climb(np.vstack([fits.best[:, : len(prior.parameters)], summits.points[:_CLIMBED_AGAIN]]))
     optimiser.slide(peaks, highest := int(peaks.values.argmax()))

@@ -1,20 +1,18 @@
 """The search for every peak of a posterior, and a first proposal that weighs them."""
 
-from covertrack.tracker.inference.monte_carlo.target import Points
-from covertrack.tracker.inference.priors import Prior
 import math
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.errors import FitError
-from covertrack.tracker.inference.likelihoods import batches
 from covertrack.tracker.inference.monte_carlo.charts import Chart
 from covertrack.tracker.inference.monte_carlo.draws import EvenPoints
-from covertrack.tracker.inference.monte_carlo.proposal import Mixture, Proposal
-from covertrack.tracker.inference.monte_carlo.target import Target
+from covertrack.tracker.inference.monte_carlo.proposal import Mixture
+from covertrack.tracker.inference.monte_carlo.target import Points, Target
+from covertrack.tracker.inference.priors import Prior
 
 # In ln posterior below the highest. Such a peak has no mass, but shows that the posterior is rugged.
 _DEEPEST = 60.0
@@ -49,7 +47,12 @@ class Summits:
         peaks = optimiser.climb(starts)
         optimiser.slide(peaks, int(peaks.values.argmax()))
         # Where the data say little, the prior's edges set the width.
-        found = [peaks.points, peaks.values, peaks.precisions - optimiser.broadest + np.diag(edge_precisions(target.prior)), np.ones(len(starts), dtype=np.int64)]
+        found: list[Any] = [
+            peaks.points,
+            peaks.values,
+            peaks.precisions - optimiser.broadest + np.diag(edge_precisions(target.prior)),
+            np.ones(len(starts), dtype=np.int64),
+        ]
         if known is not None:
             found = [np.concatenate(pair) for pair in zip(vars(known).values(), found, strict=True)]
         points, values, precisions, visits = found
@@ -83,15 +86,19 @@ class Summits:
             return self
         more = self.climbed(target, hints, self)
         is_new = ~(more.points[:, None] == self.points).all(axis=2).any(axis=1)
-        rows = np.flatnonzero(is_new & (more.log_masses > more.log_masses.max() - _SLIGHTEST) & (more.values <= self.values[0]))
+        rows = np.flatnonzero(
+            is_new & (more.log_masses > more.log_masses.max() - _SLIGHTEST) & (more.values <= self.values[0])
+        )
         return more if more.values[0] > self.values[0] + _VALLEY or more.are_separate(target, rows).any() else self
 
     def is_lone(self, target: Target) -> bool:
         """Whether only one peak has any mass."""
-        return bool(self.are_separate(target, np.flatnonzero(self.log_masses > self.log_masses.max() - _SLIGHTEST)).sum() <= 1)
+        return bool(
+            self.are_separate(target, np.flatnonzero(self.log_masses > self.log_masses.max() - _SLIGHTEST)).sum() <= 1
+        )
 
     def surprise(self, theta: Floats, values: Floats) -> Floats:
-        """How much higher the posterior is at these points than the highest peaks account for, as a share of its fall."""
+        """The fall from the top that the highest peaks predict at these points, over the posterior's own."""
         falls = [
             self.values[0] - value + np.vecdot((theta - point) @ precision, theta - point) / 2
             for point, value, precision in zip(self.points[:16], self.values, self.precisions, strict=False)
@@ -133,7 +140,7 @@ def find_summits(target: Target, hints: Floats, n_starts: int, cube: EvenPoints)
     summits = Summits.climbed(target, np.vstack([hints, theta[highest], theta[: n_starts // 2]]))
     unexpected = np.argsort(-summits.surprise(theta, values))[: n_starts // 4]
     summits = Summits.climbed(target, theta[unexpected], summits)
-    while (n_lone := summits.are_separate(target, np.flatnonzero(summits.visits == 1)).sum()) > max(1, _LONE_SHARE * n_starts):
+    while summits.are_separate(target, np.flatnonzero(summits.visits == 1)).sum() > max(1, _LONE_SHARE * n_starts):
         if n_starts >= _MOST_STARTS:
             raise FitError(
                 f"the posterior has more than {len(summits.values):,} peaks, and some may have been missed. "
@@ -144,7 +151,7 @@ def find_summits(target: Target, hints: Floats, n_starts: int, cube: EvenPoints)
     log_evidence = summits.log_masses.max() + theta.shape[1] / 2 * math.log(2 * math.pi)
     massive = np.flatnonzero(values - target.prior.log_density(theta) > log_evidence + math.log(1e-3 * n_scanned))
     massive = massive[np.argsort(-summits.surprise(theta[massive], values[massive]))[:16]]
-    return summits, Points(theta[massive], values[massive]).plus(summits.points[:64], summits.values[:64])
+    return summits, Points(theta[massive], values[massive]).plus(Points(summits.points[:64], summits.values[:64]))
 
 
 def _scan(target: Target, n: int, cube: EvenPoints) -> tuple[Floats, Floats]:

@@ -1,9 +1,9 @@
 """Points and predictions made once, and reweighted for each mock."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -47,9 +47,14 @@ class Pool:
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in ("theta", "derived", "log_density", "log_ratio")}
+        arrays = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in ("theta", "derived", "log_density", "log_ratio")
+        }
         ends = np.cumsum([len(part.theta) for part in parts]).tolist()
-        return cls(parts[0].proposal, coefficients=np.hstack([part.coefficients for part in parts]), ends=tuple(ends), **arrays)
+        return cls(
+            parts[0].proposal, coefficients=np.hstack([part.coefficients for part in parts]), ends=tuple(ends), **arrays
+        )
 
     def squares(self, square: Floats) -> Singles:
         """c @ square @ c at each point."""
@@ -94,7 +99,7 @@ class Reweighting:
     def _weights(self, n_batches: int) -> tuple[Singles, float]:
         """Over the heaviest, and its logarithm."""
         rows = slice(self.pool.ends[n_batches - 1])
-        chi2 = self.products[rows] + self.squares[rows]
+        chi2: Any = self.products[rows] + self.squares[rows]
         chi2 += self.constant
         weights = log_likelihood_of_chi2(self.likelihood, chi2)
         weights += self.pool.log_ratio[rows]

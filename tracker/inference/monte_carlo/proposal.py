@@ -59,11 +59,11 @@ class Mixture:
             row[:] = np.einsum("kn,kn->n", white, white).clip(max=1e30)
         peaks = self._log_peaks.astype(np.float32)[:, None]
         if not tails:
-            return peaks - squares / 2
+            return np.asarray(peaks - squares / 2, dtype=np.float32)
         height = math.log(_TAIL_SHARE) + math.lgamma(size / 2 + 1) - size * math.log(_TAIL_SCALE)
         tail = height - (size / 2 + 1) * np.log(1 + squares / (2 * _TAIL_SCALE**2))
         core = math.log(1 - _TAIL_SHARE) - squares / 2
-        return peaks + np.maximum(core, tail) + np.log(1 + np.exp(-np.abs(core - tail).clip(max=30)))
+        return np.asarray(peaks + np.maximum(core, tail) + np.log(1 + np.exp(-np.abs(core - tail).clip(max=30))))
 
     def log_density(self, theta: Floats) -> Floats:
         points, log_density = self.chart.coordinates(theta)

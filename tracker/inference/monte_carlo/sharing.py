@@ -1,6 +1,5 @@
 """Which shared work can serve a run's mocks, as its pilots show."""
 
-from covertrack.tracker.inference.likelihoods import bind_gaussian
 import math
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,12 +12,12 @@ import numpy as np
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import FitError
-from covertrack.tracker.inference.likelihoods import BoundGaussian, bind
+from covertrack.tracker.inference.likelihoods import BoundGaussian, bind_gaussian
 from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.monte_carlo.atlas import Atlas
 from covertrack.tracker.inference.monte_carlo.draws import FEWEST_EFFECTIVE, Draws, EvenPoints
 from covertrack.tracker.inference.monte_carlo.pool import GROUP, Pool, Reweighting
-from covertrack.tracker.inference.monte_carlo.proposal import Proposal, Singles
+from covertrack.tracker.inference.monte_carlo.proposal import Singles
 from covertrack.tracker.inference.monte_carlo.survey import Survey
 from covertrack.tracker.inference.monte_carlo.target import Target
 from covertrack.tracker.inference.monte_carlo.window import Directions, Quadratic, Whitened
@@ -51,9 +50,6 @@ class Shared:
         assert self.pool is not None
         return self.pool.squares(self._whitened.square)
 
-    def moved(self, bound: BoundGaussian) -> Proposal | None:
-        return self.atlas and self.atlas.proposal(self._quadratic(bound))
-
     def reweightings(self, data_sets: DataSets) -> Iterator[Reweighting | None]:
         """None where there is no pool, or its ln L would not be accurate."""
         if self.pool is None:
@@ -61,15 +57,19 @@ class Shared:
             return
         for start in range(0, len(data_sets), GROUP):
             rows = range(start, min(start + GROUP, len(data_sets)))
-            mocks = [self._quadratic(bind_gaussian(self.likelihood, data_sets, row)) for row in rows]
+            mocks = [self.quadratic(bind_gaussian(self.likelihood, data_sets, row)) for row in rows]
             for mock, products in zip(mocks, self.pool.products(mocks), strict=True):
                 squares = self._squares if mock.square is self._whitened.square else self.pool.squares(mock.square)
                 is_accurate = math.hypot(mock.error, 2e-7 * mock.constant) < _LARGEST_ERROR
                 yield Reweighting(self.pool, self.likelihood, mock.constant, products, squares) if is_accurate else None
 
-    def _quadratic(self, bound: BoundGaussian) -> Quadratic:
-        is_usual = not self.likelihood.redraw and np.array_equal(bound.whitener.diagonal(), self.likelihood.whitener.diagonal())
-        return (self._whitened if is_usual else self.directions.whitened(bound.whitener, self.kept)).quadratic(bound.data)
+    def quadratic(self, bound: BoundGaussian) -> Quadratic:
+        is_usual = not self.likelihood.redraw and np.array_equal(
+            bound.whitener.diagonal(), self.likelihood.whitener.diagonal()
+        )
+        return (self._whitened if is_usual else self.directions.whitened(bound.whitener, self.kept)).quadratic(
+            bound.data
+        )
 
 
 @dataclass(frozen=True)
@@ -91,13 +91,15 @@ class _Trial:
     wanted: int
 
     @classmethod
-    def of(cls, survey: Survey, likelihood: GaussianLikelihood, kept: Integers | slice, pilots: DataSets, wanted: int) -> Self:
+    def of(
+        cls, survey: Survey, likelihood: GaussianLikelihood, kept: Integers | slice, pilots: DataSets, wanted: int
+    ) -> Self:
         shared, prior = Shared(likelihood, kept, survey.directions, survey.atlas, survey.trial), survey.prior
         worths = [each.worth(len(survey.trial.ends)) if each else 1e-3 for each in shared.reweightings(pilots)]
         cube, efficiencies = EvenPoints(prior, stream(int(pilots.seeds[0]), "trial")), []
         for row in range(5):
             bound = bind_gaussian(likelihood, pilots, row)
-            assert (proposal := shared.moved(bound)) is not None
+            proposal = survey.atlas.proposal(shared.quadratic(bound))
             efficiencies.append(Draws.of(Target(prior, bound), proposal, cube(1024)).efficiency)
         return cls(survey, shared, np.sort(worths), float(np.median(efficiencies)), wanted)
 
@@ -112,17 +114,26 @@ class _Trial:
         if self.batches_needed > _MOST_BATCHES:
             return shared
         # A mock that the pool cannot serve costs as much as a hundred that it can.
-        generous = min(max(1.5 * FEWEST_EFFECTIVE / self.worths[0], 1.3 * self.wanted / np.median(self.worths)), _USUAL_BATCHES)
+        generous = min(
+            max(1.5 * FEWEST_EFFECTIVE / self.worths[0], 1.3 * self.wanted / np.median(self.worths)), _USUAL_BATCHES
+        )
         return replace(shared, pool=self.survey.pool(math.ceil(max(self.batches_needed, generous))))
 
 
 def shared_work(
-    prior: Prior, likelihood: GaussianLikelihood, measures: Measures, pilots: DataSets, baseline: Baseline | None, wanted: int
+    prior: Prior,
+    likelihood: GaussianLikelihood,
+    measures: Measures,
+    pilots: DataSets,
+    baseline: Baseline | None,
+    wanted: int,
 ) -> Shared | None:
     """From the survey that the experiment's scenarios have in common, if it serves these mocks; or from their own."""
     with suppress(FitError):
         if baseline is not None:
-            trial = _Trial.of(_common_survey(prior, measures, pilots, baseline), likelihood, baseline.kept, pilots, wanted)
+            trial = _Trial.of(
+                _common_survey(prior, measures, pilots, baseline), likelihood, baseline.kept, pilots, wanted
+            )
             # Where no pool could serve even the typical mock, a survey of its own would bring none either.
             is_hopeless = np.median(trial.worths) * 4 * _MOST_BATCHES < wanted and trial.efficiency > _GOOD
             if trial.batches_needed <= 1.5 * _USUAL_BATCHES or is_hopeless:
@@ -140,7 +151,9 @@ def _common_survey(prior: Prior, measures: Measures, pilots: DataSets, baseline:
         raise FitError("the truths lie outside the prior")
     if (key := digest(baseline.identity, pilots.truths)) not in baseline.shelf:
         likelihood, rng = baseline.likelihood, stream(int(pilots.seeds[0]), "baseline")
-        noise = rng.standard_normal((len(pilots), len(likelihood.covariance))) @ np.linalg.cholesky(likelihood.covariance).T
+        noise = (
+            rng.standard_normal((len(pilots), len(likelihood.covariance))) @ np.linalg.cholesky(likelihood.covariance).T
+        )
         faultless = DataSets(likelihood.model.predict(pilots.truths) + noise, pilots.seeds, pilots.truths)
         baseline.shelf.clear()
         baseline.shelf[key] = Survey(prior, likelihood, measures, faultless)

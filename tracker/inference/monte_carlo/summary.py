@@ -1,9 +1,8 @@
 """The summary of one mock's posterior."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from covertrack.tracker.inference.monte_carlo.marginals.tails import marginal_ta
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import DataSets
 from covertrack.tracker.inference.samples.marginal import share_below
-from covertrack.tracker.inference.samples.summary import Reference, summarise
+from covertrack.tracker.inference.samples.summary import summarise
 from covertrack.tracker.records.fits import Fits, Region
 from covertrack.tracker.records.posterior import Samples
 
@@ -31,7 +30,7 @@ class Question:
 
     @cached_property
     def _truth(self) -> Floats:
-        return np.hstack([each[0] for each in (self.data_set.truths, self.data_set.derived_truths) if each is not None])
+        return np.asarray(self.data_set.all_truths[0])
 
     def answer(self, found: Draws | Samples, rng: np.random.Generator) -> Fits:
         """One row, with no best fit."""
@@ -49,8 +48,12 @@ class Question:
     def _of_samples(self, samples: Samples, regions: Sequence[Region], rng: np.random.Generator) -> Fits:
         """By the estimator of users' chains, which is slower but takes any shape."""
         measures = self.measures
-        fits = summarise(measures.derived.added_to(samples), measures.parameters, self._truth, rng, self.height, regions=regions)
-        return replace(fits, derived=tuple(measures.derived.rules), derived_truth=self._truth[None, len(measures.free) :])
+        fits = summarise(
+            measures.derived.added_to(samples), measures.parameters, self._truth, rng, self.height, regions=regions
+        )
+        return replace(
+            fits, derived=tuple(measures.derived.rules), derived_truth=self._truth[None, len(measures.free) :]
+        )
 
     def _of_draws(self, draws: Draws, rng: np.random.Generator) -> Fits:
         measures, weights = self.measures, draws.weights

@@ -1,22 +1,21 @@
 """The work that mocks share: a window on their posteriors, an atlas of it, and a pool of its points."""
 
-from functools import partial
-from covertrack.tracker.arrays import Floats
-from covertrack.tracker.inference.monte_carlo.alone import first_proposals
-from covertrack.tracker.inference.monte_carlo.draws import Draws
-from covertrack.tracker.inference.monte_carlo.proposal import Proposal
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.measures import Measures
+from covertrack.tracker.inference.monte_carlo.alone import first_proposals
 from covertrack.tracker.inference.monte_carlo.atlas import Atlas
-from covertrack.tracker.inference.monte_carlo.draws import EvenPoints, thinned
+from covertrack.tracker.inference.monte_carlo.draws import Draws, EvenPoints, thinned
 from covertrack.tracker.inference.monte_carlo.importance import GOOD, adapted
 from covertrack.tracker.inference.monte_carlo.peaks import find_summits, thorough_starts
 from covertrack.tracker.inference.monte_carlo.pool import BATCH, Pool
-from covertrack.tracker.inference.monte_carlo.target import Target, weights_of
+from covertrack.tracker.inference.monte_carlo.proposal import Proposal
+from covertrack.tracker.inference.monte_carlo.target import Target
 from covertrack.tracker.inference.monte_carlo.window import Directions, window_of
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood

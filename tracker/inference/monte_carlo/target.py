@@ -1,19 +1,19 @@
 """The posterior that a sampler explores."""
 
-from covertrack.tracker.records.posterior import Samples
-from typing import Self
-from covertrack.tracker.inference.monte_carlo.least_squares import LeastSquares
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.likelihoods import BoundGaussian
+from covertrack.tracker.inference.monte_carlo.least_squares import LeastSquares
 from covertrack.tracker.inference.optimiser import Optimiser
 from covertrack.tracker.inference.priors import Prior
+from covertrack.tracker.records.posterior import Samples
 from covertrack.tracker.weights import kish_count
 
 
@@ -29,12 +29,13 @@ class Points:
         possible = log_posterior > -np.inf
         return cls(theta[possible], log_posterior[possible])
 
-    def plus(self, theta: Floats, log_posterior: Floats) -> Self:
-        return type(self)(np.vstack([self.theta, theta]), np.concatenate([self.log_posterior, log_posterior]))
+    def plus(self, other: Self) -> Self:
+        return type(self)(np.vstack([self.theta, other.theta]), np.append(self.log_posterior, other.log_posterior))
 
     @property
-    def highest(self) -> Floats:
-        return np.asarray(self.theta[self.log_posterior.argmax()])
+    def highest(self) -> Self:
+        row = [self.log_posterior.argmax()]
+        return type(self)(self.theta[row], self.log_posterior[row])
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,13 @@
 """One wide posterior that holds those of all the mocks, and the few directions that its predictions span."""
 
-from covertrack.tracker.inference.monte_carlo.least_squares import LeastSquares
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from covertrack.tracker.arrays import Floats, Integers
-from covertrack.tracker.inference.derivatives import weighted_moments
 from covertrack.tracker.inference.likelihoods import BoundGaussian, batches
-from covertrack.tracker.inference.monte_carlo.target import Target
+from covertrack.tracker.inference.monte_carlo.least_squares import LeastSquares
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood
 
@@ -42,7 +40,11 @@ def window_of(prior: Prior, likelihood: GaussianLikelihood, pilots: DataSets) ->
     chance = (1 + (len(directions) / len(pilots)) ** 0.5) ** 2
     directions, variances = rotation.T @ directions, np.where(variances > chance, variances, 1)
     narrowing = np.sqrt(2 / (1 + variances)) - 1
-    return BoundGaussian(plain.likelihood, centre, (whitener + (directions.T * narrowing) @ (directions @ whitener)) / np.sqrt(2 * _WIDENING))
+    return BoundGaussian(
+        plain.likelihood,
+        centre,
+        (whitener + (directions.T * narrowing) @ (directions @ whitener)) / np.sqrt(2 * _WIDENING),
+    )
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,10 @@ class Directions:
         mixtures, sizes, directions = np.linalg.svd(shaping @ whitener.T, full_matrices=False)
         remainders = np.cumsum(sizes[::-1] ** 2)[::-1] / len(shaping)
         rank = int(np.clip(np.count_nonzero(remainders > _LEFT_OUT**2), 1, _MOST_DIRECTIONS))
-        basis, projector = mixtures[:, :rank].T @ shaping / sizes[:rank, None].clip(1e-300), (directions[:rank] @ whitener).T
+        basis, projector = (
+            mixtures[:, :rank].T @ shaping / sizes[:rank, None].clip(1e-300),
+            (directions[:rank] @ whitener).T,
+        )
         return cls(centre, basis, projector, checked @ projector, checked - checked @ projector @ basis)
 
     def coefficients(self, likelihood: GaussianLikelihood, theta: Floats) -> Floats:

@@ -13,14 +13,15 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError, InputError
+from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.pipelines.settings import Command, PipelineSettings
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import DataSets
 from covertrack.tracker.inference.samples.arrays import settled_samples
-from covertrack.tracker.inference.samples.summary import Reference, each_alone, posterior_of, summarise
+from covertrack.tracker.inference.samples.summary import Reference, posterior_of, summarise
 from covertrack.tracker.inputs.watching import note_read, watching
 from covertrack.tracker.readers.chains import read_chain
-from covertrack.tracker.records.fits import PER_PARAMETER, Fits, Region, standard_regions
+from covertrack.tracker.records.fits import PER_FIT, PER_PARAMETER, Fits
 from covertrack.tracker.records.posterior import Posterior, Samples
 from covertrack.tracker.user_code import check_loads, describe_failure, function_name
 
@@ -104,51 +105,62 @@ class CommandPipeline:
 
 @dataclass(frozen=True)
 class PipelineEngine:
-    """Summarises the ``measured`` among ``parameters``, whose priors have these ``widths``."""
+    """Summarises what is measured, among parameters whose priors have these ``widths``."""
 
     pipeline: Callable[[Floats, int], Samples]
-    parameters: tuple[str, ...]
-    measured: tuple[str, ...]
+    measures: Measures
     widths: Floats
     releases_gil = False
 
     @classmethod
-    def of(cls, settings: PipelineSettings, prior: Prior, measured: tuple[str, ...]) -> Self:
+    def of(cls, settings: PipelineSettings, prior: Prior, measures: Measures) -> Self:
         names = prior.parameters
         if settings.function is not None:
             check_loads(settings.function)
-            return cls(FunctionPipeline(settings.function, names, settings.burn_in), names, measured, prior.widths)
+            return cls(FunctionPipeline(settings.function, names), measures, prior.widths)
         arguments = [str(each) for each in settings.command or ()]
         assert isinstance(settings.code, Command)
-        command = CommandPipeline(arguments, settings.code, settings.burn_in, names, measured)
-        return cls(command, names, measured, prior.widths)
-
-    @property
-    def regions(self) -> tuple[Region, ...]:
-        return standard_regions(self.measured, joint=False)
+        used = {*measures.measured, *(name for rule in measures.derived.rules.values() for name in rule.names)}
+        command = CommandPipeline(
+            arguments, settings.code, settings.burn_in, names, [each for each in names if each in used]
+        )
+        return cls(command, measures, prior.widths)
 
     @property
     def _columns(self) -> list[int]:
-        return [self.parameters.index(name) for name in self.measured]
+        return [self.measures.parameters.index(name) for name in self.measures.measured]
 
     def fit(self, data_sets: DataSets) -> Fits:
-        return each_alone(self._fit_one, data_sets, self.parameters, self.regions)
+        fits = self.measures.blank(len(data_sets))
+        for row in range(len(data_sets)):
+            try:
+                fits.put(np.array([row]), self._fit_one(data_sets.take(slice(row, row + 1))))
+            except FitError as error:
+                fits.fail(row, str(error))
+        return fits
 
     def fit_observed(self, data_set: DataSets) -> Posterior:
-        posterior = posterior_of(self.pipeline(data_set.data[0], int(data_set.seeds[0])), self.measured)
+        posterior = posterior_of(self._samples(data_set), self.measures.measured, self.measures.regions)
         samples = replace(posterior.samples, log_posterior=None)
         return Posterior(self._with_nuisance(posterior.summary), posterior.densities, samples)
 
+    def _samples(self, data_set: DataSets) -> Samples:
+        return self.measures.derived.added_to(self.pipeline(data_set.data[0], int(data_set.seeds[0])))
+
     def _fit_one(self, data_set: DataSets) -> Fits:
-        seed, columns = int(data_set.seeds[0]), self._columns
-        truth = None if data_set.truths is None else data_set.truths[0, columns]
-        references = data_set.references
-        reference = None if references is None else Reference(references[0, columns], self.widths[columns])
-        samples, rng = self.pipeline(data_set.data[0], seed), np.random.default_rng([seed, 1])
-        return self._with_nuisance(summarise(samples, self.measured, truth, rng, reference=reference))
+        measures, columns, rng = self.measures, self._columns, np.random.default_rng([data_set.seeds[0], 1])
+        reference = None
+        if (points := data_set.references) is not None:
+            # A derived parameter has no prior to give it a unit, so it takes no part in the distance.
+            units = np.append(self.widths, np.full(n_derived := len(measures.derived.rules), np.inf))
+            reference = Reference(np.append(points[0], np.zeros(n_derived))[columns], units[columns])
+        samples, truth = self._samples(data_set), data_set.all_truths[0, columns]
+        return self._with_nuisance(summarise(samples, measures.measured, truth, rng, None, reference, measures.regions))
 
     def _with_nuisance(self, fits: Fits) -> Fits:
-        widened = {name: np.full((1, len(self.parameters)), np.nan) for name in PER_PARAMETER}
-        for name, array in widened.items():
-            array[:, self._columns] = getattr(fits, name)
-        return replace(fits, parameters=self.parameters, **widened)  # type: ignore[arg-type]
+        whole = self.measures.blank(1)
+        for name in ("tail", *PER_FIT):
+            getattr(whole, name)[:] = getattr(fits, name)
+        for name in PER_PARAMETER:
+            getattr(whole, name)[:, self._columns] = getattr(fits, name)
+        return whole

@@ -1,14 +1,13 @@
 """The summary of one posterior that is given as weighted samples."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError, InputError, suggestion
-from covertrack.tracker.inference.problem import DataSets
 from covertrack.tracker.inference.samples.frame import evenly_weighted_rows
 from covertrack.tracker.inference.samples.marginal import Marginal, share_below
 from covertrack.tracker.markov.health import effective_samples, split_r_hat
@@ -75,19 +74,6 @@ def summarise(
     offsets = (np.column_stack([truth, values]) - reference.point[:, None]) / reference.widths[:, None]
     distances = np.einsum("kn,kn->n", offsets, offsets)
     fits.tarp[0] = share_below(distances[1:], weights, distances[0], rng)
-    return fits
-
-
-def each_alone(
-    fit_one: Callable[[DataSets], Fits], data_sets: DataSets, parameters: Sequence[str], regions: Sequence[Region]
-) -> Fits:
-    """Fit data sets one by one, so that a fit that fails takes no other with it."""
-    fits = Fits.blank(parameters, regions, len(data_sets))
-    for row in range(len(data_sets)):
-        try:
-            fits.put(np.array([row]), fit_one(data_sets.take(slice(row, row + 1))))
-        except FitError as error:
-            fits.fail(row, str(error))
     return fits
 
 
