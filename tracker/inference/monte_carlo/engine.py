@@ -111,7 +111,7 @@ class SamplerEngine:
         fits.chi2[rows] = -2 * (peaks.values - self.prior.log_density(peaks.points))
 
     def _fit_one(self, data_set: DataSets, height: float | None, reweighting: Reweighting | None) -> Fits:
-        """``height`` is the ln posterior at the truth. If it is given, the climb to the best fit is left to the caller."""
+        """``height`` is the ln posterior at the truth. Given it, the caller also climbs to the best fit."""
         assert data_set.truths is not None
         # The seed itself has drawn this fit's covariance.
         rng, bound = np.random.default_rng([data_set.seeds[0], 1]), bind(self.likelihood, data_set)
