@@ -1,4 +1,4 @@
-"""The accuracy of fits from samples: python -m benchmarks.chains_accuracy [credibility|emcee|cobaya|twelve]."""
+"""The accuracy of fits from samples: python -m benchmarks.chains_accuracy [STUDY...]."""
 
 import logging
 import sys
@@ -11,13 +11,10 @@ import covertrack
 from benchmarks.harness import scratch
 from tests.support import many_parameters, mock_chains
 from tests.support.experiments import paper_coverage
-from tests.support.shapes import SHAPES, getdist_tails, our_tails
+from tests.support.point_densities import CASES, estimates
+from tests.support.shapes import SHAPES, getdist_tails, our_tails, rms
 
 LEVELS = [0.68, 0.9, 0.95]
-
-
-def rms(errors: object) -> float:
-    return float(np.sqrt(np.mean(np.square(errors))))
 
 
 def credibility(repeats: int = 30) -> None:
@@ -35,6 +32,16 @@ def credibility(repeats: int = 30) -> None:
                 ours.append(our_tails(replace(samples, bounds={}), truths) - shape.tail(truths))
             cells.append(f"{rms(ours):.3f} / {rms(theirs):.3f}")
         print(f"| {name} |", " | ".join(cells), "|", flush=True)
+
+
+def savage_dickey(repeats: int = 50) -> None:
+    """Chains of 20,000 steps, which hold about 2,200 effective samples."""
+    print("| Null value | rms error of ln B | Median quoted | Within two errors | Largest pull | Refused |")
+    for name, case in CASES.items():
+        offsets, errors = estimates(case, repeats, 20_000, 0.8)
+        pulls = np.abs(offsets / errors)
+        sizes = f"{rms(offsets):.3f} | {np.median(errors):.3f} | {np.mean(pulls < 2):.0%} | {pulls.max():.1f}"
+        print(f"| {name} | {sizes} | {repeats - len(pulls)} |", flush=True)
 
 
 def report(run: str, expected: object, exact_tails: np.ndarray) -> None:
@@ -82,6 +89,6 @@ def twelve(n: int = 500) -> None:
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (credibility, emcee, cobaya, twelve)}
+    studies = {study.__name__: study for study in (credibility, savage_dickey, emcee, cobaya, twelve)}
     for name in sys.argv[1:] or studies:
         studies[name]()

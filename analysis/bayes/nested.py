@@ -4,19 +4,19 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from covertrack.analysis.bayes.chains import Limits, has_external_priors
-from covertrack.analysis.bayes.observed import ObservedFit, density_of, one_fit, run_ids, sources_of
+from covertrack.analysis.bayes.observed import ObservedFit, one_fit, run_ids, sources_of
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import cell_text
-from covertrack.analysis.stats.marginals import density_at
+from covertrack.analysis.stats.marginals import density_at, lattice_log_density
 from covertrack.analysis.stats.odds import odds, odds_text, strength, verdict
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.errors import InputError
+from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.expressions import Expression
 from covertrack.tracker.inference.priors import Constraints, Distribution, LogUniform, Normal, Prior, Uniform
 from covertrack.tracker.records.density import Density
@@ -25,10 +25,12 @@ from covertrack.tracker.store.runs import RunLike
 
 _log = logging.getLogger(__name__)
 
-_N_BATCHES = 4
+_SMALLEST_ERROR = 0.01
 _FEWEST_SAMPLES_BEYOND = 5
 # A lattice stops where the posterior is negligible, so its outermost cells are no measure of the density.
 _SMALLEST_LATTICE_TAIL = 1e-5
+# A lattice that is this unsure has met a feature narrower than its cells, and may be far more wrong.
+_LARGEST_LATTICE_ERROR = 0.04
 
 
 def scaled(prior: Distribution, centre: float, factor: float) -> Distribution:
@@ -63,32 +65,54 @@ class Nesting:
         constraint = Constraints(self.constraints, names, self.fit.fixed) if self.constraints else None
         return Prior(names, distributions, constraint)
 
-    def log_b01(self, posterior: Density | None = None, order: Literal[1, 3] = 3) -> float:
+    @property
+    def log_b01(self) -> float:
         """The log of posterior over prior density at the null value: positive favours the null."""
-        point = self.null_value[None]
-        with np.errstate(divide="ignore"):
-            density = np.log(density_at(posterior or self.posterior, point, order)[0])
-        return float(density - self.prior().log_density(point)[0])
+        return self._log_posterior[0] - float(self.prior().log_density(self.null_value[None])[0])
 
     @property
-    def is_gridded(self) -> bool:
-        return self.posterior.counted_tails is None
+    def error(self) -> float:
+        return math.hypot(self._log_posterior[1], _SMALLEST_ERROR)
 
-    def check_resolved(self) -> None:
-        """Refuse a null value so far out that the posterior's density there is a guess."""
-        from covertrack.tracker.markov.health import effective_samples
-
-        posterior, samples = self.posterior, self.fit.samples
-        height = density_at(posterior, self.null_value[None])[0] * (posterior.values * posterior.volumes).sum()
-        tail = posterior.tails[posterior.values <= height * (1 + 1e-9)].max(initial=0)
-        smallest = _SMALLEST_LATTICE_TAIL
-        if not self.is_gridded:
-            columns = samples.values[:, [samples.names.index(name) for name in posterior.parameters]]
-            smallest = _FEWEST_SAMPLES_BEYOND / effective_samples(columns.T, samples.weights, samples.chain_lengths)
-        if tail < smallest:
+    @cached_property
+    def _log_posterior(self) -> tuple[float, float]:
+        """ln density at the null value, and its error."""
+        try:
+            return self._from_lattice() if self.posterior.counted_tails is None else self._from_samples()
+        except FitError as error:
             raise InputError(
-                f"The null value lies outside all but {smallest:.1g} of the posterior of {self.fit.name}, too far "
-                "out to measure the density there. Fit the null model too, and use `covertrack bayes compare`."
+                f"{self.fit.name}: {error} Fit the null model too, and use `covertrack bayes compare`."
+            ) from error
+
+    def _from_lattice(self) -> tuple[float, float]:
+        self._check_within(_SMALLEST_LATTICE_TAIL)
+        log_density, error = lattice_log_density(self.posterior, self.null_value)
+        if error > _LARGEST_LATTICE_ERROR:
+            raise FitError("The posterior changes too sharply at the null value for the lattice to give its density.")
+        return log_density, error
+
+    def _from_samples(self) -> tuple[float, float]:
+        from covertrack.tracker.inference.samples.columns import Columns
+        from covertrack.tracker.inference.samples.point_density import log_density_at
+
+        samples, prior = self.fit.samples, self.prior()
+        columns = Columns(samples, prior.parameters, self.null_value)
+        for name, axis in zip(prior.parameters, columns.axes, strict=True):
+            if axis.values is not None:
+                raise FitError(f"'{name}' takes only a few values, so it has no density to set against its prior's.")
+        self._check_within(_FEWEST_SAMPLES_BEYOND / columns.counts.sum())
+        points = np.array([axis.restored(row) for axis, row in zip(columns.axes, columns.points, strict=True)])
+        is_chain = bool(samples.chain_lengths)
+        return log_density_at(self.null_value, points, columns.counts, is_chain, prior.bounds, prior.allows)
+
+    def _check_within(self, smallest_tail: float) -> None:
+        """Refuse a null value so far out that the posterior's density there is a guess."""
+        posterior = self.posterior
+        height = density_at(posterior, self.null_value[None])[0] * (posterior.values * posterior.volumes).sum()
+        if not height or posterior.tails[posterior.values <= height * (1 + 1e-9)].max(initial=0) < smallest_tail:
+            raise FitError(
+                f"The null value lies outside all but {smallest_tail:.1g} of the posterior, too far out to measure "
+                "the density there."
             )
 
 
@@ -109,7 +133,6 @@ def nesting_of(fit: ObservedFit, at: Mapping[str, float], uniform: Limits | None
     is_positive = all(at[name] > 0 for name, prior in zip(names, priors, strict=True) if isinstance(prior, LogUniform))
     if not (is_positive and nesting.prior().allows(nesting.null_value[None])[0]):
         raise InputError(f"The prior of {fit.name} does not allow {cell_text(dict(at))}. Choose a value inside it.")
-    nesting.check_resolved()
     return nesting
 
 
@@ -161,7 +184,7 @@ def savage_dickey(
     """
     fit = one_fit(run, store, chain, burn_in, uniform)
     nesting = nesting_of(fit, at, uniform, constraint)
-    log_b, error = -nesting.log_b01(), _error(nesting)
+    log_b, error = -nesting.log_b01, nesting.error
     words = verdict(log_b, fit.name, cell_text(dict(at)))
     return Result(
         kind="savage-dickey",
@@ -186,19 +209,3 @@ def savage_dickey(
         metrics={"log_bayes_factor": log_b},
         run_ids=run_ids([fit]),
     ).saved(store)
-
-
-def _error(nesting: Nesting) -> float:
-    """From the grid's coarseness, or from the scatter between parts of the samples."""
-    if nesting.is_gridded:
-        return math.hypot(nesting.log_b01() - nesting.log_b01(order=1), 0.01)
-    samples = nesting.fit.samples
-    rows = np.arange(len(samples.weights))
-    batch = rows * _N_BATCHES // len(rows) if samples.chain_lengths else rows % _N_BATCHES
-    estimates = []
-    for part in (batch == number for number in range(_N_BATCHES)):
-        own = replace(samples, values=samples.values[part], weights=samples.weights[part], chain_lengths=())
-        own = replace(own, log_likelihood=None, log_posterior=None)
-        estimates.append(nesting.log_b01(density_of(own, nesting.posterior.parameters)))
-    # Four parts can agree by chance, so the scatter is not trusted below a few per cent.
-    return math.hypot(float(np.std(np.exp(np.array(estimates) - nesting.log_b01()), ddof=1)) / 2, 0.03)

@@ -80,7 +80,10 @@ class ObservedFit:
 def density_of(samples: Samples, names: Sequence[str]) -> Density:
     from covertrack.tracker.inference.samples.summary import posterior_of
 
-    return posterior_of(samples, names, [tuple(names)]).densities[tuple(names)]
+    posterior = posterior_of(samples, names, [tuple(names)])
+    if not posterior.densities:
+        raise InputError(posterior.samples.notes[-1])
+    return posterior.densities[tuple(names)]
 
 
 def stored_fit(run: StoredRun) -> ObservedFit | None:

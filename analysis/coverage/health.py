@@ -54,6 +54,7 @@ class Health:
             "failed": fits.failed,
             f"under {FEW_SAMPLES} effective samples": fits.effective_samples < FEW_SAMPLES,
             f"R-hat over {LARGE_R_HAT}": fits.r_hat > LARGE_R_HAT,
+            "a parameter has one value in every sample": np.asarray((fits.sd == 0).any(axis=1)),
             "truth beyond what the fit resolves": np.asarray((tails < fits.resolution[:, None]).any(axis=1)),
             "divergent transitions": diverged,
         }

@@ -17,7 +17,7 @@ from covertrack.analysis.levels import (
     percent_interval,
 )
 from covertrack.analysis.results.result import Result
-from covertrack.analysis.results.tables import Row, Table, cell_text, interval_text
+from covertrack.analysis.results.tables import Row, Table, cell_text, interval_text, values_text
 from covertrack.analysis.stats.outlines import KIND_NAMES, Contour, credible_outline
 from covertrack.analysis.stored_run import StoredRun, cautions_about
 from covertrack.tracker.errors import InputError
@@ -169,10 +169,15 @@ def _line(contour: Contour) -> Row:
 
 
 def region_text(contour: Contour) -> str:
+    outline, more = contour.outline, "at least " * contour.open
     if len(contour.parameters) > 1:
-        return f"{'at least ' * contour.open}area {cell_text(contour.outline.size)}"
-    ends = " and ".join(interval_text(each.ravel().tolist()) for each in contour.outline.parts)
-    return "at least " * contour.open + (ends or "empty")
+        if outline.is_points:
+            return f"{more}{outline.size:.0f} pair{'s' * (outline.size > 1)} of values"
+        measure = "length" if outline.parts and not outline.has_area else "area"
+        return f"{more}{measure} {cell_text(outline.size)}"
+    if outline.is_points:
+        return more + values_text([each.item(0) for each in outline.parts])
+    return more + (" and ".join(interval_text(each.ravel().tolist()) for each in outline.parts) or "empty")
 
 
 def side_by_side(contours: Sequence[Contour]) -> list[Row]:

@@ -20,7 +20,7 @@ _KINDS = {"nominal": "nominal", "corrected": "corrected", "neyman": "Neyman"}
 _VISIBLE_TAIL = 1e-4
 # A parameter sampled in its logarithm gets such an axis once it spans this factor.
 _LOGARITHMIC_SPAN = 20
-_FILLED = {"facecolor": NOMINAL, "alpha": 0.4, "linewidth": 0}
+_FILLED: dict[str, Any] = {"facecolor": NOMINAL, "alpha": 0.4, "linewidth": 0}
 _REFERENCE: dict[str, Any] = {"color": "black", "linewidth": 0.8, "linestyle": "--", "zorder": 3}
 
 
@@ -52,12 +52,32 @@ def _keep_ticks_inside(panels: Sequence[Axes]) -> None:
 
 def draw_outline(panel: Axes, outline: Outline, **style: Any) -> None:
     """A region of two parameters, with its holes."""
-    if outline.parts:
+    if outline.parts and not outline.has_area:
+        _draw_values(panel, outline, **style)
+    elif outline.parts:
         path = Path.make_compound_path(*(Path(part, closed=True) for part in outline.parts))
         # add_patch would walk the path in Python to find its extent.
         panel.add_artist(PathPatch(path, **style))
         panel.update_datalim(path.vertices)
         panel.autoscale_view()
+
+
+def _draw_values(panel: Axes, outline: Outline, fill: bool = True, **style: Any) -> None:
+    """A box about each point or line of a discrete parameter's region. Its size on the page is fixed."""
+    ends = np.array(outline.parts)
+    side = min(9, 110 / max(len(np.unique(each)) for each in ends[:, 0].T[(ends[:, 0] == ends[:, 1]).all(axis=0)]))
+    style |= {"facecolor": style["facecolor"] if fill else "none"}
+    if outline.is_points:
+        panel.scatter(ends[:, 0, 0], ends[:, 0, 1], s=side**2, marker="s", **style)
+        return
+    line = {"label": style.get("label"), "zorder": style.get("zorder", 1)}
+    if fill:
+        line |= {"color": style["facecolor"], "alpha": style["alpha"], "linewidth": side, "solid_capstyle": "butt"}
+    else:
+        marker = "_" if ends[0, 0, 0] == ends[0, 1, 0] else "|"
+        line |= {"color": style.get("edgecolor", style.get("color")), "linestyle": "", "marker": marker}
+        line |= {"markersize": 1.5 * side, "markeredgewidth": style["linewidth"]}
+    panel.plot(*np.pad(ends, ((0, 0), (0, 1), (0, 0)), constant_values=np.nan).reshape(-1, 2).T, **line)
 
 
 def draw_contours(
@@ -83,7 +103,8 @@ def draw_contours(
         _draw_profile(panel, density, color="black", linewidth=1)
         panel.set(ylim=(0, 1.08), yticks=[])
     panel.set_xlabel(axis_label(names[0], labels))
-    panel.set_ylabel(axis_label(names[1], labels) if len(names) > 1 else "Posterior density")
+    height = "Posterior probability" if density.discrete[0] else "Posterior density"
+    panel.set_ylabel(axis_label(names[1], labels) if len(names) > 1 else height)
     spans = (panel.dataLim.intervalx, panel.dataLim.intervaly)
     for scale, logarithmic, (low, high) in zip(("xscale", "yscale"), density.logarithmic, spans, strict=False):
         if logarithmic and high > _LOGARITHMIC_SPAN * low > 0:
@@ -99,10 +120,17 @@ def _draw_contour(panel: Axes, density: Density, contour: Contour, label: str, w
 
 def _draw_interval(panel: Axes, density: Density, contour: Contour, label: str, width: float) -> None:
     points, heights = _profile(density)
+    if contour.outline.is_points:
+        values = np.array(contour.outline.parts)[:, 0, 0]
+        tops, step = np.interp(values, points, heights), min(np.diff(points), default=1)
+        outlined: dict[str, Any] = {"fill": False, "edgecolor": CORRECTED, "linewidth": width}
+        style = _FILLED if contour.kind == "nominal" else outlined
+        panel.bar(values, tops, 0.8 * step, label=label, **style)
+        return
     for ends in contour.outline.parts:
         x = np.r_[ends.min(), points[(points > ends.min()) & (points < ends.max())], ends.max()]
         if contour.kind == "nominal":
-            panel.fill_between(x, np.interp(x, points, heights), label=label, **_FILLED)  # type: ignore[arg-type]
+            panel.fill_between(x, np.interp(x, points, heights), label=label, **_FILLED)
         else:
             panel.vlines(x[[0, -1]], 0, 1.08, color=CORRECTED, linewidth=width, label=label)
         label = ""
@@ -117,6 +145,8 @@ def _draw_profile(panel: Axes, density: Density, **style: Any) -> None:
     points, heights = _profile(density)
     visible = density.points[density.tails > _VISIBLE_TAIL, 0]
     shown = (points >= visible.min()) & (points <= visible.max())
+    if density.discrete[0]:
+        style |= {"linestyle": "", "marker": "o", "markersize": 2.5}
     panel.plot(points[shown], heights[shown], **style)
 
 

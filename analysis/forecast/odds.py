@@ -123,7 +123,7 @@ def _gaussian(today: GaussianOutlook, scale: float, covariance: Floats) -> Gauss
 def _from_fit(nesting: Nesting, names: list[str], combined: bool, scale: float, covariance: Floats) -> SampledOutlook:
     """Another prior reweights today's posterior, and today's odds by the mean of the weights."""
     rng, posterior, prior = np.random.default_rng(0), nesting.posterior, nesting.prior(scale)
-    log_b01 = nesting.log_b01()
+    log_b01 = nesting.log_b01
     if scale != 1:
         _check_scalable(nesting, scale)
         old = nesting.prior().log_density(posterior.points)

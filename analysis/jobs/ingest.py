@@ -15,6 +15,7 @@ from covertrack.analysis.coverage.health import Health
 from covertrack.analysis.jobs.sync import mirror_of, update_mirror
 from covertrack.analysis.levels import HEADLINE_LEVELS
 from covertrack.analysis.results.tables import Row
+from covertrack.tracker.arrays import Floats
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.inference.samples.arrays import numbers, settled_samples
@@ -103,7 +104,7 @@ def ingest(
     if listing:
         offered = [replace(mock, entry=listing.entry(row)) for mock, row in zip(offered, rows, strict=True)]
     if real is not None:
-        posterior = _posterior(_with_evidence(reader.read_observed(real), real), measured, str(real.root))
+        posterior = _posterior(_with_evidence(reader.read_observed(real), real), measured, points, str(real.root))
         content = content_of(real)
         plan = _with_observed(plan, posterior, str(real.root), digest(content, side_digest(real)))
         offered = [mock for mock in offered if mock.content != content]
@@ -158,7 +159,7 @@ def ingest_samples(
     if observed is not None:
         real = read_arrays("The observed posterior", observed, arrays.names, observed_weights, observed_log_posteriors)
         settled = settled_samples(observed, arrays.names, observed_weights, observed_log_posteriors, burn_in)
-        posterior = _posterior(measured.derived.added_to(settled), measured, "The observed posterior")
+        posterior = _posterior(measured.derived.added_to(settled), measured, points, "The observed posterior")
         heights = [] if real.log_posterior is None else [real.log_posterior]
         plan = _with_observed(plan, posterior, "samples in memory", digest(real.values, real.weights, *heights))
     return _ingest(plan, measured, offered, None, posterior, workers, mirror, progress, store)
@@ -177,10 +178,10 @@ def _with_evidence(samples: Samples, source: ChainSource) -> Samples:
     return with_evidence(samples, source.format, f"No evidence for {source.label}") if has_normalised_prior else samples
 
 
-def _posterior(samples: Samples, measured: Measured, label: str) -> Posterior:
+def _posterior(samples: Samples, measured: Measured, truths: Floats, label: str) -> Posterior:
     try:
         with threadpool_limits(1, "blas"):
-            return posterior_of(samples, measured.parameters)
+            return posterior_of(samples, measured.parameters, truth=truths[0])
     except FitError as error:
         raise InputError(f"{label} cannot be used. {error}") from error
 

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from covertrack.analysis.results.latex import tabular
@@ -113,6 +114,14 @@ def interval_text(ends: Sequence[float]) -> str:
     return " to ".join(
         f"{each:.{max(0, math.floor(math.log10(max(-low, high))) - last_place)}e}" for each in (low, high)
     )
+
+
+def values_text(values: list[float]) -> str:
+    """A set of ordered values. The middle of a long run of even steps is left out."""
+    texts = [f"{each:z.7g}" for each in values]
+    if len(values) > 6 and len({f"{high - low:.3g}" for low, high in pairwise(values)}) == 1:
+        texts[2:-1] = ["..."]
+    return " and ".join(filter(None, [", ".join(texts[:-1]), texts[-1]]))
 
 
 def printable(text: str) -> str:

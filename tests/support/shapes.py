@@ -6,7 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from covertrack.tracker.inference.samples.columns import Columns
 from covertrack.tracker.inference.samples.marginal import Marginal
+from covertrack.tracker.inference.samples.summary import summarise
 from covertrack.tracker.records.posterior import Samples
 
 NAMES = ("x", "y")
@@ -107,9 +109,8 @@ SHAPES = {
 
 def our_tails(samples, points):
     """The tail of each point (n, 2) in the marginal of independent samples."""
-    bounds = np.array([samples.bounds.get(name, (-np.inf, np.inf)) for name in NAMES], dtype=float)
-    marginal = Marginal(samples.values.T.copy(), samples.weights, len(samples.weights), bounds)
-    return marginal.tails(points.T, np.random.default_rng(0))
+    columns = Columns(samples, samples.names)
+    return Marginal(columns.points, columns.counts, columns.axes).tails(points.T, np.random.default_rng(0))
 
 
 def getdist_tails(samples, points):
@@ -127,3 +128,17 @@ def tails_in_getdist_density(density, points):
     x, y = points.T
     on_grid = (x >= density.x[0]) & (x <= density.x[-1]) & (y >= density.y[0]) & (y <= density.y[-1])
     return on_grid * np.interp(density.Prob(x, y), heights, np.cumsum(heights) / heights.sum())
+
+
+def samples_of(values, weights=None, **more):
+    """Of x, or of x and y."""
+    table = np.asarray(values, float).reshape(len(values), -1)
+    return Samples(NAMES[: table.shape[1]], table, np.ones(len(table)) if weights is None else weights, **more)
+
+
+def summary_of(samples, truth, seed=0, **more):
+    return summarise(samples, samples.names, np.array(truth, float), np.random.default_rng(seed), **more)
+
+
+def rms(errors):
+    return float(np.sqrt(np.mean(np.square(errors))))

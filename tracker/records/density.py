@@ -1,7 +1,7 @@
-"""A marginal posterior of one or two parameters, on an affine grid."""
+"""A marginal posterior of one or two parameters, on a grid."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -25,6 +25,11 @@ class Density:
         Density per unit of the parameters themselves, to any normalisation; zero where there is no mass.
     counted_tails : k-dimensional
         For samples: the share of their weight at lower density than each cell, which then defines `tails`.
+    spans : (sum of the grid's sides, 2)
+        The ends of each cell, in order along the first axis and then the second, in place of ``origin`` and
+        ``steps``. Such cells may leave gaps, and those of a discrete parameter have no width.
+    nodes : (k, 2)
+        For a lattice, whose own cells are coarser: along each axis, the index of one's centre, and their stride.
     """
 
     parameters: Region
@@ -34,14 +39,30 @@ class Density:
     bounds: Floats
     values: Floats
     counted_tails: Floats | None = None
+    spans: Floats | None = None
+    nodes: Floats | None = None
+
+    @cached_property
+    def spans_by_axis(self) -> list[Floats]:
+        """Empty for an affine grid."""
+        return [] if self.spans is None else np.split(self.spans, np.cumsum(self.values.shape)[:-1])
+
+    @property
+    def discrete(self) -> tuple[bool, ...]:
+        """Which parameters take only their cells' values. The density is then a probability along that axis."""
+        return tuple(not np.diff(each).any() for each in self.spans_by_axis) or (False,) * len(self.parameters)
 
     def position(self, index: Floats) -> Floats:
         """Parameter values at fractional cell indices of shape (..., k)."""
+        if self.spans is not None:
+            return np.stack([*map(_position_in, self.spans_by_axis, np.moveaxis(index, -1, 0))], axis=-1)
         points: Floats = self.origin + index @ self.steps.T
         return np.exp(points, out=points, where=np.array(self.logarithmic))
 
     def index(self, points: Floats) -> Floats:
         """Fractional cell indices of parameter values of shape (..., k)."""
+        if self.spans is not None:
+            return np.stack([*map(_index_in, self.spans_by_axis, np.moveaxis(points, -1, 0))], axis=-1)
         coordinates = np.array(points, dtype=float)
         with np.errstate(divide="ignore", invalid="ignore"):
             np.log(coordinates, out=coordinates, where=np.array(self.logarithmic))
@@ -56,6 +77,9 @@ class Density:
     @cached_property
     def volumes(self) -> Floats:
         """The length or area of each cell."""
+        if self.spans is not None:
+            widths = (np.where(high > low, high - low, 1) for low, high in map(np.transpose, self.spans_by_axis))
+            return reduce(np.multiply.outer, widths)
         stretch: Floats = np.prod(self.points, axis=-1, where=np.array(self.logarithmic))
         return float(abs(np.linalg.det(self.steps))) * stretch
 
@@ -74,3 +98,17 @@ class Density:
         mass = np.bincount(rank.ravel(), self.mass.ravel())
         tails: Floats = (np.cumsum(mass) - mass / 2)[rank].reshape(self.values.shape)
         return tails
+
+
+def _position_in(spans: Floats, index: Floats) -> Floats:
+    cell = np.rint(index).clip(0, len(spans) - 1).astype(np.int64)
+    low, high = spans[cell, 0], spans[cell, 1]
+    return np.asarray(low + (high - low) * (index - cell + 0.5))
+
+
+def _index_in(spans: Floats, points: Floats) -> Floats:
+    """Minus one, which is off the grid, where no cell holds a point."""
+    cell = np.minimum(spans[:, 1].searchsorted(points), len(spans) - 1)
+    low, high = spans[cell, 0], spans[cell, 1]
+    within = (points - (low + high) / 2) / np.where(high > low, high - low, 1)
+    return np.where((points >= low) & (points <= high), cell + within, -1.0)

@@ -17,7 +17,7 @@ from covertrack.tracker.store.connection import Store
 
 _table = schema.run_arrays
 POSTERIOR = "observed_posterior"
-_DENSITY_ARRAYS = ("origin", "steps", "bounds", "values", "counted_tails")
+_DENSITY_ARRAYS = ("origin", "steps", "bounds", "values", "counted_tails", "spans", "nodes")
 _SAMPLE_ARRAYS = ("values", "weights", "log_likelihood", "log_posterior")
 
 

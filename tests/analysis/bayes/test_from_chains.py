@@ -53,6 +53,20 @@ def test_savage_dickey_from_a_chain(cli):
     assert "every sample" in cli(*command, "--at", "b=1", *LIMITS, "--constraint", "b > 0").err
 
 
+def test_savage_dickey_and_its_forecast_at_a_spike(cli):
+    rng = np.random.default_rng(0)
+    r = np.abs(np.where(rng.random(20_000) < 0.05, rng.normal(0, 0.02, 20_000), rng.normal(3, 1, 20_000)))
+    np.savetxt("c.csv", np.column_stack([r, r > 1]), delimiter=",", header="r,k", comments="")
+    given = ("--chain", "c.csv", "--at", "r=0", "--uniform", "r=0:10", "--format", "json")
+    found = cli("bayes", "savage-dickey", *given).json
+    exact = -math.log(20 * (0.05 * stats.norm.pdf(0, 0, 0.02) + 0.95 * stats.norm.pdf(3)))
+    assert found["log_bayes_factor"] == pytest.approx(exact, abs=2.5 * found["log_bayes_factor_error"])
+    assert found["log_bayes_factor_error"] < 0.3
+    (row,) = cli("forecast", "ppod", *given, "--survey", "next=0.5").json
+    assert row["log_b01_today"] == -found["log_bayes_factor"]
+    assert "only a few values" in cli("bayes", "savage-dickey", *given[:2], "--at", "k=0", "--uniform", "k=0:1").err
+
+
 def test_cobayas_normalised_prior_is_used(cli, published):
     (row,) = cli("bayes", "evidence", "--chain", published / "chains/cobaya/two_chains", "--format", "json").json
     assert row["log_evidence"] == pytest.approx(-math.log(400), abs=0.05)

@@ -154,6 +154,39 @@ def test_savage_dickey_agrees_with_the_evidences(cli, store):
     )
 
 
+def ratio_at_zero(likelihood, low):
+    """Of x and y, whose priors run from ``low`` to 10."""
+    source = "import numpy as np\nfrom scipy.stats import norm\ndef log_l(theta, data):\n    x, y = theta.T\n"
+    Path("own.py").write_text(f"{source}    return np.log({likelihood} + 1e-300)")
+    parameters = {name: {"prior": {"uniform": [low, 10]}} for name in "xy"}
+    own = line({"free": {}}, model=None, likelihood={"function": "own.py:log_l"}, parameters=parameters)
+    covertrack.run(own, workers=1)
+    return covertrack.savage_dickey("line/free", at={"x": 0, "y": 0}).to_json()
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "low", "density"),
+    [
+        ("norm.pdf(x - 2.5) * norm.pdf(y - 2.5)", 0, (stats.norm.pdf(2.5) / stats.norm.cdf(2.5)) ** 2),
+        (
+            "(0.97 * norm.pdf(x - 1) + 0.03 * norm.pdf(x, 0, 0.2)) * norm.pdf(y - 1)",
+            -7,
+            (0.97 * stats.norm.pdf(1) + 0.15 * stats.norm.pdf(0)) * stats.norm.pdf(1),
+        ),
+    ],
+    ids=["steep corner", "narrow ridge"],
+)
+def test_savage_dickey_of_a_lattice_where_the_density_changes_fast(likelihood, low, density):
+    found = ratio_at_zero(likelihood, low)
+    exact = -math.log(density * (10 - low) ** 2)
+    assert found["log_bayes_factor"] == pytest.approx(exact, abs=2 * found["log_bayes_factor_error"])
+
+
+def test_savage_dickey_refuses_a_spike_that_the_lattice_barely_resolves():
+    with pytest.raises(InputError, match="too sharply"):
+        ratio_at_zero("(norm.pdf(x - 1) + 0.03 * norm.pdf(x, 0, 0.01)) * norm.pdf(y - 1)", -7)
+
+
 def test_log_bayes_factor_against_prior_width():
     experiment = line({"flat": FLAT, "sloped": {}}, simulations={"count": 10})
     answer = covertrack.prior_width(experiment, "flat", "sloped", scales=[10, 0.01, 1])

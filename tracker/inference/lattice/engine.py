@@ -83,10 +83,19 @@ def fit_observed(
         return Posterior(fits, {}, samples)
     target = Target(space, likelihood, observed)
     starts = space.coordinates(np.reshape([] if hints is None else hints, (-1, space.dimensions)))
-    lattice, fits = fit_alone(target, np.unique(starts, axis=0)[:32])
+    lattice, fits = fit_alone(target, np.vstack([np.unique(starts, axis=0)[:32], _at_zero(space)]))
     fits.tail[:] = fits.cdf[:] = np.nan
     densities = marginal_densities(target, lattice, fits)
     return Posterior(fits, densities, weighted_points(target, lattice, fits, densities))
+
+
+def _at_zero(space: Space) -> Floats:
+    """A start where every parameter that can be zero is so. A spike too narrow for a scan tends to lie there."""
+    low, high = space.prior.bounds.T
+    allowed = (low <= 0) & (high >= 0)
+    # A model may be singular on the very edge.
+    zero = np.clip(0, low + 1e-7 * space.widths, high - 1e-7 * space.widths)
+    return np.where(allowed, zero, space.from_unit_cube(np.full((1, len(low)), 0.5)))[: int(allowed.any())]
 
 
 def _evidence_only(likelihood: Likelihood, data_sets: DataSets) -> Fits:

@@ -69,6 +69,7 @@ def _density(lattice: Lattice, sheet: Sheet, level: Level, values: Singles) -> D
         tuple(space.logarithmic[axes].tolist()),
         space.prior.bounds[axes],
         density.transpose(order).copy(),
+        nodes=np.column_stack([(parts - 1) / 2 - first, parts])[order],
     )
 
 

@@ -3,6 +3,7 @@
 Points have shape (k, n) with k one or two, so that each parameter is contiguous.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.streams import even_points
+from covertrack.tracker.weights import kish_count
 
 _GUIDE_POINTS = 512
 _ANGLES = np.linspace(0, np.pi, 24, endpoint=False)
@@ -24,6 +26,8 @@ class Frame:
 
     Attributes
     ----------
+    shift : (k, 1)
+        What is added before a logarithm is taken, where the density may stay finite at zero.
     bend : (4,)
         The cubic in the plane's first coordinate that the ridge follows, lowest power first.
     thickness
@@ -33,6 +37,7 @@ class Frame:
     """
 
     logarithmic: Booleans
+    shift: Floats
     centre: Floats
     whitening: Floats
     bend: Floats | None = None
@@ -43,27 +48,54 @@ class Frame:
     def around(cls, points: Floats, weights: Floats) -> Self:
         guide = points[:, evenly_weighted_rows(weights, min(len(weights), _GUIDE_POINTS))]
         logarithmic = np.array([_is_log_like(*each) for each in zip(guide, points.min(axis=1), strict=True)])
-        guide[logarithmic] = np.log(guide[logarithmic])
+        shift = np.zeros((len(points), 1))
+        shift[logarithmic, 0] = [_shift(each, weights) for each in points[logarithmic]]
+        guide[logarithmic] = np.log((guide + shift)[logarithmic])
         centre, whitening = _robust_whitening(guide)
         if len(points) == 2 and (ridge := _find_ridge(whitening @ (guide - centre))):
             rotation, bend, thickness = ridge
-            return cls(logarithmic, centre, rotation @ whitening, bend, thickness)
-        return cls(logarithmic, centre, whitening)
+            return cls(logarithmic, shift, centre, rotation @ whitening, bend, thickness)
+        return cls(logarithmic, shift, centre, whitening)
+
+    @property
+    def covariance(self) -> Floats:
+        """Of the `scaled` points, without far ones."""
+        inverse = np.linalg.inv(self.whitening)
+        return inverse @ inverse.T
+
+    def is_thin(self, squared_correlation: float) -> bool:
+        """Whether there are two parameters, and more correlated than this."""
+        spread = self.covariance
+        return len(spread) == 2 and bool(spread[0, 1] ** 2 > squared_correlation * spread[0, 0] * spread[1, 1])
 
     def is_heavy_tailed(self, plane: Floats) -> bool:
         return bool(np.abs(self._unbend(plane)).max() > 2 * _FAR)
 
-    def to_plane(self, points: Floats) -> Floats:
+    def scaled(self, points: Floats) -> Floats:
+        """The points with their logarithms taken."""
         if self.logarithmic.any():
-            points = points.copy()
+            points = points + self.shift
             points[self.logarithmic] = np.log(np.maximum(points[self.logarithmic], np.finfo(float).tiny))
-        return self.whitening @ (points - self.centre)
+        return points
+
+    def unscaled(self, scaled: Floats) -> Floats:
+        return np.exp(scaled, out=scaled.copy(), where=self.logarithmic[:, None]) - self.shift
+
+    def to_plane(self, points: Floats) -> Floats:
+        return self.whitening @ (self.scaled(points) - self.centre)
+
+    def from_plane(self, plane: Floats) -> Floats:
+        """The inverse of `to_plane`, as far as the `scaled` points."""
+        return np.linalg.inv(self.whitening) @ plane + self.centre
+
+    def log_stretch(self, plane: Floats) -> Floats | float:
+        """What turns ln density in the plane into ln density of the parameters."""
+        constant = float(np.linalg.slogdet(self.whitening)[1])
+        return constant - self.from_plane(plane)[self.logarithmic].sum(axis=0) if self.logarithmic.any() else constant
 
     def to_disc(self, plane: Floats) -> tuple[Floats, Floats | float]:
         """Points in the disc, and what turns ln density there into ln density of the parameters."""
-        log_jacobian: Floats | float = 0.0
-        if self.logarithmic.any():
-            log_jacobian = -np.linalg.inv(self.whitening)[self.logarithmic].sum(axis=0) @ plane
+        log_jacobian = self.log_stretch(plane) - math.log(self.thickness)
         straight = self._unbend(plane)
         if not self.squeezed:
             return straight, log_jacobian
@@ -113,6 +145,13 @@ def _skewness(values: Floats) -> float:
 
 def _is_log_like(values: Floats, smallest: float) -> bool:
     return smallest > 0 and _skewness(values) > 1.2 and abs(_skewness(np.log(values))) < 0.5
+
+
+def _shift(values: Floats, weights: Floats) -> float:
+    """Under a density that is flat near zero, the smallest values lie one e-fold below their largest on average."""
+    ordered = np.sort(values[evenly_weighted_rows(weights, 4 * _GUIDE_POINTS)])
+    count = int(len(ordered) * min(max(24 / kish_count(weights), 0.03), 0.3))
+    return float(ordered[len(ordered) // 5]) if np.log(ordered[count] / ordered[:count]).mean() > 0.62 else 0.0
 
 
 def _robust_whitening(points: Floats) -> tuple[Floats, Floats]:

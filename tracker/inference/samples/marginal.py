@@ -2,27 +2,31 @@
 
 A smooth density gives each contour its shape. Its level is the share of the samples' weight inside it,
 so an imperfect shape does not bias the coverage. Mocks and the observed chain both use this one estimator.
+Each value of a discrete parameter, and each separate peak, is a piece with a density of its own.
 """
 
 import math
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from covertrack.tracker.arrays import Booleans, Floats
-from covertrack.tracker.inference.samples.frame import Frame
-from covertrack.tracker.inference.samples.logspline import LogSpline, fit_log_spline, grid_sizes, interpolate
-from covertrack.tracker.inference.samples.support import Support
+from covertrack.tracker.arrays import Booleans, Floats, Integers
+from covertrack.tracker.inference.samples.axes import Axis
+from covertrack.tracker.inference.samples.grids import affine_grid, cell_edges, grid_of_spans
+from covertrack.tracker.inference.samples.smooth import Smooth
+from covertrack.tracker.inference.samples.support import within
+from covertrack.tracker.inference.samples.troughs import find_trough
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.fits import Region
+from covertrack.tracker.streams import even_points
+from covertrack.tracker.weights import kish_count
 
-_CELLS = {1: 2048, 2: 256}
-_CELLS_IF_THIN = 512
-# Heavy tails are drawn out to this many widths of the central 90% of the posterior.
-_REACH = 3.0
-_MARGIN = 0.5
 _CHECKED_SAMPLES = 200_000
+_FEWEST_IN_A_PIECE = 20
+# The ln density of a point that holds weight by itself, which outranks any spread.
+_ATOM = 500.0
 
 
 def share_below(values: Floats, weights: Floats, threshold: float, rng: np.random.Generator) -> float:
@@ -31,127 +35,161 @@ def share_below(values: Floats, weights: Floats, threshold: float, rng: np.rando
     return min(float((below + rng.random() * tied) / weights.sum()), 1.0)
 
 
+@dataclass(frozen=True)
+class _Piece:
+    """The samples, by their ``rows``, within a ``box`` (k, 2). Their density is a multiple of ``smooth``, if any."""
+
+    rows: Integers | slice
+    box: Floats
+    smooth: Smooth | None
+    log_factor: float = 0.0
+
+
 class Marginal:
     """The posterior of k = 1 or 2 parameters.
 
     Parameters
     ----------
-    points, weights : (k, n) and (n,)
-    bounds : (k, 2)
-        The limits that are known. Other edges are found from the samples.
+    points, counts : (k, n) and (n,)
+        The samples as their axes place them, and their weights in effective samples.
     """
 
-    def __init__(self, points: Floats, weights: Floats, effective_samples: float, bounds: Floats) -> None:
-        self._points, self._weights = points, weights / weights.sum()
-        self._effective_samples, self._bounds = effective_samples, bounds
-        self._counts = self._weights * effective_samples
-        frame = Frame.around(points, weights)
-        self._plane = frame.to_plane(points)
-        self._frame = replace(frame, squeezed=frame.is_heavy_tailed(self._plane))
-        self._support = Support.inside(self._plane)
-        disc, log_jacobian = self._frame.to_disc(self._plane)
-        box = Support.box(disc)
-        # The emptiness beyond a fading tail is evidence too.
-        margins = _MARGIN * ~box.is_abrupt(disc, self._counts)
-        high, minus_low = np.split((box.offsets + margins)[:, None], 2)
-        self._corner, self._size = -minus_low, high + minus_low + 1e-12
-        unit = (disc - self._corner) / self._size
-        self._spline = self._fit(unit)
-        self._heights = interpolate(self._spline.held_out, unit) + log_jacobian
+    def __init__(self, points: Floats, counts: Floats, axes: Sequence[Axis]) -> None:
+        self._points, self._counts, self._axes = points, counts, axes
+        self._bounds = np.array([axis.bounds for axis in axes])
+        self._free = np.array([not axis.is_counted for axis in axes])
+        self._is_discrete = all(axis.values is not None for axis in axes)
+        self._spread = points
+        if any(axis.step for axis in axes):
+            steps = np.array([[axis.step] for axis in axes])
+            self._spread = points + steps * (even_points(len(counts), len(axes)).T - 0.5)
+        self._pieces = list(self._split(slice(None), self._bounds) if self._free.all() else self._by_value())
+        self._heights = np.empty(len(counts))
+        for piece in self._pieces:
+            self._heights[piece.rows] = self._own_heights(piece)
 
     def tails(self, points: Floats, rng: np.random.Generator) -> Floats:
         """The posterior mass where the density is below that at each of points (k, m)."""
-        return np.array([share_below(self._heights, self._weights, each, rng) for each in self._log_density(points)])
+        heights = self._log_density(points)
+        if self._has_whole_ties(heights).any():
+            return self._counted_tails(heights)
+        return np.array([share_below(self._heights, self._counts, each, rng) for each in heights])
 
     @property
     def peak(self) -> Floats:
         """The sample at the highest density."""
-        return self._points[:, self._heights.argmax()]
+        return self._restored(self._points[:, [self._heights.argmax()]])[:, 0]
 
-    def density(self, parameters: Region) -> Density:
-        """The density, and the level of the contour through each cell, on a grid."""
-        grid = self._grid(parameters)
-        heights = self._log_density(grid.points.reshape(-1, len(parameters)).T).reshape(grid.values.shape)
-        order = np.argsort(self._heights)
-        weights = self._weights[order]
-        tails = np.interp(heights, self._heights[order], np.cumsum(weights) - weights / 2, left=0, right=1)
-        # Beyond the samples the spline is a guess, which must not outweigh them.
-        values = np.exp(np.minimum(heights - self._heights.max(), 1)) * (tails > 0)
-        return replace(grid, values=values, counted_tails=tails)
+    def density(self, parameters: Region) -> Density | None:
+        """The density, and the level of the contour through each cell, on a grid. None if no grid resolves it."""
+        for grid in self._grids(parameters):
+            heights = self._log_density(grid.points.reshape(-1, len(parameters)).T).reshape(grid.values.shape)
+            tails = self._counted_tails(heights)
+            # Beyond the samples the spline is a guess, which must not outweigh them.
+            values = np.exp(np.minimum(heights - self._heights.max(), 1)) * (tails > 0)
+            density = replace(grid, values=values, counted_tails=tails)
+            if self._is_discrete or self._is_resolved_by(density):
+                return density
+        return None
 
-    def is_resolved_by(self, grid: Density) -> bool:
-        """Whether the grid's 68% contour holds about that share of the samples."""
-        step = len(self._weights) // _CHECKED_SAMPLES + 1
-        cells, weights = np.rint(grid.index(self._points[:, ::step].T)), self._weights[::step]
-        on_grid = ((cells >= 0) & (cells < len(grid.values))).all(axis=1)
-        inside = grid.tails[tuple(cells[on_grid].astype(np.int64).T)] >= 0.32
-        return bool(abs(weights[on_grid] @ inside / weights.sum() - 0.68) < 0.05 + self._effective_samples**-0.5)
+    def _split(self, rows: Integers | slice, box: Floats) -> Iterator[_Piece]:
+        """Cut at each trough. A piece then has one peak, which a smooth density follows far better."""
+        points, counts = self._spread[:, rows], self._counts[rows]
+        for place in np.flatnonzero([axis.has_trough for axis in self._axes]):
+            if (cut := find_trough(points[place], counts)) is None:
+                continue
+            sides = [np.arange(len(self._counts))[rows][side] for side in (points[place] < cut, points[place] >= cut)]
+            if all(map(self._has_enough, sides)):
+                for side, end in zip(sides, (1, 0), strict=True):
+                    own = box.copy()
+                    own[place, end] = cut
+                    yield from self._split(side, own)
+                return
+        yield _Piece(rows, box, Smooth(points[self._free], counts, box[self._free]))
 
-    def _fit(self, unit: Floats) -> LogSpline:
-        stiffest = math.inf
-        for cells in grid_sizes(len(unit)):
-            index = np.minimum((unit * cells).astype(np.int64), cells - 1)
-            flat = index[0] if len(unit) == 1 else index[0] * cells + index[1]
-            counts = np.bincount(flat, self._counts, cells ** len(unit)).astype(float).reshape((cells,) * len(unit))
-            spline = fit_log_spline(counts, self._usable(counts), stiffest)
-            if not spline.limited_by_knots:
-                break
-            stiffest = 100.0
-        return spline
+    def _by_value(self) -> Iterator[_Piece]:
+        values, group = np.unique(self._points[~self._free], axis=1, return_inverse=True)
+        members = np.split(np.argsort(group.ravel(), kind="stable"), np.cumsum(np.bincount(group.ravel()))[:-1])
+        for value, rows in zip(values.T, members, strict=True):
+            box, count = self._bounds.copy(), self._counts[rows].sum()
+            box[~self._free] = value[:, None]
+            if not self._free.any():
+                yield _Piece(rows, box, None, math.log(count))
+            elif self._has_enough(rows):
+                yield from self._split(rows, box)
+            elif count >= _FEWEST_IN_A_PIECE and not np.ptp(self._spread[:, rows], axis=1).any():
+                yield _Piece(rows, self._points[:, rows[[0, 0]]], None, math.log(count) + _ATOM)
+            else:
+                yield _Piece(rows, box, self._pooled, math.log(count / self._counts.sum()))
 
-    def _usable(self, counts: Floats) -> Booleans:
-        """The cells that no hard edge cuts or excludes."""
-        everywhere = np.ones(counts.shape, dtype=bool)
-        if counts.ndim == 1:
-            return everywhere
-        side = len(counts) + 1
-        corners = self._corner + self._size * np.indices((side, side)).reshape(2, -1) / len(counts)
-        edges = self._support.abrupt_sides(self._plane, self._counts)
-        inside = edges.holds(self._frame.from_disc(corners)).reshape(side, side)
-        usable: Booleans = inside[1:, 1:] & inside[1:, :-1] & inside[:-1, 1:] & inside[:-1, :-1]
-        return usable if counts[usable].sum() > 0.6 * counts.sum() else everywhere
+    def _has_enough(self, rows: Integers) -> bool:
+        """Whether they can have a density of their own."""
+        if self._counts[rows].sum() < _FEWEST_IN_A_PIECE:
+            return False
+        repeats = (np.unique(each, return_inverse=True)[1] for each in self._spread[self._free][:, rows])
+        return all(
+            kish_count(np.bincount(each, self._counts[rows]).astype(float)) >= _FEWEST_IN_A_PIECE / 2
+            for each in repeats
+        )
 
     @cached_property
-    def _outer_support(self) -> Support:
-        return self._support.widened(self._plane, self._effective_samples)
+    def _pooled(self) -> Smooth:
+        """The shape that is lent to rare values."""
+        return Smooth(self._spread[self._free], self._counts, self._bounds[self._free])
+
+    def _own_heights(self, piece: _Piece) -> Floats | float:
+        if piece.smooth is None:
+            return piece.log_factor
+        if self._spread is not self._points:
+            points = self._points[self._free][:, piece.rows]
+            return piece.smooth.log_density(points, held_out=not self._is_discrete) + piece.log_factor
+        is_pooled = len(piece.smooth.heights) == len(self._counts)
+        return piece.smooth.heights[piece.rows if is_pooled else slice(None)] + piece.log_factor
 
     def _log_density(self, points: Floats) -> Floats:
-        plane = self._frame.to_plane(points)
-        disc, log_jacobian = self._frame.to_disc(plane)
-        unit = (disc - self._corner) / self._size
-        possible = self._support.holds(plane)
-        if not possible.all():
-            possible = self._outer_support.holds(plane)
-        possible &= ((points >= self._bounds[:, :1]) & (points <= self._bounds[:, 1:])).all(axis=0)
-        possible &= (np.abs(unit - 0.5) < 0.75).all(axis=0)
-        return np.where(possible, interpolate(self._spline.fitted, unit) + log_jacobian, -np.inf)
+        points = np.array([axis.placed(row) for axis, row in zip(self._axes, points, strict=True)])
+        heights, possible = np.full(points.shape[1], -np.inf), np.ones(points.shape[1], dtype=bool)
+        for axis, row in zip(self._axes, points, strict=True):
+            if axis.values is not None:
+                possible &= np.isin(row, axis.values)
+        for piece in self._pieces:
+            if (own := possible & within(points, piece.box)).any():
+                shape = piece.smooth.log_density(points[self._free][:, own]) if piece.smooth else 0
+                heights[own] = shape + piece.log_factor
+        return heights
 
-    def _grid(self, parameters: Region) -> Density:
-        """An empty grid over the samples. Its second axis is sheared along a thin, tilted posterior."""
-        logarithmic = self._frame.logarithmic
-        points = self._points.copy()
-        points[logarithmic] = np.log(points[logarithmic])
-        limits = self._bounds.copy()
-        with np.errstate(divide="ignore"):
-            limits[logarithmic] = np.log(np.maximum(limits[logarithmic], 0))
-        shear = np.eye(len(points))
-        if len(points) == 2:
-            inverse = np.linalg.inv(self._frame.whitening)
-            covariance = inverse @ inverse.T
-            if covariance[0, 1] ** 2 > 0.9 * covariance[0, 0] * covariance[1, 1]:
-                shear[1, 0] = covariance[0, 1] / covariance[0, 0]
-                points[1] -= shear[1, 0] * points[0]
-                limits[1] = -np.inf, np.inf
-        ranges = np.array([self._range(*each) for each in zip(points, limits, strict=True)])
-        thin = len(points) == 2 and (self._frame.thickness < 0.3 or self._frame.squeezed)
-        cells = _CELLS_IF_THIN if thin else _CELLS[len(points)]
-        widths = (ranges[:, 1] - ranges[:, 0]) / cells
-        origin = shear @ (ranges[:, 0] + widths / 2)
-        empty = np.zeros((cells,) * len(points))
-        return Density(parameters, origin, shear * widths, tuple(logarithmic.tolist()), self._bounds, empty)
+    def _has_whole_ties(self, heights: Floats) -> Booleans:
+        """A value that holds weight is inside a region whole or not at all, so its own weight is in its tail."""
+        return np.asarray(self._is_discrete | (heights > _ATOM))
 
-    def _range(self, values: Floats, limits: Floats) -> tuple[float, float]:
-        low, high = np.quantile(values, [0.05, 0.95], weights=self._weights, method="inverted_cdf")
-        reach = _REACH * (high - low) or math.inf
-        ends = Support.box(values[None]).widened(values[None], self._effective_samples).offsets
-        return max(-ends[1], low - reach, limits[0]), min(ends[0], high + reach, limits[1])
+    def _counted_tails(self, heights: Floats) -> Floats:
+        order = np.argsort(self._heights)
+        ordered, weights = self._heights[order], self._counts[order] / self._counts.sum()
+        total = np.cumsum(weights)
+        whole = np.r_[0, total / total[-1]][np.searchsorted(ordered, heights + 1e-9, side="right")]
+        between = np.interp(heights, ordered, total - weights / 2, left=0, right=1)
+        return np.asarray(np.where(self._has_whole_ties(heights), whole, between))
+
+    def _restored(self, points: Floats) -> Floats:
+        return np.array([axis.restored(row) for axis, row in zip(self._axes, points, strict=True)], dtype=float)
+
+    def _grids(self, parameters: Region) -> Iterator[Density]:
+        """Empty grids to try. An affine one can follow a thin, tilted posterior, but has no gaps."""
+        smooths = [piece.smooth for piece in self._pieces if piece.smooth]
+        is_plain = all(axis.values is None and axis.seam is None for axis in self._axes)
+        if not (is_plain and len(smooths) == 1 and not smooths[0].frame.shift.any()):
+            edges = iter(cell_edges(smooths or [self._pooled]) if self._free.any() else ())
+            yield grid_of_spans(parameters, self._axes, [next(edges) if free else [] for free in self._free])
+        if is_plain:
+            frame = max(smooths, key=lambda each: each.counts.sum()).frame
+            yield affine_grid(parameters, self._points, self._counts, self._bounds, frame)
+
+    def _is_resolved_by(self, grid: Density) -> bool:
+        """Whether the grid's 68% contour holds about as many of the samples as are judged to lie inside it."""
+        step = len(self._counts) // _CHECKED_SAMPLES + 1
+        points, weights = self._restored(self._points[:, ::step]), self._counts[::step] / self._counts[::step].sum()
+        cells = np.rint(grid.index(points.T))
+        on_grid = ((cells >= 0) & (cells < grid.values.shape)).all(axis=1)
+        drawn = weights[on_grid] @ (grid.tails[tuple(cells[on_grid].astype(np.int64).T)] >= 0.32)
+        judged = weights @ (self._counted_tails(self._log_density(points)) >= 0.32)
+        return bool(abs(drawn - judged) < 0.05 + self._counts.sum() ** -0.5)

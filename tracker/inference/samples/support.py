@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import ndtri
 
 from covertrack.tracker.arrays import Booleans, Floats
 
@@ -14,6 +15,8 @@ _BLOCK = 2**15
 _OUTERMOST = 12
 # In standard deviations. A tail that fades by itself has fewer than _OUTERMOST samples this near its end.
 _RIM = 0.35
+# A Gaussian cut at its peak ends 1.3 standard deviations from its mean.
+_NEAR = 1.45
 
 
 @dataclass(frozen=True)
@@ -52,15 +55,43 @@ class Support:
         abrupt = self.is_abrupt(points, counts)
         return type(self)(self.normals[abrupt], self.offsets[abrupt])
 
-    def widened(self, points: Floats, effective_samples: float) -> Self:
-        """The region beyond which the posterior has no mass that these samples could show."""
-        n = points.shape[1]
-        rank = n - 1 - min(int(_OUTERMOST * max(1, n / effective_samples)), n // 2)
-        outermost = (np.partition(normal @ points, rank)[rank:] for normal in self.normals)
-        return type(self)(self.normals, np.array([2 * each.max() - each[0] for each in outermost]))
-
     def holds(self, points: Floats) -> Booleans:
         return np.asarray((self.normals @ points <= self.offsets[:, None] + 1e-9).all(axis=0))
+
+
+def within(points: Floats, box: Floats) -> Booleans:
+    """Which of points (k, n) lie in a box (k, 2)."""
+    return np.asarray(((points >= box[:, :1]) & (points <= box[:, 1:])).all(axis=0))
+
+
+def reach_of(points: Floats, counts: Floats, bounds: Floats) -> Floats:
+    """The range of each parameter, (k, 2), beyond which the posterior has no mass that these samples could show."""
+    n = points.shape[1]
+    rank = min(int(_OUTERMOST * max(1, n / counts.sum())), n // 2)
+    ends, inner = np.sort(points)[:, [[0, n - 1], [rank, n - 1 - rank]]].transpose(1, 0, 2)
+    # Samples thin out towards a pointed corner, so two parameters need twice the span.
+    return np.asarray(np.clip(ends + len(points) * (ends - inner), *bounds.T[..., None]))
+
+
+def near_ends(points: Floats, counts: Floats) -> Floats:
+    """The ends (k, 2) that lie too near the mean for a fading tail, and infinity for the others.
+
+    A chain too short to crowd an edge still shows it in this way.
+    """
+    mean = points @ counts / counts.sum()
+    sd = np.sqrt((points - mean[:, None]) ** 2 @ counts / counts.sum())
+    ends = np.column_stack([points.min(axis=1), points.max(axis=1)])
+    # A tail that fades would have left three or four samples beyond this.
+    near = max(_NEAR, -ndtri(3.5 / max(counts.sum(), 7)))
+    return np.where(np.abs(ends - mean[:, None]) < near * sd[:, None], ends, [-np.inf, np.inf])
+
+
+def hull_sides(points: Floats) -> tuple[Support, Floats]:
+    """The convex hull of points (2, n), and the ends of its sides, of shape (2, n_sides, 2)."""
+    from scipy.spatial import ConvexHull
+
+    hull = ConvexHull(points.T)
+    return Support(hull.equations[:, :2], -hull.equations[:, 2]), points[:, hull.simplices]
 
 
 def _extremes(points: Floats) -> Floats:

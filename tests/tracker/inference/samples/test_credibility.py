@@ -11,7 +11,7 @@ from covertrack.tracker.inference.samples import summary
 from covertrack.tracker.inference.samples.summary import posterior_of, summarise
 from covertrack.tracker.markov.health import effective_samples, split_r_hat
 from covertrack.tracker.records.posterior import Samples
-from support.shapes import NAMES, SHAPES, getdist_tails, our_tails
+from support.shapes import NAMES, SHAPES, getdist_tails, our_tails, rms
 
 
 @pytest.fixture
@@ -27,10 +27,6 @@ def line(values, weights=None, **more):
 
 def tail_at(samples, *truth, seed=0):
     return summarise(samples, samples.names, np.array(truth, float), np.random.default_rng(seed)).tail[0, 0]
-
-
-def rms(errors):
-    return np.sqrt(np.mean(np.square(errors)))
 
 
 def autoregressive(n, correlation, rng):
@@ -129,7 +125,8 @@ def test_weights_are_used_and_weightless_points_ignored(rng):
 
 
 @settings(max_examples=15)
-@given(st.floats(-12, 12), st.floats(-12, 12), st.floats(-1e4, 1e4))
+# The offsets left out make y positive and skewed, so that it gets a log axis.
+@given(st.floats(-12, 12), st.floats(-12, 12), st.floats(-1e4, 1e4).filter(lambda offset: not 1.3 < offset < 3))
 def test_units_do_not_matter(first, second, offset):
     samples, truth = SHAPES["curved"].samples(1000, np.random.default_rng(1)), np.array([1.0, 0.3])
     scales = 10 ** np.array([first, second])
@@ -214,7 +211,8 @@ NOISE = np.random.default_rng(0).standard_normal(2000)
         (line(np.repeat(NOISE[:4], 500)), "stuck"),
         (line(NOISE + np.repeat([0, 5], 1000), chain_lengths=(1000, 1000)), "size is|not converged"),
         (line(NOISE + 3 * np.repeat(NOISE[:100], 20), chain_lengths=(20,) * 100), "not converged"),
-        (Samples(NAMES, np.column_stack([NOISE, 0 * NOISE]), np.ones(2000)), "'y' is -?0 in every sample"),
+        (Samples(NAMES, np.column_stack([NOISE, 0 * NOISE + 0.3]), np.ones(2000)), "'y' is 0.3 in every sample"),
+        (Samples(NAMES, np.zeros((2000, 2)), np.ones(2000), log_posterior=np.zeros(2000)), "size is 1,"),
     ],
 )
 def test_a_broken_chain_fails_with_its_reason(samples, reason):
