@@ -130,10 +130,10 @@ def _trial_logarithms(guide: Floats) -> tuple[Floats, float, float]:
     level, depth, number = _mean(logs) - math.sqrt(variance), 0.0, 0
     for i in range(len(logs)):
         depth, number = depth + max(level - logs[i], 0.0), number + (logs[i] < level)
-    if remaining > -0.5 or depth < 0.7 * number:
-        return logs, _mean(logs) + _GAIN_OF_LOGARITHM, -math.inf
-    # The density is cut at zero, and simpler as it is, or infinite there: then its lowest points must stay on the grid.
-    return logs, _mean(logs) + _GAIN_OF_SINGULAR, logs.min() - 1.5 * math.sqrt(variance)
+    depth /= max(number, 1)
+    # A density that is merely cut at zero is simpler as it is. If infinite there, its lowest points must stay in view.
+    cost = min(_GAIN_OF_LOGARITHM + 1.5 * max(depth - 0.5, 0.0), _GAIN_OF_SINGULAR)
+    return logs, _mean(logs) + cost, logs.min() - 1.5 * math.sqrt(variance) if depth > 1 else -math.inf
 
 
 @compiled
