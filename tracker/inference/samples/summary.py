@@ -8,7 +8,6 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
-from covertrack.tracker.inference.problem import DataSets
 from covertrack.tracker.inference.samples.columns import Columns, normalised
 from covertrack.tracker.inference.samples.frame import evenly_weighted_rows
 from covertrack.tracker.inference.samples.marginal import Marginal, share_below
