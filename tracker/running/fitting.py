@@ -154,7 +154,9 @@ def fit_observed(planned: PlannedRun) -> Posterior:
     data = assumptions.observed_data_set(planned.setup.observed)
     engine = planned.engine.assuming(assumptions.observed_likelihood)
     posterior = _safely(planned, partial(_fit_observed, engine, Hints.of(planned)), data)
-    return replace(posterior, samples=planned.derived.added_to(posterior.samples))
+    done = set(posterior.samples.derived) & set(planned.measured)
+    others = planned.derived.only(name for name in planned.derived.rules if name not in done)
+    return replace(posterior, samples=others.added_to(posterior.samples))
 
 
 def fit_observed_at_truth(planned: PlannedRun) -> Fits:

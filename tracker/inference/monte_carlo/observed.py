@@ -16,7 +16,7 @@ from covertrack.tracker.inference.problem import DataSets, Likelihood
 from covertrack.tracker.inference.samples.summary import posterior_of
 from covertrack.tracker.records.posterior import Posterior
 
-_WANTED = 30_000
+_WANTED = 20_000
 _CLIMBED_AGAIN = 4
 
 
