@@ -25,7 +25,7 @@ def first_proposals(target: Target, summits: Summits, rng: np.random.Generator) 
     peaks, cube = summits.mixture(target.prior), EvenPoints(target.prior, rng)
     laplace = Proposal((peaks.with_share(0.9), peaks.with_share(0.1)) if len(peaks) > 1 else (peaks,))
     first = Draws.of(target, laplace, cube(first_size(target)))
-    if first.efficiency > _NEARLY_GAUSSIAN and first.is_sound:
+    if first.is_efficient(_NEARLY_GAUSSIAN):
         yield laplace
     starts = [envelope(target, summits, rng), whole_prior(target.prior)]
     for start in filter(None, starts if summits.is_lone(target) else reversed(starts)):

@@ -18,8 +18,8 @@ from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.records.posterior import Evidence, Samples
 from covertrack.tracker.weights import kish_count
 
-# Weights with a Pareto tail of shape 0.5 have no variance (Vehtari et al. 2024).
-_HEAVIEST_TAIL = 0.5
+# Weights with a Pareto tail of shape 0.5 have no variance, and from 0.7 are of no use (Vehtari et al. 2024).
+_LIGHT_TAIL, _HEAVIEST_TAIL = 0.45, 0.65
 _LARGEST_WEIGHT = 0.02
 _EDGE = 0.02  # standard deviations
 FEWEST_EFFECTIVE = 1000
@@ -69,6 +69,7 @@ class Draws:
             np.append(self.log_posterior, other.log_posterior),
             np.append(self.log_weights, other.log_weights),
             self.n_drawn + other.n_drawn,
+            None if self.derived is None or other.derived is None else np.vstack([self.derived, other.derived]),
         )
 
     @cached_property
@@ -103,6 +104,24 @@ class Draws:
         """Whether nothing suggests mass that the proposal seldom reaches."""
         return self.effective > 100 and self.weights.max() < _LARGEST_WEIGHT and self.tail_shape < _HEAVIEST_TAIL
 
+    @property
+    def is_enough(self) -> bool:
+        return self.effective >= FEWEST_EFFECTIVE and self.is_sound
+
+    def is_efficient(self, efficiency: float) -> bool:
+        """And sound by a wide margin."""
+        return self.efficiency >= efficiency and self.is_sound and self.tail_shape < _LIGHT_TAIL
+
+    def blended(self, other: Self) -> Self:
+        """With those of another proposal, each in proportion to its worth."""
+        pair, effective = (self, other), self.effective + other.effective
+        shares = [each.effective / effective * (self.n_drawn + other.n_drawn) / each.n_drawn for each in pair]
+        first, second = (
+            replace(each, log_weights=each.log_weights + math.log(share))
+            for each, share in zip(pair, shares, strict=True)
+        )
+        return first.joined(second)
+
     def samples(self, prior: Prior) -> Samples:
         evidence = Evidence(self.log_evidence, self.log_evidence_error, "adaptive importance sampling")
         return replace(samples_of(prior, self.theta, self.weights, self.log_posterior), evidence=evidence)
@@ -113,14 +132,14 @@ class Draws:
         log_weights = np.maximum(self.log_weights[rows], self.log_evidence + math.log(self.n_drawn / most))
         return type(self)(self.theta[rows], self.log_posterior[rows], log_weights, self.n_drawn)
 
-    def neglects(self, known: Points, proposal: Proposal) -> bool:
+    def neglects(self, known: Points, proposal: Proposal, log_density: Floats | None = None) -> bool:
         """Whether drawing one of these points would have upset the weights, as a peak that was missed does."""
-        log_weights = known.log_posterior - proposal.log_density(known.theta)
+        log_weights = known.log_posterior - (proposal.log_density(known.theta) if log_density is None else log_density)
         if not len(heavy := known.theta[log_weights > self.log_evidence + math.log(_LARGEST_WEIGHT * self.n_drawn)]):
             return False
         # In some charts the density falls to zero at the prior's very edge, where there is no volume either.
         margins = _EDGE * np.sqrt(weighted_moments(self.theta, self.weights)[1].diagonal())
-        low, high = proposal.parts[0].chart.prior.bounds.T
+        low, high = proposal.prior.bounds.T
         return bool(((heavy > low + margins) & (heavy < high - margins)).all(axis=1).any())
 
 

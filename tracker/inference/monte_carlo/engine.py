@@ -12,7 +12,8 @@ from covertrack.tracker.inference.likelihoods import BoundGaussian, bind, bind_g
 from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.monte_carlo.alone import sample_alone
 from covertrack.tracker.inference.monte_carlo.draws import FEWEST_EFFECTIVE, Draws, EvenPoints
-from covertrack.tracker.inference.monte_carlo.importance import importance_sample
+from covertrack.tracker.inference.monte_carlo.importance import grown, importance_sample
+from covertrack.tracker.inference.monte_carlo.landmarks import Landmarks
 from covertrack.tracker.inference.monte_carlo.least_squares import LeastSquares
 from covertrack.tracker.inference.monte_carlo.peaks import find_summits, thorough_starts
 from covertrack.tracker.inference.monte_carlo.pool import Reweighting
@@ -28,9 +29,10 @@ from covertrack.tracker.streams import stream
 
 WANTED = 8000
 _FEWEST_PILOTS = 8
+_MOST_ADDED = 2**14
 _FEW_STARTS, _MORE_STARTS = 8, 32
 # The climb to a mock's best fit stops when a step gains less than this in ln posterior.
-_TOLERANCE = 0.1
+_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -50,20 +52,22 @@ class SamplerEngine:
     shared: Shared | None = None
     n_starts: int = _MORE_STARTS
     hints: Floats | None = None
+    landmarks: Landmarks | None = None
     releases_gil = False
 
     def prepared(self, pilots: DataSets, baseline: Baseline | None = None) -> Self:
         """For mocks that are distributed as these are."""
         if len(pilots) < _FEWEST_PILOTS:
             return self
+        assert pilots.truths is not None
         engine = self
         if isinstance(self.likelihood, GaussianLikelihood):
             engine = replace(
                 self, shared=shared_work(self.prior, self.likelihood, self.measures, pilots, baseline, self.wanted)
             )
         if engine.shared and (engine.shared.pool or engine.shared.atlas):
-            return engine
-        assert pilots.truths is not None
+            together = self._together(pilots)
+            return replace(engine, landmarks=together and Landmarks.of(together[0], pilots.truths, together[1]))
         target, cube = (
             Target(self.prior, bind(self.likelihood, pilots)),
             EvenPoints(self.prior, stream(int(pilots.seeds[0]), "pilot")),
@@ -89,7 +93,10 @@ class SamplerEngine:
             except FitError as error:
                 fits.fail(row, str(error))
         if together and len(rows := np.flatnonzero(~fits.failed)):
-            self._climb(together[0].optimiser(_TOLERANCE), fits, rows, together[1][rows])
+            squares, shifts, free = together[0], together[1][rows], slice(len(self.prior.parameters))
+            if self.landmarks:
+                fits.best[rows, free] = self.landmarks.improved(squares, fits.best[rows, free], shifts)
+            self._climb(squares.optimiser(_TOLERANCE), fits, rows, shifts)
         return fits
 
     def _together(self, data_sets: DataSets) -> tuple[LeastSquares, Floats] | None:
@@ -136,14 +143,25 @@ class SamplerEngine:
     def _by_shared_work(
         self, target: Target, known: Points, reweighting: Reweighting | None, rng: np.random.Generator
     ) -> Draws | None:
-        if reweighting:
-            draws = reweighting.draws(self.wanted, rng.random())
-            is_enough = draws.effective >= FEWEST_EFFECTIVE and draws.is_sound
-            if is_enough and not draws.neglects(known, reweighting.pool.proposal):
-                return draws
+        pooled = reweighting.draws(self.wanted, rng.random()) if reweighting else None
+        if (
+            pooled
+            and reweighting
+            and pooled.neglects(known, reweighting.pool.proposal, reweighting.log_density_at_truth[: len(known.theta)])
+        ):
+            return None
+        if pooled and pooled.is_enough:
+            return pooled
         if not (self.shared and self.shared.atlas and isinstance(bound := target.log_likelihood, BoundGaussian)):
             return None
-        # The few mocks that a pool leaves lie far out, and would otherwise cost more than all the rest.
-        wanted = FEWEST_EFFECTIVE if reweighting else self.wanted
         moved = self.shared.atlas.proposal(self.shared.quadratic(bound))
-        return importance_sample(target, moved, wanted, known, EvenPoints(self.prior, rng))
+        if not pooled:
+            return importance_sample(target, moved, self.wanted, known, EvenPoints(self.prior, rng))
+        # The few mocks that a pool leaves short would cost more than all the rest if they got the usual samples.
+        cube = EvenPoints(self.prior, rng)
+        more = Draws.of(target, moved, cube(1024))
+        for lacking in (1.1 * FEWEST_EFFECTIVE - pooled.effective, FEWEST_EFFECTIVE):
+            more = grown(target, moved, more, lacking, _MOST_ADDED, cube)
+            if more.effective and pooled.blended(few := more.thinned(3 * FEWEST_EFFECTIVE, rng.random())).is_enough:
+                return pooled.blended(replace(few, derived=self.measures.derive(few.theta)))
+        return importance_sample(target, moved, FEWEST_EFFECTIVE, known, EvenPoints(self.prior, rng))

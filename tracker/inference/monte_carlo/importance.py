@@ -1,6 +1,7 @@
 """Adaptive importance sampling: a proposal is refitted to its own weighted points until it is efficient."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from covertrack.tracker.inference.monte_carlo.target import Points, Target
 _MOST_POINTS = 2**19
 _MOST_TO_LEARN_FROM = 2**17
 _IDLE_ROUNDS = 3
-# Efficiencies to adapt until: enough for one fit, and worth reaching if that fit was not sound.
-_USABLE, GOOD = 0.15, 0.5
+# Efficiencies to adapt until: enough for one fit; and worth reaching if that fit was not sound, or for many fits.
+_USABLE, _GOOD = 0.15, 0.65
 
 
 def first_size(target: Target) -> int:
@@ -21,13 +22,15 @@ def first_size(target: Target) -> int:
     return int(2 ** math.ceil(math.log2(6 * points_to_fix(len(target.prior.parameters)))))
 
 
-def adapted(target: Target, proposal: Proposal, efficiency: float, cube: EvenPoints) -> tuple[Proposal, Draws]:
-    """A proposal of this efficiency, or else the best that was found; and a first sample from it."""
+def adapted(
+    target: Target, proposal: Proposal, is_done: Callable[[Draws], bool], cube: EvenPoints
+) -> tuple[Proposal, Draws]:
+    """A proposal that is good enough, or else the best that was found; and a first sample from it."""
     draws = Draws.of(target, proposal, cube(first_size(target)))
     each, best, idle, kept = points_to_fix(len(target.prior.parameters)), (proposal, draws), 0, list[Draws]()
-    while not (draws.efficiency >= efficiency and draws.is_sound) and idle < _IDLE_ROUNDS:
+    while not is_done(draws) and idle < _IDLE_ROUNDS:
         needed = each * (1 + len(proposal.parts[0]) / 2)
-        kept = [*kept[-2:], _grown(target, proposal, draws, needed, _MOST_TO_LEARN_FROM, cube)]
+        kept = [*kept[-2:], grown(target, proposal, draws, needed, _MOST_TO_LEARN_FROM, cube)]
         if sum(sample.effective for sample in kept) < each or not draws.effective:
             break
         weights = np.concatenate([sample.weights * sample.effective for sample in kept])
@@ -39,14 +42,22 @@ def adapted(target: Target, proposal: Proposal, efficiency: float, cube: EvenPoi
         # The efficiency is bounded, so it cannot keep gaining a share of itself.
         idle = 0 if _merit(draws) > 1.1 * _merit(best[1]) else idle + 1
         best = max(best, (proposal, draws), key=lambda pair: _merit(pair[1]))
-    return (proposal, draws) if draws.efficiency >= efficiency and draws.is_sound else best
+    return (proposal, draws) if is_done(draws) else best
+
+
+def is_usable(draws: Draws) -> bool:
+    return draws.efficiency >= _USABLE and draws.is_sound
+
+
+def is_good(draws: Draws) -> bool:
+    return draws.is_efficient(_GOOD)
 
 
 def _merit(draws: Draws) -> float:
-    return draws.efficiency * (1 if draws.is_sound else 0.3)
+    return draws.efficiency * (1 if draws.is_efficient(0) else 0.6 if draws.is_sound else 0.3)
 
 
-def _grown(target: Target, proposal: Proposal, draws: Draws, wanted: float, most: int, cube: EvenPoints) -> Draws:
+def grown(target: Target, proposal: Proposal, draws: Draws, wanted: float, most: int, cube: EvenPoints) -> Draws:
     """With further points, until they are worth ``wanted`` or it is clear that ``most`` would not be."""
     while 0 < draws.effective < wanted and draws.n_drawn < most:
         if (needed := wanted / draws.efficiency) > 4 * most:
@@ -58,9 +69,9 @@ def _grown(target: Target, proposal: Proposal, draws: Draws, wanted: float, most
 
 def importance_sample(target: Target, proposal: Proposal, wanted: int, known: Points, cube: EvenPoints) -> Draws | None:
     """At least ``wanted`` effective samples; or None if they would not be accurate, or neglect the ``known`` points."""
-    for efficiency in (_USABLE, GOOD):
-        proposal, draws = adapted(target, proposal, efficiency, cube)
-        draws = _grown(target, proposal, draws, wanted, _MOST_POINTS, cube)
+    for is_done in (is_usable, is_good):
+        proposal, draws = adapted(target, proposal, is_done, cube)
+        draws = grown(target, proposal, draws, wanted, _MOST_POINTS, cube)
         if draws.effective >= wanted and draws.is_sound:
             return None if draws.neglects(known, proposal) else draws
     return None

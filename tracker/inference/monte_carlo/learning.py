@@ -42,7 +42,7 @@ def refitted(proposal: Proposal, theta: Floats, weights: Floats, split: bool = T
     total = log_sum(np.vstack(tables))
     memberships = _pooled(np.exp((tables[0] - log_sum(tables[0])).clip(min=-60)), weights, smallest)
     fixed = [_reweighted(part, np.exp(table - total) @ weights) for part, table in zip(fixed, tables[1:], strict=True)]
-    chart = Chart.best(learnt.chart.prior, theta, weights, memberships.argmax(axis=0))
+    chart = Chart.best(proposal.prior, theta, weights, memberships.argmax(axis=0))
     points, log_stretch = chart.coordinates(theta)
     others = np.array([part.log_density(theta) - log_stretch for part in fixed], dtype=np.float32).reshape(
         -1, len(theta)

@@ -19,7 +19,7 @@ GROUP = 16
 BATCH = 2**14
 _FAINTEST = -40.0
 # Light points are thinned out until at most so many are left for each effective sample, which loses a few of those.
-_POINTS_KEPT, _THINNING_LOSS = 3, 1.15
+_POINTS_KEPT, _THINNING_LOSS = 2.2, 1.25
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,7 @@ class Reweighting:
     constant: float
     products: Singles
     squares: Singles
+    log_density_at_truth: Floats
 
     def worth(self, n_batches: int) -> float:
         """The effective samples in each batch, judged by the first few."""

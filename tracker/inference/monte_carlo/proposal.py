@@ -12,6 +12,7 @@ from scipy.special import ndtri
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.inference.likelihoods import batches
 from covertrack.tracker.inference.monte_carlo.charts import Chart
+from covertrack.tracker.inference.priors import Prior
 
 Singles = NDArray[np.float32]
 
@@ -78,6 +79,10 @@ class Proposal:
 
     parts: tuple[Mixture, ...]
 
+    @property
+    def prior(self) -> Prior:
+        return self.parts[0].chart.prior
+
     def draw(self, cube: Floats) -> tuple[Floats, Floats]:
         """From n points of the unit cube (n, 1 + k): those that fall within the prior, and ln density at each."""
         cube = cube[np.argsort(cube[:, 0])]
@@ -96,7 +101,7 @@ class Proposal:
             first += len(part)
             drawn.append(part.chart.parameters(normals[start : ends[first]]))
         theta = np.vstack(drawn)
-        theta = theta[self.parts[0].chart.prior.allows(theta)]
+        theta = theta[self.prior.allows(theta)]
         return theta, self.log_density(theta)
 
     def log_density(self, theta: Floats) -> Floats:

@@ -26,7 +26,7 @@ from covertrack.tracker.inference.problem import Baseline, DataSets, GaussianLik
 from covertrack.tracker.streams import stream
 
 _LARGEST_ERROR = 0.08  # of ln L, from the directions left out and from single precision
-_USUAL_BATCHES, _MOST_BATCHES = 24, 64
+_USUAL_BATCHES, _MOST_BATCHES = 28, 64
 # A moved proposal below the first efficiency is no better than starting from the peak.
 _POOR, _GOOD = 0.08, 0.3
 
@@ -52,16 +52,25 @@ class Shared:
 
     def reweightings(self, data_sets: DataSets) -> Iterator[Reweighting | None]:
         """None where there is no pool, or its ln L would not be accurate."""
-        if self.pool is None:
+        if (pool := self.pool) is None:
             yield from [None] * len(data_sets)
             return
+        assert data_sets.truths is not None
+        prior = pool.proposal.prior
         for start in range(0, len(data_sets), GROUP):
             rows = range(start, min(start + GROUP, len(data_sets)))
             mocks = [self.quadratic(bind_gaussian(self.likelihood, data_sets, row)) for row in rows]
-            for mock, products in zip(mocks, self.pool.products(mocks), strict=True):
-                squares = self._squares if mock.square is self._whitened.square else self.pool.squares(mock.square)
+            # Outside the prior a truth has no posterior, and needs no density.
+            truths = np.where(prior.allows(data_sets.truths[rows])[:, None], data_sets.truths[rows], pool.theta[0])
+            at_truths = pool.proposal.log_density(truths)[:, None]
+            for mock, products, at_truth in zip(mocks, pool.products(mocks), at_truths, strict=True):
+                squares = self._squares if mock.square is self._whitened.square else pool.squares(mock.square)
                 is_accurate = math.hypot(mock.error, 2e-7 * mock.constant) < _LARGEST_ERROR
-                yield Reweighting(self.pool, self.likelihood, mock.constant, products, squares) if is_accurate else None
+                yield (
+                    Reweighting(pool, self.likelihood, mock.constant, products, squares, at_truth)
+                    if is_accurate
+                    else None
+                )
 
     def quadratic(self, bound: BoundGaussian) -> Quadratic:
         is_usual = not self.likelihood.redraw and np.array_equal(

@@ -37,7 +37,10 @@ class Question:
         if isinstance(found, Draws):
             fits, theta = self._of_draws(found, rng), found.theta
         else:
-            fits, theta = self._of_samples(found, self.measures.regions, rng), found.values
+            fits, theta = (
+                self._of_samples(self.measures.derived.added_to(found), self.measures.regions, rng),
+                found.values,
+            )
         fits.tarp[0] = np.nan
         if (references := self.data_set.references) is not None:
             offsets = (np.vstack([self._truth[: theta.shape[1]], theta]) - references[0]) / self.prior.widths
@@ -48,9 +51,7 @@ class Question:
     def _of_samples(self, samples: Samples, regions: Sequence[Region], rng: np.random.Generator) -> Fits:
         """By the estimator of users' chains, which is slower but takes any shape."""
         measures = self.measures
-        fits = summarise(
-            measures.derived.added_to(samples), measures.parameters, self._truth, rng, self.height, regions=regions
-        )
+        fits = summarise(samples, measures.parameters, self._truth, rng, self.height, regions=regions)
         return replace(
             fits, derived=tuple(measures.derived.rules), derived_truth=self._truth[None, len(measures.free) :]
         )
@@ -68,7 +69,7 @@ class Question:
         regions = [tuple(map(fits.parameters.index, region)) for region in measures.regions[first:]]
         fits.tail[0, first:] = marginal_tails(values, weights, self._truth, bounds, regions)
         if len(hard := np.flatnonzero(np.isnan(fits.tail[0]))):
-            samples = draws.samples(self.prior)
+            samples = replace(draws.samples(self.prior), names=fits.parameters, values=values.T, derived=fits.derived)
             fits.tail[0, hard] = self._of_samples(samples, [measures.regions[each] for each in hard], rng).tail[0]
         fits.log_evidence[0], fits.log_evidence_error[0] = draws.log_evidence, draws.log_evidence_error
         fits.effective_samples[0], fits.resolution[0] = draws.effective, 1 / draws.effective

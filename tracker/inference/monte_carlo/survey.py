@@ -11,7 +11,7 @@ from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.monte_carlo.alone import first_proposals
 from covertrack.tracker.inference.monte_carlo.atlas import Atlas
 from covertrack.tracker.inference.monte_carlo.draws import Draws, EvenPoints, thinned
-from covertrack.tracker.inference.monte_carlo.importance import GOOD, adapted
+from covertrack.tracker.inference.monte_carlo.importance import adapted, is_good
 from covertrack.tracker.inference.monte_carlo.peaks import find_summits, thorough_starts
 from covertrack.tracker.inference.monte_carlo.pool import BATCH, Pool
 from covertrack.tracker.inference.monte_carlo.proposal import Proposal
@@ -79,7 +79,7 @@ class Survey:
 def _mixture_of(window: Target, truths: Floats, rng: np.random.Generator) -> tuple[Proposal, Draws]:
     summits, known = find_summits(window, truths, thorough_starts(window.prior), EvenPoints(window.prior, rng))
     for first in first_proposals(window, summits, rng):
-        proposal, draws = adapted(window, first, GOOD, EvenPoints(window.prior, rng))
+        proposal, draws = adapted(window, first, is_good, EvenPoints(window.prior, rng))
         if draws.is_sound and not draws.neglects(known, proposal):
             return proposal, draws
     raise FitError("no mixture follows the mocks' posteriors")
