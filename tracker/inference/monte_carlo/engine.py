@@ -32,7 +32,7 @@ _FEWEST_PILOTS = 8
 _MOST_ADDED = 2**14
 _FEW_STARTS, _MORE_STARTS = 8, 32
 # The climb to a mock's best fit stops when a step gains less than this in ln posterior.
-_TOLERANCE = 0.05
+_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True)

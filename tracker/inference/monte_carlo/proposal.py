@@ -48,6 +48,11 @@ class Mixture:
         return np.asarray(np.linalg.inv(self.factors), dtype=float)
 
     @cached_property
+    def triangles(self) -> Floats:
+        """Factors that give the first parameters the first coordinates of a Sobol point, which are the most even."""
+        return np.asarray(np.linalg.qr(self.factors.transpose(0, 2, 1), mode="r").transpose(0, 2, 1), dtype=float)
+
+    @cached_property
     def _log_peaks(self) -> Floats:
         volumes = np.linalg.slogdet(self.factors)[1] + self.means.shape[1] / 2 * math.log(2 * math.pi)
         return np.asarray(np.log(self.shares) - volumes)
@@ -91,7 +96,7 @@ class Proposal:
         normals, drawn, first = ndtri(cube[:, 1:]), [], 0
         for part in self.parts:
             start = ends[first]
-            for place, (mean, factor) in enumerate(zip(part.means, part.factors, strict=True), start=first):
+            for place, (mean, factor) in enumerate(zip(part.means, part.triangles, strict=True), start=first):
                 rows = slice(ends[place], ends[place + 1])
                 # Where a point lies within its component's share says whether, and how far, it is in the tail.
                 within = (cube[rows, 0] * edges[-1] - edges[place]) / (_TAIL_SHARE * (edges[place + 1] - edges[place]))
