@@ -15,6 +15,7 @@ from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import cell_text
 from covertrack.analysis.stats.marginals import density_at, lattice_log_density
 from covertrack.analysis.stats.odds import odds, odds_text, strength, verdict
+from covertrack.analysis.stored_run import cautions_about
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.expressions import Expression
@@ -186,10 +187,10 @@ def savage_dickey(
     nesting = nesting_of(fit, at, uniform, constraint)
     log_b, error = -nesting.log_b01, nesting.error
     words = verdict(log_b, fit.name, cell_text(dict(at)))
+    words += f": ln B = {log_b:+.2f} +- {error:.2f}, odds of {odds_text(log_b)} for {fit.name}."
     return Result(
         kind="savage-dickey",
-        words=f"{words[0].upper()}{words[1:]}: ln B = {log_b:+.2f} +- {error:.2f}, odds of {odds_text(log_b)} "
-        f"for {fit.name}.",
+        words="\n".join([*cautions_about([fit.run]), words[0].upper() + words[1:]]),
         method="Savage-Dickey density ratio",
         inputs={
             "fits": sources_of([fit]),

@@ -19,6 +19,7 @@ from covertrack.analysis.results.tables import Row, Table, cell_text
 from covertrack.analysis.stats.marginals import density_at, draw_from
 from covertrack.analysis.stats.odds import BAND_EDGES, BANDS, probability
 from covertrack.analysis.stats.predictive_odds import Belief, GaussianOutlook, SampledOutlook, sample_outlook
+from covertrack.analysis.stored_run import cautions_about
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, check_between
 from covertrack.tracker.inference.priors import Normal
@@ -91,7 +92,9 @@ def future_odds(
         rows += [{"rank": rank} | row for rank, row in enumerate(sorted(own, key=lambda row: -row["strong"]), 1)]
     return Result(
         kind="future-odds",
-        words="\n".join(_sentence(row, cell_text(dict(at))) for row in rows),
+        words="\n".join(
+            [*cautions_about(each.run for each in fits), *(_sentence(row, cell_text(dict(at))) for row in rows)]
+        ),
         method="closed form" if today is not None else f"{_N_DRAWS} evenly spread future results under each model",
         inputs=inputs,
         content=rows,

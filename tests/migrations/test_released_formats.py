@@ -53,7 +53,7 @@ def test_a_run_of_the_first_format_is_known_again_and_repeats():
 def test_judging_the_first_formats_runs_again_changes_no_fit_and_no_level():
     restore("0001")
     runs = covertrack.runs().runs
-    assert [run.verdict for run in runs] == ["too narrow", "undecided", "undecided", None, "covers", "undecided"]
+    assert [run.verdict for run in runs] == ["too narrow", *["undecided"] * 3, "covers", "undecided"]
     assert [run.id for run in runs if "random draw" in run.assessment.outlier] == [1]
     saved, found = json.loads((FORMATS / "0001.json").read_text()), contents_of("covertrack.db")
     for before, after in zip(saved["runs"], found["runs"], strict=True):

@@ -76,11 +76,13 @@ class InMemory:
         for row, truth in enumerate(truths):
             weights, logs = (None if each is None else each[row] for each in (self.weights, self.log_posteriors))
             samples = read_arrays(f"Mock {row}", self.samples[row], self.names, weights, logs)
+            # Mocks that are sure of one discrete value look alike, and are no copies.
+            own = [row] if np.array_equal(samples.values[1:], samples.values[:-1]) else []
             yield Offered(
                 f"mock {row}",
                 # A posterior that ignores the data may give every truth the same samples.
-                digest(samples.values, samples.weights, truth),
-                _fingerprint(samples.values, samples.weights),
+                digest(samples.values, samples.weights, truth, *own),
+                _fingerprint(samples.values, samples.weights, *map(np.array, own)),
                 _fingerprint(samples.log_posterior),
                 partial(settled_samples, self.samples[row], self.names, weights, logs, burn_in),
                 truth,

@@ -118,3 +118,11 @@ def test_samples_that_are_not_stored_are_checked_too():
     )
     assert "ignore their data" in found.summary()
     assert {test.verdict for test in found.tests} == {"undecided"}
+
+
+def test_mocks_that_are_sure_of_a_discrete_value_all_count():
+    rng = np.random.default_rng(0)
+    samples = [np.full((500, 1), 3.0)] * 16 + [2.0 + (rng.random((500, 1)) < 0.02) for _ in range(4)]
+    for _ in range(2):
+        rows = covertrack.ingest_samples("unit/run", samples, [3], independent=True).rows()
+        assert {(row["n"], row["coverage"]) for row in rows if row["level"] == 0.68} == {(20, 0.8)}

@@ -40,6 +40,7 @@ def test_a_misfit_leads_every_output_and_is_not_corrected(count):
         covertrack.run(line(10 * NOISE, count)),
         covertrack.contours("line/sloped"),
         covertrack.compare_models("line"),
+        covertrack.savage_dickey("line/sloped", at={"b": np.linalg.lstsq(DESIGN, 10 * NOISE)[0][1]}),
     ]
     for result in results:
         assert "The model does not fit the observed data" in result.summary().splitlines()[0]
