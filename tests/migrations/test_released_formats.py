@@ -4,10 +4,14 @@ import gzip
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import covertrack
+from covertrack.tracker.store.arrays import load_bundle
 from covertrack.tracker.store.connection import Store
+from covertrack.tracker.store.opening import open_store
+from covertrack.tracker.store.runs import list_runs
 from covertrack.tracker.store.schema import REVISION, metadata
 from support.saved_store import contents_of
 
@@ -50,17 +54,29 @@ def test_a_run_of_the_first_format_is_known_again_and_repeats():
     assert max(covertrack.rerun("line/flat").differences.values()) < 1e-4
 
 
+def stored_map():
+    store = open_store("covertrack.db")
+    (run,) = (each for each in list_runs(store) if each.experiment == "spread")
+    return dict(load_bundle(store, run, "coverage_map").arrays)
+
+
 def test_judging_the_first_formats_runs_again_changes_no_fit_and_no_level():
     restore("0001")
+    saved_map = stored_map()
     runs = covertrack.runs().runs
     assert [run.verdict for run in runs] == ["too narrow", *["undecided"] * 3, "covers", "undecided"]
     assert [run.id for run in runs if "random draw" in run.assessment.outlier] == [1]
     saved, found = json.loads((FORMATS / "0001.json").read_text()), contents_of("covertrack.db")
     for before, after in zip(saved["runs"], found["runs"], strict=True):
         assert after["metrics"] == pytest.approx(after["metrics"] | before["metrics"], rel=1e-9)
+        before["arrays"].pop("coverage_map", None)
         assert_holds(
             after, {key: value for key, value in before.items() if key not in ("verdict", "metrics", "coverage")}
         )
+    # The map is fitted again, which may round in another way.
+    for name, values in stored_map().items():
+        np.testing.assert_allclose(values.astype(float), saved_map.pop(name).astype(float), rtol=1e-9, atol=1e-12)
+    assert not saved_map
 
 
 def test_a_store_that_cannot_be_written_is_judged_in_memory(monkeypatch):
