@@ -6,6 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import stats
 
+from covertrack.tracker.expressions import Expression
+from covertrack.tracker.inference.derived import Derived
+from covertrack.tracker.inference.lattice.engine import LatticeEngine
+from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.priors import LogUniform, Normal, Prior, Uniform
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood
 from covertrack.tracker.records.fits import Fits, standard_regions
@@ -23,6 +27,12 @@ class Formula:
 
 def prior_of(*distributions, constraint=None):
     return Prior(tuple("abcd"[: len(distributions)]), distributions, constraint)
+
+
+def measures_of(prior, rules=(), paired=None):
+    """The free parameters, or else those ``paired``, and each derived one alone."""
+    rules = {name: Expression(rule) if isinstance(rule, str) else rule for name, rule in dict(rules).items()}
+    return Measures.of(prior, Derived(rules), paired or prior.parameters, list(rules), joint=True)
 
 
 @dataclass
@@ -44,6 +54,10 @@ class Problem:
         truths = self.prior.draw(n, rng) if self.truth is None else np.tile(np.array(self.truth, float), (n, 1))
         noise = rng.standard_normal((n, len(self.covariance))) @ np.linalg.cholesky(self.covariance).T
         return DataSets(self.model.predict(truths) + noise + self.offset, rng.integers(2**62, size=n), truths)
+
+    def engine(self, n_pilots=256, measures=None):
+        measures = measures or measures_of(self.prior)
+        return LatticeEngine(self.prior, self.likelihood, measures, self.simulate(n_pilots, seed=0))
 
     def blank(self, n):
         return Fits.blank(self.prior.parameters, standard_regions(self.prior.parameters), n)

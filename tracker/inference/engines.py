@@ -71,13 +71,13 @@ class _Lattice(Engine):
         from covertrack.tracker.inference.lattice.engine import LatticeEngine
 
         assert self.problem.likelihood is not None and pilots is not None
-        return LatticeEngine(self.problem.prior, self.problem.likelihood, pilots)
+        return LatticeEngine(self.problem.prior, self.problem.likelihood, self.problem.measures, pilots)
 
     def fit_observed(self, data_set: DataSets) -> Posterior:
         from covertrack.tracker.inference.lattice.engine import fit_observed
 
         assert self.problem.likelihood is not None
-        return fit_observed(self.problem.prior, self.problem.likelihood, data_set)
+        return fit_observed(self.problem.prior, self.problem.likelihood, self.problem.measures, data_set)
 
     def block(self, n_data: int) -> int | None:
         if isinstance(self.problem.likelihood, CustomLikelihood):

@@ -63,7 +63,7 @@ def peak_values_of(prior: Prior, log_likelihood: LogDensity, posterior: Posterio
         return within_prior(theta) + prior.log_density(theta)
 
     sd = np.sqrt(covariance.diagonal())
-    peak, height = peak_near(log_posterior, prior.bounds.T, summary.best[0], sd)
+    peak, height = peak_near(log_posterior, prior.bounds.T, summary.best[0, : len(columns)], sd)
     likeliest, most_likely = peak_near(within_prior, prior.bounds.T, peak, sd)
     precision = slope_and_curvature(log_posterior, peak, covariance)[1]
     fisher = slope_and_curvature(within_prior, likeliest, covariance)[1]

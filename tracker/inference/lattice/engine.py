@@ -1,21 +1,27 @@
 """The engine for up to four free parameters."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from covertrack.tracker.arrays import Floats
+from covertrack.tracker.arrays import Booleans, Floats
 from covertrack.tracker.errors import FitError
+from covertrack.tracker.inference.lattice.derived import DerivedMarginals
 from covertrack.tracker.inference.lattice.observed import marginal_densities, samples_of, weighted_points
+from covertrack.tracker.inference.lattice.observed_derived import observe_derived
 from covertrack.tracker.inference.lattice.shared import SharedLattice, Survey
-from covertrack.tracker.inference.lattice.single import fit_alone
+from covertrack.tracker.inference.lattice.single import fit_alone, prepare_alone
 from covertrack.tracker.inference.lattice.target import Space, Target
 from covertrack.tracker.inference.likelihoods import bind
+from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood, Likelihood
-from covertrack.tracker.records.fits import Fits, standard_regions
+from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.posterior import Posterior
+
+_SharedFitter = Callable[[DataSets], tuple[Fits, Booleans]]
 
 
 class LatticeEngine:
@@ -29,43 +35,52 @@ class LatticeEngine:
         Whether ``fit`` spends nearly all its time in compiled code, so that threads can share it.
     """
 
-    def __init__(self, prior: Prior, likelihood: Likelihood, pilot: DataSets) -> None:
-        self._space, self._likelihood = Space(prior), likelihood
+    def __init__(self, prior: Prior, likelihood: Likelihood, measures: Measures, pilot: DataSets) -> None:
+        self._space, self._likelihood, self._measures = Space(prior), likelihood, measures
         self._survey = Survey.of(self._space, likelihood, pilot) if prior.parameters else None
+        self._first = self._fitter(self._survey.shared) if self._survey else None
         self.releases_gil = self._survey is not None and isinstance(likelihood, GaussianLikelihood)
 
     def fit(self, data_sets: DataSets) -> Fits:
-        names = self._space.prior.parameters
-        if not names:
+        if not self._space.dimensions:
             return _evidence_only(self._likelihood, data_sets)
-        if self._survey is None or not len(data_sets):
-            fits = Fits.blank(names, standard_regions(names), len(data_sets))
-            good = np.zeros(len(data_sets), dtype=bool)
+        if self._first is None or not len(data_sets):
+            fits, good = self._measures.blank(len(data_sets)), np.zeros(len(data_sets), dtype=bool)
         else:
-            fits, good = self._survey.shared.fit(data_sets)
+            fits, good = self._first(data_sets)
         rows = np.flatnonzero(~good)
         if len(rows) and self._wider is not None:
-            again, good = self._wider.fit(data_sets.take(rows))
+            again, good = self._wider(data_sets.take(rows))
             fits.put(rows, again)
             rows = rows[~good]
-        no_hints = np.empty((0, len(names)))
         for row in rows.tolist():
-            target = Target(self._space, self._likelihood, data_sets.take(slice(row, row + 1)))
             try:
-                fits.put(np.array([row]), fit_alone(target, no_hints)[1])
+                fits.put(np.array([row]), self._fit_alone(data_sets.take(slice(row, row + 1))))
             except FitError as error:
                 fits.fail(row, str(error))
         return fits
 
+    def _fit_alone(self, data_set: DataSets) -> Fits:
+        target = Target(self._space, self._likelihood, data_set)
+        lattice, free = fit_alone(target, np.empty((0, self._space.dimensions)))
+        if not self._measures.derived.rules:
+            return free.restricted_to(self._measures.regions)
+        marginals = DerivedMarginals(lattice, target, self._measures)
+        return marginals.complete(free, prepare_alone(target, lattice), data_set, np.ones(1, dtype=bool))
+
+    def _fitter(self, shared: SharedLattice) -> _SharedFitter:
+        return partial(shared.fit, marginals=shared.marginals(self._measures))
+
     @cached_property
-    def _wider(self) -> SharedLattice | None:
+    def _wider(self) -> _SharedFitter | None:
         # With more dimensions it would cost more than the few fits it saves.
         cheap = self._space.dimensions <= 2 and isinstance(self._likelihood, GaussianLikelihood)
-        return self._survey.wider() if self._survey is not None and cheap else None
+        wider = self._survey.wider() if self._survey is not None and cheap else None
+        return self._fitter(wider) if wider else None
 
 
 def fit_observed(
-    prior: Prior, likelihood: Likelihood, data_sets_of_one: DataSets, hints: Floats | None = None
+    prior: Prior, likelihood: Likelihood, measures: Measures, data_sets_of_one: DataSets, hints: Floats | None = None
 ) -> Posterior:
     """The whole posterior of one data set. ``hints`` are points worth starting the search from.
 
@@ -74,7 +89,7 @@ def fit_observed(
     FitError
         If it cannot be computed to the engine's accuracy.
     """
-    observed, space = replace(data_sets_of_one, truths=None, references=None), Space(prior)
+    observed, space = replace(data_sets_of_one, truths=None, references=None, derived_truths=None), Space(prior)
     if not prior.parameters:
         fits = _evidence_only(likelihood, observed)
         if fits.failures:
@@ -83,10 +98,13 @@ def fit_observed(
         return Posterior(fits, {}, samples)
     target = Target(space, likelihood, observed)
     starts = space.coordinates(np.reshape([] if hints is None else hints, (-1, space.dimensions)))
-    lattice, fits = fit_alone(target, np.unique(starts, axis=0)[:32])
+    lattice, free = fit_alone(target, np.unique(starts, axis=0)[:32])
+    densities = marginal_densities(target, lattice, free)
+    samples = weighted_points(target, lattice, free, densities)
+    fits, derived = observe_derived(target, lattice, free, measures)
     fits.tail[:] = fits.cdf[:] = np.nan
-    densities = marginal_densities(target, lattice, fits)
-    return Posterior(fits, densities, weighted_points(target, lattice, fits, densities))
+    densities |= derived
+    return Posterior(fits, {region: densities[region] for region in measures.regions if len(region) <= 2}, samples)
 
 
 def _evidence_only(likelihood: Likelihood, data_sets: DataSets) -> Fits:

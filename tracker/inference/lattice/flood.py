@@ -52,6 +52,8 @@ class Sheet:
         What ``layout.log_prior`` is relative to.
     log_likelihood
         Of the first data set, at each cell.
+    depth
+        The least by which any data set's ln density there is below its peak.
     walls : (m, 2, k)
         Points just inside and just outside each place where a constraint or the model ends the sheet.
     """
@@ -60,6 +62,7 @@ class Sheet:
     layout: Layout
     log_prior_peak: float
     log_likelihood: Floats
+    depth: Floats
     walls: Floats
 
     def __len__(self) -> int:
@@ -110,7 +113,7 @@ def flood(grid: Grid, target: Target, seeds: Floats, depth: float, most_cells: i
         np.flatnonzero(outer).astype(np.int32),
         np.flatnonzero(~outer & (outer[neighbours.clip(0)] & (neighbours >= 0)).any(axis=(1, 2))).astype(np.int32),
     )
-    return Sheet(grid, layout, float(log_prior.max()), visited.log_likelihood[kept], walls)
+    return Sheet(grid, layout, float(log_prior.max()), visited.log_likelihood[kept], visited.depth[kept], walls)
 
 
 def _visit(grid: Grid, target: Target, seeds: Floats, depth: float, most_cells: int) -> _Visited:

@@ -105,21 +105,28 @@ def summarise(layout: Layout, source: Source, questions: Questions, work: Worksp
     """Fill ``output``, of shape (g, OUTPUTS, LANES)."""
     for group in range(len(output)):
         out = output[group]
-        if len(source.table):
-            for cell in range(len(layout.log_prior)):
-                store(work.values[0], cell, load(source.table[group], cell))
-        else:
-            _log_likelihoods(source, group, work.values[0])
-        _weigh(layout, work, out)
+        fill_levels(layout, source, group, work, out)
         for index in range(layout.n_levels):
             level = layout.levels[index]
-            if index:
-                _marginalise(level, work.masses[level.source], work.values[index], work.masses[index])
             _summarise_level(level, index, questions.truths[group * LANES : (group + 1) * LANES], work, out)
         if questions.find_peak:
             _find_peaks(layout.levels[0], work, out)
         if len(questions.points):
             _tarp(layout.levels[0], questions, group, work, out)
+
+
+@step
+def fill_levels(layout: Layout, source: Source, group: int, work: Workspace, out: Singles) -> None:
+    """Leave one group's posteriors and all their marginals in the workspace."""
+    if len(source.table):
+        for cell in range(len(layout.log_prior)):
+            store(work.values[0], cell, load(source.table[group], cell))
+    else:
+        _log_likelihoods(source, group, work.values[0])
+    _weigh(layout, work, out)
+    for index in range(1, layout.n_levels):
+        level = layout.levels[index]
+        _marginalise(level, work.masses[level.source], work.values[index], work.masses[index])
 
 
 @step

@@ -17,7 +17,17 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
-_COMPILED_MODULES = ("lanes", "levels", "interpolation", "peaks", "tails")
+_COMPILED_MODULES = (
+    "lanes",
+    "levels",
+    "interpolation",
+    "peaks",
+    "tails",
+    "kernel",
+    "nodes",
+    "polynomials",
+    "sharpening",
+)
 
 # Both exist only inside compiled code.
 Lanes = Any

@@ -116,6 +116,13 @@ def build_levels(
     return tuple(levels)
 
 
+def plain_level(cells: NDArray[np.integer]) -> Level:
+    """Cells in lexical order, of equal volume and with no ends."""
+    neighbours, unused = neighbours_of(cells), np.empty(0)
+    reach, flat = np.full(neighbours.shape, 0.5, dtype=np.float32), np.zeros((cells.shape[1],) * 2)
+    return _level(cells, neighbours, reach, flat, 0, 0, unused, unused)
+
+
 def _marginal(levels: list[Level], source: int, kept: slice, summed: int, stretch: Floats) -> Level:
     above = levels[source]
     _, examples, parents = np.unique(keys_of(above.cells[:, kept]), return_index=True, return_inverse=True)

@@ -1,5 +1,6 @@
 """A lattice that serves every simulation like the pilots."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -7,14 +8,16 @@ import numpy as np
 
 from covertrack.tracker.arrays import Booleans, Floats
 from covertrack.tracker.errors import FitError
+from covertrack.tracker.inference.lattice.derived import DerivedMarginals
 from covertrack.tracker.inference.lattice.flood import TooManyCellsError
 from covertrack.tracker.inference.lattice.lanes import LANES
 from covertrack.tracker.inference.lattice.modes import Modes, find_modes
 from covertrack.tracker.inference.lattice.refinement import Recipe, Refinement, Trial, first_recipe
 from covertrack.tracker.inference.lattice.single import full_depth, polish
-from covertrack.tracker.inference.lattice.sources import Features, Tables
+from covertrack.tracker.inference.lattice.sources import Features, Prepared, Tables, filling_lanes
 from covertrack.tracker.inference.lattice.summaries import Lattice, Outcome
 from covertrack.tracker.inference.lattice.target import Space, Target, differ_in_whitening
+from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood, Likelihood
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.streams import even_points
@@ -45,20 +48,30 @@ class SharedLattice:
         )
 
     def assess(self, data_sets: DataSets) -> Outcome:
-        """Summarise data sets, padded so that each lies in arrays of the same shape however many there are."""
-        n, most = len(data_sets), self.source.most_rows
-        parts = []
-        for start in range(0, n, most):
-            part = data_sets.take(slice(start, start + most))
-            if len(part) % LANES:
-                part = part.take(np.minimum(np.arange(len(part) + -len(part) % LANES), len(part) - 1))
-            assert part.truths is not None
-            parts.append(self.lattice.summarise(self.source.prepare(part, n - start), part.truths, part.references))
-        return Outcome.join(parts, n)
+        return Outcome.join([outcome for _, _, outcome in self._in_parts(data_sets)], len(data_sets))
 
-    def fit(self, data_sets: DataSets) -> tuple[Fits, Booleans]:
+    def _in_parts(self, data_sets: DataSets) -> Iterator[tuple[DataSets, Prepared, Outcome]]:
+        """Summarise data sets, padded so that each lies in arrays of the same shape however many there are."""
+        for start in range(0, len(data_sets), self.source.most_rows):
+            part = data_sets.take(slice(start, start + self.source.most_rows))
+            padded = part.take(filling_lanes(len(part))) if len(part) % LANES else part
+            assert padded.truths is not None
+            prepared = self.source.prepare(padded, len(part))
+            yield part, prepared, self.lattice.summarise(prepared, padded.truths, padded.references)
+
+    def marginals(self, measures: Measures) -> DerivedMarginals:
+        return DerivedMarginals(self.lattice, self._first, measures)
+
+    def fit(self, data_sets: DataSets, marginals: DerivedMarginals) -> tuple[Fits, Booleans]:
         """Summaries, and which of them this lattice is good enough for."""
-        outcome = self.assess(data_sets)
+        parts, verdicts = [], []
+        for part, prepared, outcome in self._in_parts(data_sets):
+            free, good = self._checked(part, Outcome.join([outcome], len(part)))
+            parts.append(marginals.complete(free, prepared, part, good))
+            verdicts.append(good & ~parts[-1].failed)
+        return parts[0] if len(parts) == 1 else Fits.join(parts), np.concatenate(verdicts)
+
+    def _checked(self, data_sets: DataSets, outcome: Outcome) -> tuple[Fits, Booleans]:
         fits, space = outcome.fits, self.lattice.space
         good = outcome.trusted & (outcome.leak < 1) & (outcome.roughness < self.roughest).all(axis=(1, 2))
         good &= (fits.log_evidence_error < 0.01) & np.isfinite(fits.tail.sum(axis=1) + fits.sd.sum(axis=1))

@@ -40,7 +40,7 @@ def fit_alone(target: Target, hints: Floats) -> tuple[Lattice, Fits]:
 
     def assess(lattice: Lattice) -> Outcome:
         if not probes:
-            probes.append(_probes(target, lattice.sheets[0]))
+            probes.append(probe_truths(target, lattice.sheets[0]))
         outcome = lattice.summarise(prepare_alone(target, lattice), probes[0], references)
         if data_sets.truths is None and space.dimensions > 2:
             outcome.fits.tail[:, 0] = np.nan
@@ -57,7 +57,7 @@ def fit_alone(target: Target, hints: Floats) -> tuple[Lattice, Fits]:
     return trial.lattice, fits
 
 
-def _probes(target: Target, sheet: Sheet) -> Floats:
+def probe_truths(target: Target, sheet: Sheet) -> Floats:
     """Truths for all the lanes: the real one first, then others at which to test the lattice.
 
     Three or four parameters have regions enough to test it at the real one alone. With no real one, they reach

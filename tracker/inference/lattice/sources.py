@@ -48,6 +48,23 @@ class Prepared:
         distance = np.sqrt(np.maximum(-2 * peaks, 0)) + 2
         return np.asarray(1e-7 * distance * (self.magnitudes + distance) < _ROUNDING)
 
+    def source_of(self, sheet: int, rows: Integers) -> Source:
+        """That of some fits alone, which fill whole groups."""
+        source, (groups, lanes) = self.sources[sheet], np.divmod(np.argsort(self.order)[rows], LANES)
+
+        def taken(array: Singles) -> Singles:
+            return in_lanes(array[groups, :, lanes]) if len(array) else array
+
+        softness = taken(source.softness[:, None])[:, 0]
+        return Source(
+            taken(source.table), source.features, taken(source.targets), taken(source.mixing), softness, source.mocks
+        )
+
+
+def filling_lanes(n: int) -> Integers:
+    """The numbers below n, with the last repeated to fill whole groups."""
+    return np.minimum(np.arange(n + -n % LANES), n - 1)
+
 
 def in_lanes(rows: NDArray[np.floating]) -> Singles:
     """From shape (g LANES, m) to (g, m, LANES)."""

@@ -108,19 +108,19 @@ class Lattice:
         positions = sheet.grid.positions(space.coordinates(truths))[order]
         questions = kernel.Questions(np.ascontiguousarray(positions), points, centres, radii, index == 0)
         output = np.zeros((len(truths) // LANES, kernel.OUTPUTS, LANES), dtype=np.float32)
-        work = self._workspace(sheet)
+        work = self.workspace(sheet)
         kernel.summarise(sheet.layout, prepared.sources[index], questions, work, output)
         places = np.empty_like(order)
         places[order] = np.arange(len(order))
         return output.transpose(1, 0, 2).reshape(kernel.OUTPUTS, -1).take(places, axis=1).astype(float), work
 
-    def _workspace(self, sheet: Sheet) -> kernel.Workspace:
+    def workspace(self, sheet: Sheet) -> kernel.Workspace:
         size, grid = self.space.dimensions, sheet.grid
-        values, masses = (tuple(_rows(len(level.cells) + 3) for level in sheet.layout.levels) for _ in range(2))
+        values, masses = (tuple(lane_rows(len(level.cells) + 3) for level in sheet.layout.levels) for _ in range(2))
         low, high = np.ascontiguousarray(grid.limits(self.space))
         box = Box(grid.basis.astype(float), grid.inverse, low, high, np.zeros((size, size + 1)), np.zeros((3, size)))
         return kernel.Workspace(
-            values, masses, _rows(len(sheet)), _rows(size * size + size + 1), np.zeros(size), new_patch(), box
+            values, masses, lane_rows(len(sheet)), lane_rows(size * size + size + 1), np.zeros(size), new_patch(), box
         )
 
     def _average_marginals(self, outputs: list[Floats], fits: Fits) -> None:
@@ -174,7 +174,7 @@ def reachable(prior: Prior, landmarks: Floats, axes: list[int], values: Floats) 
     return found
 
 
-def _rows(count: int) -> Singles:
+def lane_rows(count: int) -> Singles:
     """Room for lanes, each row in one cache line."""
     memory = np.empty((count + 1) * LANES, dtype=np.float32)
     start = -memory.__array_interface__["data"][0] % (4 * LANES) // 4

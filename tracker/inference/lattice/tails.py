@@ -106,15 +106,15 @@ def _segments(
         total += mass
         # On a line a straight ramp one subcell wide is exact to first order.
         shifted = gap + x * tilt - rise - (slope * slope + c2 * (2 * width * width)) * (1 / 24)
-        below += mass * _ramp(shifted * inverse_root(slope * slope + 1e-11))
-        left += mass * _ramp((truth - x) * (1 / width))
+        below += mass * ramp(shifted * inverse_root(slope * slope + 1e-11))
+        left += mass * ramp((truth - x) * (1 / width))
         distance = centre + x if tilt == 0 else _expm1((centre + x) * tilt) * (1 / tilt)
         first, second = first + mass * distance, second + mass * distance * distance
     return total, below, left, first, second
 
 
 @inline
-def _ramp(x: Lanes) -> Lanes:
+def ramp(x: Lanes) -> Lanes:
     return min(max(x + 0.5, 0.0), 1.0)
 
 
@@ -139,7 +139,7 @@ def plane_tail(level: Level, values: Singles, masses: Singles, threshold: Lanes,
             continue
         gx, cxx = differences(values, neighbours, cell, 0)
         gy, cyy = differences(values, neighbours, cell, 1)
-        quadratic = (here, gx, gy, cxx, cyy, _twist(level, values, cell, 0, 1, gy))
+        quadratic = (here, gx, gy, cxx, cyy, twist_at(level, values, cell, 0, 1, gy))
         left, right, down, up = reach[cell, 0, 0], reach[cell, 0, 1], reach[cell, 1, 0], reach[cell, 1, 1]
         sides = (float(left), float(right), float(down), float(up))
         if plain and left == right == down == up == 0.5:
@@ -156,7 +156,7 @@ def plane_tail(level: Level, values: Singles, masses: Singles, threshold: Lanes,
 
 
 @inline
-def _twist(level: Level, values: Singles, cell: int, first: int, second: int, slope: Lanes) -> Lanes:
+def twist_at(level: Level, values: Singles, cell: int, first: int, second: int, slope: Lanes) -> Lanes:
     """A mixed derivative, given the slope along the second direction."""
     total, count = splat(0), 0
     for side in range(2):
@@ -239,7 +239,7 @@ def summit_mass(level: Level, values: Singles, threshold: Lanes, wanted: Mask, r
             store(rows, i, slope)
             store(rows, size * (i + 1) + i, bend)
             for j in range(i):
-                twist = _twist(level, values, cell, j, i, slope)
+                twist = twist_at(level, values, cell, j, i, slope)
                 store(rows, size * (i + 1) + j, twist)
                 store(rows, size * (j + 1) + i, twist)
         for corner in range(1 << size):

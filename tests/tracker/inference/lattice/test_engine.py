@@ -14,11 +14,20 @@ from covertrack.tracker.inference.lattice.engine import LatticeEngine, fit_obser
 from covertrack.tracker.inference.priors import LogUniform, Uniform
 from covertrack.tracker.inference.problem import CustomLikelihood, DataSets, GaussianLikelihood
 from covertrack.tracker.records.fits import ARRAYS
-from support.posteriors import PROBLEMS, Formula, Gaussian, prior_of
+from support.derived_posteriors import with_derived_truths
+from support.posteriors import PROBLEMS, Formula, Gaussian, measures_of, prior_of
 
 
 def observed(*data):
     return DataSets(np.array([data], dtype=float), np.zeros(1, dtype=int))
+
+
+def engine_of(prior, likelihood, pilot):
+    return LatticeEngine(prior, likelihood, measures_of(prior), pilot)
+
+
+def posterior_of(prior, likelihood, data_set, **options):
+    return fit_observed(prior, likelihood, measures_of(prior), data_set, **options)
 
 
 def assert_identical(first, second):
@@ -26,12 +35,21 @@ def assert_identical(first, second):
         np.testing.assert_array_equal(getattr(first, name), getattr(second, name), err_msg=name)
 
 
-@pytest.mark.parametrize("name", ["curved", "log-uniform and normal", "3 parameters, correlation 0.995"])
-def test_a_result_does_not_depend_on_later_rows_history_threads_or_pickling(name):
+@pytest.mark.parametrize(
+    ("name", "rules"),
+    [
+        ("curved", {}),
+        ("log-uniform and normal", {}),
+        ("3 parameters, correlation 0.995", {}),
+        ("cut by an edge", {"x": "b + a^2"}),
+    ],
+)
+def test_a_result_does_not_depend_on_later_rows_history_threads_or_pickling(name, rules):
     problem = PROBLEMS[name]
-    engine = LatticeEngine(problem.prior, problem.likelihood, problem.simulate(256, seed=0))
+    measures = measures_of(problem.prior, rules, [*problem.prior.parameters, *rules])
+    engine = problem.engine(measures=measures)
     copy = cloudpickle.loads(cloudpickle.dumps(engine))
-    data_sets = problem.simulate(200, seed=1)
+    data_sets = with_derived_truths(problem.simulate(200, seed=1), measures)
     data_sets.data[[3, 20, 150]] += [[3.0], [9.0], [-4.0]]
     whole = engine.fit(data_sets)
     with ThreadPoolExecutor(3) as pool:
@@ -49,17 +67,17 @@ def test_the_model_is_never_evaluated_outside_the_prior():
 
     likelihood, rng = GaussianLikelihood(Formula(predict), np.eye(2)), np.random.default_rng(0)
     data_sets = DataSets(rng.normal(1, 1, (40, 2)), np.arange(40), np.tile([1.5, 1.5], (40, 1)))
-    fits = LatticeEngine(prior, likelihood, data_sets).fit(data_sets)
+    fits = engine_of(prior, likelihood, data_sets).fit(data_sets)
     assert not fits.failures
     assert (fits.tail[:, 0] == 0).all()
     assert (fits.tail[:, 1:] > 0).all()
-    assert prior.allows(fit_observed(prior, likelihood, observed(3, 3)).summary.best).all()
+    assert prior.allows(posterior_of(prior, likelihood, observed(3, 3)).summary.best).all()
 
 
 def test_a_truth_outside_the_prior_misses_only_in_the_regions_that_hold_it():
     problem = replace(PROBLEMS["cut by an edge"], truth=(-0.01, 0))
     data_sets = problem.simulate(20, seed=1)
-    fits = LatticeEngine(problem.prior, problem.likelihood, data_sets).fit(data_sets)
+    fits = engine_of(problem.prior, problem.likelihood, data_sets).fit(data_sets)
     assert (fits.tail[:, :2] == 0).all()
     assert (fits.tail[:, 2] > 0).all()
     assert fits.cdf[:, 0] == pytest.approx(0)
@@ -72,8 +90,8 @@ def test_without_parameters_the_evidence_is_the_likelihood():
 
     likelihood, data_sets = GaussianLikelihood(Constant(), 4 * np.eye(2)), observed(3, 5)
     for fits in (
-        LatticeEngine(prior_of(), likelihood, data_sets).fit(data_sets),
-        fit_observed(prior_of(), likelihood, data_sets).summary,
+        engine_of(prior_of(), likelihood, data_sets).fit(data_sets),
+        posterior_of(prior_of(), likelihood, data_sets).summary,
     ):
         assert fits.chi2 == pytest.approx(5)
         assert fits.log_evidence + fits.log_normalisation == pytest.approx(stats.norm.logpdf([3, 5], 1, 2).sum())
@@ -84,7 +102,7 @@ def test_a_fit_that_cannot_be_made_keeps_no_number():
     data = np.random.default_rng(0).normal(size=(20, 1))
     data[17] = np.nan
     data_sets = DataSets(data, np.arange(20), np.zeros((20, 1)))
-    fits = LatticeEngine(prior_of(Uniform(-9, 9)), likelihood, data_sets.take(slice(16))).fit(data_sets)
+    fits = engine_of(prior_of(Uniform(-9, 9)), likelihood, data_sets.take(slice(16))).fit(data_sets)
     assert list(fits.failures) == [17]
     assert "zero or not finite" in fits.failures[17]
     assert np.isnan(fits.tail[:, 0]).tolist() == fits.failed.tolist()
@@ -94,12 +112,12 @@ def test_a_posterior_too_intricate_for_the_lattice_is_refused(monkeypatch):
     monkeypatch.setattr(refinement, "MOST_CELLS", 20_000)
     ring = CustomLikelihood(lambda theta, data: -0.5 * ((np.hypot(*theta.T) - 1) / 1e-4) ** 2)
     with pytest.raises(FitError, match="more cells"):
-        fit_observed(prior_of(Uniform(-2, 2), Uniform(-2, 2)), ring, observed(0))
+        posterior_of(prior_of(Uniform(-2, 2), Uniform(-2, 2)), ring, observed(0))
 
 
 def test_the_models_own_error_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
-        fit_observed(prior_of(Uniform(0, 1)), GaussianLikelihood(Formula(lambda a: 1 / 0), np.eye(1)), observed(0))
+        posterior_of(prior_of(Uniform(0, 1)), GaussianLikelihood(Formula(lambda a: 1 / 0), np.eye(1)), observed(0))
 
 
 def test_a_hint_finds_a_mode_that_no_search_would():
@@ -107,7 +125,7 @@ def test_a_hint_finds_a_mode_that_no_search_would():
         return np.logaddexp(stats.norm.logpdf(theta[:, 0]), stats.norm.logpdf(theta[:, 0], 20.01, 1e-3))
 
     prior, likelihood = prior_of(Uniform(-50, 50)), CustomLikelihood(spike_and_slab)
-    summary = fit_observed(prior, likelihood, observed(0), hints=np.array([[20.012]])).summary
+    summary = posterior_of(prior, likelihood, observed(0), hints=np.array([[20.012]])).summary
     assert summary.log_evidence == pytest.approx(np.log(2 / 100), abs=1e-3)
     assert summary.best == pytest.approx(20.01)
 
@@ -116,7 +134,7 @@ def test_a_hint_finds_a_mode_that_no_search_would():
 def test_the_observed_posterior_of_a_gaussian(size, correlation):
     problem = Gaussian.correlated(size, correlation)
     data_sets = problem.simulate(1, seed=1)
-    posterior, exact = fit_observed(problem.prior, problem.likelihood, data_sets), problem.exact(data_sets)
+    posterior, exact = posterior_of(problem.prior, problem.likelihood, data_sets), problem.exact(data_sets)
     assert np.isnan(posterior.summary.tail).all()
     assert posterior.summary.best == pytest.approx(exact.best, abs=1e-4)
     assert list(posterior.densities) == [region for region in exact.regions if len(region) <= 2]
@@ -140,7 +158,7 @@ def test_the_observed_posterior_of_a_gaussian(size, correlation):
 def test_observed_densities_and_samples_have_the_posteriors_moments(name):
     problem = PROBLEMS[name]
     data_sets = problem.simulate(1, seed=1)
-    posterior, exact = fit_observed(problem.prior, problem.likelihood, data_sets), problem.exact(data_sets)
+    posterior, exact = posterior_of(problem.prior, problem.likelihood, data_sets), problem.exact(data_sets)
     joint, samples = posterior.densities["a", "b"], posterior.samples
     lines = [posterior.densities[name,] for name in "ab"]
     means = [
@@ -160,7 +178,7 @@ def test_observed_densities_and_samples_have_the_posteriors_moments(name):
 def test_the_evidence_of_a_cut_gaussian_in_any_units(log_unit, edge, log_width):
     unit, low, high = 10.0**log_unit, edge, edge + np.exp(log_width)
     likelihood = GaussianLikelihood(Formula(lambda a: (a / unit,)), np.eye(1))
-    summary = fit_observed(prior_of(Uniform(low * unit, high * unit)), likelihood, observed(0)).summary
+    summary = posterior_of(prior_of(Uniform(low * unit, high * unit)), likelihood, observed(0)).summary
     mass = stats.norm.sf(low) - stats.norm.sf(high)
     assert summary.log_evidence == pytest.approx(np.log(mass * np.sqrt(2 * np.pi) / (high - low)), abs=0.005)
     assert summary.sd / unit == pytest.approx(stats.truncnorm.std(low, high), rel=0.01)
@@ -187,4 +205,4 @@ def test_the_evidence_of_a_cut_gaussian_in_any_units(log_unit, edge, log_width):
 def test_the_evidence_of_awkward_shapes(prior, log_likelihood, integral):
     likelihood = CustomLikelihood(lambda theta, data: log_likelihood(*theta.T))
     expected = np.log(integral / np.ptp(prior.bounds, axis=1).prod())
-    assert fit_observed(prior, likelihood, observed(0)).summary.log_evidence == pytest.approx(expected, abs=0.003)
+    assert posterior_of(prior, likelihood, observed(0)).summary.log_evidence == pytest.approx(expected, abs=0.003)
