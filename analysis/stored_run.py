@@ -133,7 +133,11 @@ class StoredRun(Run):
         return allowed
 
     def posterior(self) -> Posterior | None:
-        return load_posterior(self.store, self)
+        if (posterior := load_posterior(self.store, self)) is None or posterior.deferred is None:
+            return posterior
+        from covertrack.tracker.inference.samples.summary import with_deferred
+
+        return with_deferred(posterior)
 
     def required_posterior(self) -> Posterior:
         if (posterior := self.posterior()) is None:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -40,7 +40,7 @@ class ObservedFit:
     evidence: Evidence | None
     log_normalisation: float = 0.0
     run: StoredRun | None = None
-    densities: dict[Region, Density] = field(default_factory=dict)
+    densities: Mapping[Region, Density] = field(default_factory=dict)
     peak_values: PeakValues = field(default_factory=PeakValues)
     chain_format: str = ""
 
@@ -71,9 +71,9 @@ class ObservedFit:
                 raise InputError(f"{self.name} holds {name} fixed. Name a run that leaves it free.")
             if name not in self.samples.names:
                 raise InputError(f"{self.name} has no parameter '{name}'. {suggestion(name, self.samples.names)}")
-        for region, density in self.densities.items():
-            if set(region) == set(names):
-                return density
+        for region in (tuple(names), tuple(reversed(names))):
+            if region in self.densities:
+                return self.densities[region]
         return density_of(self.samples, names)
 
 
@@ -100,7 +100,7 @@ def stored_fit(run: StoredRun) -> ObservedFit | None:
         None if math.isnan(log_evidence) else Evidence(log_evidence, None if math.isnan(error) else error, origin),
         0.0 if math.isnan(normalisation) else normalisation,
         run,
-        dict(posterior.densities),
+        posterior.densities,
         PeakValues(**{name: value.item() for name, value in (bundle.arrays if bundle else {}).items()}),
     )
 

@@ -1,11 +1,14 @@
 """Weighted samples, and the observed data's posterior kept whole."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.fits import Fits, Region
+
+# Those of five parameters.
+_FEW_PAIRS = 10
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,47 @@ class Samples:
         return dict(zip(self.names, self.values.T, strict=True))
 
 
+def has_many_pairs(regions: Iterable[Region]) -> bool:
+    """Whether these marginals are too many to keep and to show every one."""
+    return sum(len(region) == 2 for region in regions) > _FEW_PAIRS
+
+
+class Densities(Mapping[Region, Density]):
+    """Of ``regions``, those that are not ``kept`` are made when they are asked for. One too thin to draw is absent.
+
+    Listing them makes them all, so look up only those that you need.
+    """
+
+    def __init__(
+        self, regions: Iterable[Region], kept: Mapping[Region, Density], make: Callable[[Region], Density | None]
+    ) -> None:
+        self._regions, self._kept, self._make = dict.fromkeys(regions), kept, make
+        self._latest: dict[Region, Density | None] = {}
+
+    def __getitem__(self, region: Region) -> Density:
+        if region in self._kept:
+            return self._kept[region]
+        if region in self._regions and region not in self._latest:
+            self._latest = dict(list(self._latest.items())[-_FEW_PAIRS:]) | {region: self._make(region)}
+        if (density := self._latest.get(region)) is None:
+            raise KeyError(region)
+        return density
+
+    def __iter__(self) -> Iterator[Region]:
+        return (region for region in self._regions if region in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """The pairs among ``parameters`` are not kept, but estimated from the samples, as for mocks with this ``truth``."""
+
+    parameters: tuple[str, ...]
+    truth: tuple[float, ...] | None
+
+
 @dataclass(frozen=True)
 class Posterior:
     """The posterior of the observed data.
@@ -73,3 +117,4 @@ class Posterior:
     summary: Fits
     densities: Mapping[Region, Density]
     samples: Samples
+    deferred: Deferred | None = None

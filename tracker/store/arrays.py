@@ -1,19 +1,24 @@
 """Arrays that belong to a run as a whole: its observed posterior, and what was drawn for it."""
 
-from collections.abc import Mapping
+import io
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
+from covertrack.tracker.errors import StoreError
 from covertrack.tracker.records.density import Density
-from covertrack.tracker.records.fits import ARRAYS, Fits
-from covertrack.tracker.records.posterior import Evidence, Posterior, Samples
+from covertrack.tracker.records.fits import ARRAYS, Fits, Region
+from covertrack.tracker.records.posterior import Deferred, Densities, Evidence, Posterior, Samples, has_many_pairs
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store import schema
-from covertrack.tracker.store.blobs import pack_named, unpack_named
-from covertrack.tracker.store.connection import Store
+from covertrack.tracker.store.blobs import archive_in, pack_named
+from covertrack.tracker.store.connection import Store, driver_of
 
 _table = schema.run_arrays
 POSTERIOR = "observed_posterior"
@@ -42,9 +47,43 @@ def save_bundle(store: Store, run: Run, name: str, bundle: Bundle) -> None:
 
 
 def load_bundle(store: Store, run: Run, name: str) -> Bundle | None:
+    with _opened(store, run, name) as bundle:
+        return bundle and Bundle(dict(bundle.arrays), bundle.description)
+
+
+class _BlobFile(io.RawIOBase):
+    """A BLOB lacks the methods by which a ZIP archive knows a file."""
+
+    def __init__(self, blob: sqlite3.Blob) -> None:
+        self._blob = blob
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        try:
+            self._blob.seek(offset, whence)
+        except ValueError as error:
+            raise OSError(error) from error
+        return self._blob.tell()
+
+    def read(self, size: int = -1) -> bytes:
+        return self._blob.read(size)
+
+
+@contextmanager
+def _opened(store: Store, run: Run, name: str) -> Iterator[Bundle | None]:
+    """Only the arrays that are looked up are read from the file."""
+    chosen = (_table.c.run_id == run.id) & (_table.c.name == name)
     with store.reading() as connection:
-        row = connection.execute(sa.select(_table).where(_table.c.run_id == run.id, _table.c.name == name)).first()
-    return None if row is None else Bundle(unpack_named(row.arrays), row.description)
+        if (row := connection.execute(sa.select(sa.column("rowid"), _table.c.description).where(chosen)).first()) is None:
+            yield None
+            return
+        with (
+            driver_of(connection).blobopen(_table.name, "arrays", row.rowid, readonly=True) as blob,
+            archive_in(_BlobFile(blob)) as arrays,
+        ):
+            yield Bundle(arrays, row.description)
 
 
 def has_posterior(store: Store, run: Run) -> bool:
@@ -56,13 +95,18 @@ def has_posterior(store: Store, run: Run) -> bool:
 def save_posterior(store: Store, run: Run, posterior: Posterior) -> None:
     summary, samples = posterior.summary, posterior.samples
     arrays = _arrays_of(summary, "summary", ARRAYS) | _arrays_of(samples, "samples", _SAMPLE_ARRAYS)
-    for place, density in enumerate(posterior.densities.values()):
+    if posterior.deferred is None:
+        kept = list(posterior.densities.values())
+    else:
+        kept = [posterior.densities[each] for each in summary.regions if len(each) == 1 and each in posterior.densities]
+    for place, density in enumerate(kept):
         arrays |= _arrays_of(density, f"density{place}", _DENSITY_ARRAYS)
     description = {
         "parameters": summary.free,
         "derived": summary.derived,
         "regions": summary.regions,
-        "densities": [[each.parameters, each.logarithmic] for each in posterior.densities.values()],
+        "densities": [[each.parameters, each.logarithmic] for each in kept],
+        "deferred": posterior.deferred and asdict(posterior.deferred),
         "samples": {name: getattr(samples, name) for name in ("names", "chain_lengths", "derived", "notes")},
         # As text, since JSON has no infinity.
         "bounds": {name: [repr(float(limit)) for limit in limits] for name, limits in samples.bounds.items()},
@@ -76,26 +120,44 @@ def _arrays_of(record: object, prefix: str, names: tuple[str, ...]) -> dict[str,
 
 
 def load_posterior(store: Store, run: Run) -> Posterior | None:
-    """The posterior of the observed data, if the run has one."""
-    bundle = load_bundle(store, run, POSTERIOR)
-    if bundle is None:
-        return None
-    about = bundle.description
+    """The posterior of the observed data, if the run has one. It lacks the densities that are ``deferred``."""
+    with _opened(store, run, POSTERIOR) as bundle:
+        if bundle is None:
+            return None
+        about, regions = bundle.description, _regions_of(bundle)
+        layout = Fits.blank(about["parameters"], list(map(tuple, about["regions"])), 1, about.get("derived", ()))
+        summary = replace(layout, **_group(bundle, "summary", ARRAYS))
+        lists: dict[str, Any] = {name: tuple(value) for name, value in about["samples"].items()}
+        samples = Samples(
+            bounds={name: (float(low), float(high)) for name, (low, high) in about["bounds"].items()},
+            evidence=about["evidence"] and Evidence(**about["evidence"]),
+            **_group(bundle, "samples", _SAMPLE_ARRAYS),
+            **lists,
+        )
+        # Earlier releases kept every grid.
+        is_large = has_many_pairs(regions)
+        kept = {each: _density_in(bundle, each) for each in regions if len(each) == 1 or not is_large}
+    densities = Densities(regions, kept, partial(_load_density, store, run)) if is_large else kept
+    deferred = about.get("deferred") and Deferred(**{key: each and tuple(each) for key, each in about["deferred"].items()})
+    return Posterior(summary, densities, samples, deferred)
 
-    def group(prefix: str) -> dict[str, Any]:
-        return {key.removeprefix(prefix): array for key, array in bundle.arrays.items() if key.startswith(prefix)}
 
-    layout = Fits.blank(about["parameters"], list(map(tuple, about["regions"])), 1, about.get("derived", ()))
-    summary = replace(layout, **group("summary."))
-    densities = {
-        tuple(region): Density(tuple(region), logarithmic=tuple(logarithmic), **group(f"density{place}."))
-        for place, (region, logarithmic) in enumerate(about["densities"])
-    }
-    lists: dict[str, Any] = {name: tuple(value) for name, value in about["samples"].items()}
-    samples = Samples(
-        bounds={name: (float(low), float(high)) for name, (low, high) in about["bounds"].items()},
-        evidence=about["evidence"] and Evidence(**about["evidence"]),
-        **group("samples."),
-        **lists,
-    )
-    return Posterior(summary, densities, samples)
+def _group(bundle: Bundle, prefix: str, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: bundle.arrays[key] for name in names if (key := f"{prefix}.{name}") in bundle.arrays}
+
+
+def _regions_of(bundle: Bundle) -> list[Region]:
+    return [tuple(region) for region, _ in bundle.description["densities"]]
+
+
+def _density_in(bundle: Bundle, region: Region) -> Density:
+    place = _regions_of(bundle).index(region)
+    logarithmic = tuple(bundle.description["densities"][place][1])
+    return Density(region, logarithmic=logarithmic, **_group(bundle, f"density{place}", _DENSITY_ARRAYS))
+
+
+def _load_density(store: Store, run: Run, region: Region) -> Density:
+    with _opened(store, run, POSTERIOR) as bundle:
+        if bundle is None:
+            raise StoreError(f"{run.title} has been deleted since its posterior was read.")
+        return _density_in(bundle, region)

@@ -3,8 +3,9 @@
 import io
 import zipfile
 import zlib
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,8 +42,15 @@ def pack_named(arrays: Mapping[str, NDArray[Any]]) -> bytes:
 
 
 def unpack_named(blob: bytes) -> dict[str, NDArray[Any]]:
+    with archive_in(io.BytesIO(blob)) as archive:
+        return dict(archive)
+
+
+@contextmanager
+def archive_in(file: BinaryIO | io.RawIOBase) -> Iterator[Mapping[str, NDArray[Any]]]:
+    """What `pack_named` made. Each array is unpacked when it is looked up."""
     try:
-        with np.load(io.BytesIO(blob), allow_pickle=False) as archive:
-            return dict(archive)
+        with np.load(file, allow_pickle=False) as archive:
+            yield archive
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
         raise StoreError(_DAMAGED) from error

@@ -117,7 +117,7 @@ class PipelineEngine:
         names = prior.parameters
         if settings.function is not None:
             check_loads(settings.function)
-            return cls(FunctionPipeline(settings.function, names), measures, prior.widths)
+            return cls(FunctionPipeline(settings.function, names, settings.burn_in), measures, prior.widths)
         arguments = [str(each) for each in settings.command or ()]
         assert isinstance(settings.code, Command)
         used = {*measures.measured, *(name for rule in measures.derived.rules.values() for name in rule.names)}
@@ -142,7 +142,7 @@ class PipelineEngine:
     def fit_observed(self, data_set: DataSets) -> Posterior:
         posterior = posterior_of(self._samples(data_set), self.measures.measured, self.measures.regions)
         samples = replace(posterior.samples, log_posterior=None)
-        return Posterior(self._with_nuisance(posterior.summary), posterior.densities, samples)
+        return replace(posterior, summary=self._with_nuisance(posterior.summary), samples=samples)
 
     def _samples(self, data_set: DataSets) -> Samples:
         return self.measures.derived.added_to(self.pipeline(data_set.data[0], int(data_set.seeds[0])))

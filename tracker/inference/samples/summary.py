@@ -3,16 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.samples.columns import Columns, normalised
 from covertrack.tracker.inference.samples.frame import evenly_weighted_rows
 from covertrack.tracker.inference.samples.marginal import Marginal, share_below
+from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.fits import Fits, Region, standard_regions
-from covertrack.tracker.records.posterior import Posterior, Samples
+from covertrack.tracker.records.posterior import Deferred, Densities, Posterior, Samples, has_many_pairs
 
 _SCATTER = 2.0
 # More samples than this would take memory and gain no accuracy that matters.
@@ -56,7 +59,7 @@ def summarise(
         joint = [sampled] if log_posterior_at_truth is not None and len(sampled) > 2 else []
         regions = [*joint, *standard_regions(parameters, joint=False)]
     fitted = _Fitted(samples, parameters, regions, truth)
-    fits = fitted.summary()
+    fits = fitted.summary(regions)
     if truth is None:
         return fits
     columns = fitted.columns
@@ -84,11 +87,42 @@ def posterior_of(
     samples: Samples, parameters: Sequence[str], regions: Sequence[Region] | None = None, truth: Floats | None = None
 ) -> Posterior:
     """The observed data's posterior, with contours drawn as `summarise` judges those of mocks with such a truth."""
-    fitted = _Fitted(samples, parameters, regions or standard_regions(parameters, joint=False), truth)
+    regions = regions or standard_regions(parameters, joint=False)
+    defers = has_many_pairs(regions)
+    fitted = _Fitted(samples, parameters, [each for each in regions if len(each) == 1 or not defers], truth)
     grids = {region: marginal.density(region) for region, marginal in fitted.marginals.items()}
     densities = {region: grid for region, grid in grids.items() if grid}
     notes = [f"The posterior of {', '.join(each)} is too thin to draw." for each in grids if each not in densities]
-    return Posterior(fitted.summary(), densities, replace(samples, notes=(*samples.notes, *notes)))
+    deferred = Deferred(tuple(parameters), None if truth is None else tuple(truth.tolist())) if defers else None
+    samples = replace(samples, notes=(*samples.notes, *notes))
+    return with_deferred(Posterior(fitted.summary(regions), densities, samples, deferred))
+
+
+def with_deferred(posterior: Posterior) -> Posterior:
+    """With the means to estimate the pairs that it does not keep."""
+    if posterior.deferred is None:
+        return posterior
+    regions = [each for each in posterior.summary.regions if len(each) == 2 or each in posterior.densities]
+    estimator = _Estimator(posterior.samples, posterior.deferred)
+    return replace(posterior, densities=Densities(regions, posterior.densities, estimator.density))
+
+
+@dataclass(frozen=True)
+class _Estimator:
+    samples: Samples
+    deferred: Deferred
+
+    @cached_property
+    def _fitted(self) -> "_Fitted":
+        truth = self.deferred.truth
+        return _Fitted(self.samples, self.deferred.parameters, (), None if truth is None else np.array(truth))
+
+    def density(self, region: Region) -> Density | None:
+        with threadpool_limits(1, "blas"):
+            try:
+                return self._fitted.marginal(region).density(region)
+            except FitError:
+                return None
 
 
 class _Fitted:
@@ -97,26 +131,26 @@ class _Fitted:
     def __init__(
         self, samples: Samples, parameters: Sequence[str], regions: Sequence[Region], truth: Floats | None
     ) -> None:
-        self._samples, self._parameters, self._regions = samples, tuple(parameters), regions
+        self._samples, self._parameters = samples, tuple(parameters)
         self.columns = Columns(samples, parameters, truth)
-        points, counts = _thinned(self.columns.points, self.columns.counts)
-        self._resolved = float(counts.sum())
-        self.marginals: dict[Region, Marginal] = {}
-        for region in (region for region in regions if len(region) <= 2):
-            rows = self.rows(region)
-            try:
-                with np.errstate(over="raise", invalid="raise", divide="raise"):
-                    self.marginals[region] = Marginal(points[rows], counts, [self.columns.axes[row] for row in rows])
-            except (FloatingPointError, np.linalg.LinAlgError) as error:
-                raise FitError(f"The samples of {', '.join(region)} crowd too closely to have a density.") from error
+        self._points, self._counts = _thinned(self.columns.points, self.columns.counts)
+        self.marginals = {region: self.marginal(region) for region in regions if len(region) <= 2}
+
+    def marginal(self, region: Region) -> Marginal:
+        rows = self.rows(region)
+        try:
+            with np.errstate(over="raise", invalid="raise", divide="raise"):
+                return Marginal(self._points[rows], self._counts, [self.columns.axes[row] for row in rows])
+        except (FloatingPointError, np.linalg.LinAlgError) as error:
+            raise FitError(f"The samples of {', '.join(region)} crowd too closely to have a density.") from error
 
     def rows(self, region: Region) -> list[int]:
         return [self._parameters.index(name) for name in region]
 
-    def summary(self) -> Fits:
+    def summary(self, regions: Sequence[Region]) -> Fits:
         """All that needs no truth."""
         samples, columns = self._samples, self.columns
-        fits = Fits.blank(self._parameters, self._regions, 1)
+        fits = Fits.blank(self._parameters, regions, 1)
         for place, (axis, row) in enumerate(zip(columns.axes, columns.values, strict=True)):
             values = axis.placed(row) if axis.seam else row
             mean = values[0] + (values - values[0]) @ columns.weights
@@ -137,7 +171,7 @@ class _Fitted:
             fits.log_evidence[0] = evidence.log_evidence
             fits.log_evidence_error[0] = math.nan if evidence.error is None else evidence.error
         fits.effective_samples[0], fits.r_hat[0] = columns.effective_samples, columns.r_hat
-        fits.resolution[0] = 1 / self._resolved
+        fits.resolution[0] = 1 / float(self._counts.sum())
         return fits
 
 
