@@ -13,6 +13,7 @@ HEADLINE_LEVELS = (0.68, 0.9, 0.95)
 # Those of figures, maps and tables for a paper.
 PUBLISHED_LEVELS = (0.68, 0.95)
 DEFAULT_CONFIDENCE = 0.95
+MOST_NAMED = 6
 # The 120 levels of Sellentin & Starck's program.
 CURVE_LEVELS: Floats = np.r_[0:9000:100, 9000:9500:50, 9500:10000:25] / 10000
 
@@ -67,8 +68,19 @@ def shape_of(parameters: Sequence[str]) -> str:
     return "interval" if len(parameters) == 1 else "contour"
 
 
+def names_text(names: Sequence[str], between: str = ", ") -> str:
+    """A list for a sentence. A long one ends in a count."""
+    if len(names) <= MOST_NAMED:
+        return between.join(names)
+    return f"{between.join(names[: MOST_NAMED - 2])} and {len(names) - MOST_NAMED + 2:,} more"
+
+
+def marginal_name(parameters: Sequence[str]) -> str:
+    return ", ".join(parameters) if len(parameters) <= MOST_NAMED else f"all {len(parameters)} parameters"
+
+
 def region_name(level: float, parameters: Sequence[str]) -> str:
-    return f"{percent(level)} {shape_of(parameters)} of {', '.join(parameters)}"
+    return f"{percent(level)} {shape_of(parameters)} of {marginal_name(parameters)}"
 
 
 def covers_text(row: Mapping[str, Any]) -> str:

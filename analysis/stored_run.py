@@ -2,18 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from covertrack.analysis.levels import PUBLISHED_LEVELS
-from covertrack.tracker.arrays import Booleans, Floats
+from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.expressions import Expression
 from covertrack.tracker.inference.priors import DISTRIBUTIONS, Distribution
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import Assessment
-from covertrack.tracker.records.posterior import Posterior
+from covertrack.tracker.records.posterior import Posterior, has_many_pairs
 from covertrack.tracker.records.ranges import joined
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.records.simulations import Simulations
@@ -27,6 +28,8 @@ RunsLike = RunLike | Iterable[RunLike]
 CREDIBILITY_FIELDS = ("tail", "resolution")
 _MOST_OUTLIERS_TOLD = 3
 _VALUES_PER_BLOCK = 2**21
+# The metrics that hold the truths of derived parameters, where all simulations share them.
+DERIVED_TRUTH = "truth/"
 _MODEL_TABLES = ("priors", "fixed", "constraints")
 _SIMULATION_TABLES = ("simulations", "truth", "systematic", "noise")
 
@@ -55,6 +58,28 @@ class StoredRun(Run):
     @property
     def is_measurable(self) -> bool:
         return bool(self.n and self.regions)
+
+    @cached_property
+    def has_many_marginals(self) -> bool:
+        return has_many_pairs(self.regions)
+
+    @cached_property
+    def extras(self) -> tuple[Region, ...]:
+        """The derived parameters that are measured alone, beside the marginals of others."""
+        paired = {name for region in self.regions if len(region) > 1 for name in region}
+        alone = tuple((name,) for name in self.derived if name not in paired)
+        return alone if len(alone) < len(self.regions) else ()
+
+    @property
+    def is_one_figure(self) -> bool:
+        """Whether its first marginal holds all that it measures, but for its `extras`."""
+        return len(self.regions) - len(self.extras) <= 3
+
+    @property
+    def whole_truth(self) -> dict[str, float]:
+        """Its one truth, if it has one, with that of the derived parameters."""
+        derived = {name: self.metrics[key] for name in self.derived if (key := DERIVED_TRUTH + name) in self.metrics}
+        return self.truth | derived if self.truth else {}
 
     @property
     def has_one_calibration(self) -> bool:
@@ -100,7 +125,7 @@ class StoredRun(Run):
 
     @property
     def likelihood_settings(self) -> dict[str, Any]:
-        others = (*_MODEL_TABLES, *_SIMULATION_TABLES)
+        others = (*_MODEL_TABLES, *_SIMULATION_TABLES, "measure", "derived")
         return {key: value for key, value in self.settings.items() if key.partition(".")[0] not in others}
 
     @property
@@ -112,10 +137,11 @@ class StoredRun(Run):
         return self.inputs.get(function, f"{function} in {self.experiment}")
 
     def at_worst(self, region: Region, level: float) -> float | None:
-        """A marginal's lowest coverage over the truths, where they vary and the level is a published one."""
+        """A marginal's lowest coverage over the truths, where they vary, it was mapped and the level is published."""
         if not self.assessment.at_worst or level not in PUBLISHED_LEVELS:
             return None
-        return self.assessment.at_worst[self.regions.index(region)][PUBLISHED_LEVELS.index(level)]
+        own = self.assessment.at_worst[self.regions.index(region)]
+        return own[PUBLISHED_LEVELS.index(level)] if own else None
 
     def prior_bounds(self, names: Sequence[str]) -> Floats:
         """Shape (k, 2); infinite where the prior has no limit or is not known."""
@@ -161,6 +187,11 @@ class StoredRun(Run):
         """Some fields of the fits whose coverage is to be measured."""
         self.require_fits()
         return load_fits(self.store, self, names)
+
+    def simulation_numbers(self) -> Integers:
+        """Those that it has fitted."""
+        spans = joined(fitted_numbers(self.store, self))
+        return np.concatenate([np.arange(span.start, span.stop) for span in spans])
 
     def simulation_blocks(self) -> Iterator[Simulations]:
         """Those that it has fitted, a few megabytes at a time."""

@@ -6,6 +6,7 @@ import typer
 
 import covertrack
 from covertrack.cli.options import (
+    AllOption,
     ConfidenceOption,
     FileArgument,
     Format,
@@ -34,6 +35,7 @@ def coverage(
     confidence: ConfidenceOption = 0.95,
     at: Annotated[str | None, typer.Option(metavar="A=1,B=2", help="At this truth, among those simulated.")] = None,
     shrink: ShrinkOption = False,
+    every: AllOption = False,
     store: StoreOption = None,
     output: FormatOption = Format.table,
 ) -> None:
@@ -43,7 +45,14 @@ def coverage(
     """
     names, chosen, truth = split_names(params), parse_numbers(levels, "--levels"), parse_point(at, "--at")
     result = covertrack.coverage(
-        run, params=names, levels=chosen, confidence=confidence, at=truth, shrink=shrink, store=store
+        run,
+        params=names,
+        levels=chosen,
+        confidence=confidence,
+        at=truth,
+        shrink=shrink,
+        all_marginals=every,
+        store=store,
     )
     print_result(result, output)
 
@@ -74,6 +83,7 @@ def contours(
     levels: LevelsOption = None,
     confidence: ConfidenceOption = 0.95,
     shrink: ShrinkOption = False,
+    every: AllOption = False,
     store: StoreOption = None,
     output: FormatOption = Format.table,
 ) -> None:
@@ -83,7 +93,13 @@ def contours(
     """
     chosen = parse_numbers(levels, "--levels")
     result = covertrack.contours(
-        run, params=split_names(params), levels=chosen, confidence=confidence, shrink=shrink, store=store
+        run,
+        params=split_names(params),
+        levels=chosen,
+        confidence=confidence,
+        shrink=shrink,
+        all_marginals=every,
+        store=store,
     )
     print_result(result, output)
 
@@ -94,6 +110,7 @@ def calibrate(
     params: ParamsOption = None,
     levels: LevelsOption = None,
     shrink: ShrinkOption = False,
+    every: AllOption = False,
     store: StoreOption = None,
     output: FormatOption = Format.table,
 ) -> None:
@@ -101,10 +118,9 @@ def calibrate(
 
     Example: covertrack calibrate spread/informative-prior --params p0,p1 --format csv
     """
-    chosen = parse_numbers(levels, "--levels")
-    print_result(
-        covertrack.calibrate(run, params=split_names(params), levels=chosen, shrink=shrink, store=store), output
-    )
+    names, chosen = split_names(params), parse_numbers(levels, "--levels")
+    result = covertrack.calibrate(run, params=names, levels=chosen, shrink=shrink, all_marginals=every, store=store)
+    print_result(result, output)
 
 
 @app.command("map")
@@ -163,6 +179,7 @@ def diagnose(
     run: RunArgument,
     mocks: Annotated[bool, typer.Option("--mocks", help="Only the health of each mock.")] = False,
     levels: LevelsOption = "0.68,0.9,0.95",
+    every: AllOption = False,
     store: StoreOption = None,
     output: FormatOption = Format.table,
 ) -> None:
@@ -173,4 +190,5 @@ def diagnose(
     if mocks:
         print_result(covertrack.health(run, store=store), output)
     else:
-        print_result(covertrack.diagnose(run, levels=parse_numbers(levels, "--levels") or (), store=store), output)
+        chosen = parse_numbers(levels, "--levels") or ()
+        print_result(covertrack.diagnose(run, levels=chosen, all_marginals=every, store=store), output)

@@ -40,6 +40,7 @@ ConfidenceOption = Annotated[
 ShrinkOption = Annotated[
     bool, typer.Option("--shrink", help="Lower levels where contours over-cover. That holds only at those truths.")
 ]
+AllOption = Annotated[bool, typer.Option("--all", help="Every marginal, where only the worst few would be shown.")]
 BurnInOption = Annotated[
     float | None,
     typer.Option("--burn-in", metavar="F", help="The fraction of each Markov chain to drop; found by default."),
@@ -69,6 +70,8 @@ def print_result(result: "Result", output: Format, plot: Path | None = None) -> 
         print(result.to_latex(), end="")
     else:
         print(result)
+    if result.left_out and output is not Format.table:
+        typer.echo(result.left_out, err=True)
     if plot is not None:
         written = ", ".join(map(str, result.plot(plot)))
         typer.echo(f"Wrote {written}" if written else "There is nothing to draw.", err=True)

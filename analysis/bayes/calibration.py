@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from covertrack.analysis.bayes.comparison import check_same_scale, comparable_evidences
+from covertrack.analysis.bayes.missed_peaks import FIELDS, misses_peak, nested_pairs
 from covertrack.analysis.bayes.observed import stored_fit
 from covertrack.analysis.coverage.assessment import stored_runs
 from covertrack.analysis.levels import checked_confidence, percent, percent_interval
@@ -19,7 +20,7 @@ from covertrack.analysis.stats.significance import significance_text, simulated_
 from covertrack.analysis.stored_run import RunsLike, StoredRun, cautions_about
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.digests import digest
-from covertrack.tracker.errors import InputError
+from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.store.fits import load_fits
 from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.simulations import load_truths
@@ -38,6 +39,7 @@ class _Pair:
     log_bayes_factors: Floats
     null_is_true: bool
     observed: float | None
+    about_missed_peaks: str
 
 
 def calibrate_bayes_factors(
@@ -59,6 +61,7 @@ def calibrate_bayes_factors(
     unpaired = [run.title for run in found if run not in used]
     lines = cautions_about(run for run in used if run.assessment.misfits or not run.current)
     lines += [_sentence(row, confidence) for row in headline]
+    lines += [pair.about_missed_peaks for pair in pairs if pair.about_missed_peaks]
     lines += [f"Left out, for want of a partner on the same simulations: {', '.join(unpaired)}."] * bool(unpaired)
     lines += [f"{run.title} is {run.state}: run it again for the rest." for run in found if run.state != "complete"]
     return Result(
@@ -102,20 +105,28 @@ def _load(null: StoredRun, alternative: StoredRun, same_likelihood: bool) -> _Pa
     if any(null.settings.get(key) != alternative.settings.get(key) for key in ("keep", "drop")):
         raise InputError(f"{names[0]} and {names[1]} keep different data, so their evidences cannot be compared.")
     check_same_scale(names, runs, same_likelihood)
-    stored = [load_fits(run.store, run, ("log_evidence", "log_normalisation")) for run in runs]
+    stored = [load_fits(run.store, run, ("log_evidence", *FIELDS)) for run in runs]
     numbers, *rows = np.intersect1d(stored[0].simulations, stored[1].simulations, return_indices=True)
-    evidences = [
-        (each.fits.log_evidence + np.nan_to_num(each.fits.log_normalisation))[own]
-        for each, own in zip(stored, rows, strict=True)
-    ]
-    if np.isnan(log_bayes_factors := evidences[1] - evidences[0]).all():
+    shared = {run.id: each.fits.take(own) for run, each, own in zip(runs, stored, rows, strict=True)}
+    evidences = [shared[run.id].log_evidence + np.nan_to_num(shared[run.id].log_normalisation) for run in runs]
+    log_bayes_factors, missed = evidences[1] - evidences[0], ""
+    for inner, outer in nested_pairs(runs):
+        if (wrong := misses_peak(inner, outer, shared[inner.id], shared[outer.id])).any():
+            log_bayes_factors[wrong] = np.nan
+            missed = (
+                f"In {wrong.sum():,} simulations {inner.title} fits better than {outer.title}, in which it is nested. "
+                f"There the fit of {outer.title} missed a peak, so they count as failed fits."
+            )
+    if np.isnan(log_bayes_factors).all():
+        if missed:
+            raise FitError(missed)
         raise InputError(f"No simulation has an evidence in both {names[0]} and {names[1]}. Check them with `show`.")
     observed = None
     if len(fits := [fit for run in runs if (fit := stored_fit(run))]) == 2:
         simple, extended = comparable_evidences(fits, same_likelihood)
         observed = extended.log_evidence - simple.log_evidence
     null_is_true = _null_is_true(null, alternative, load_truths(null.store, null, numbers))
-    return _Pair(null, alternative, numbers, log_bayes_factors, null_is_true, observed)
+    return _Pair(null, alternative, numbers, log_bayes_factors, null_is_true, observed, missed)
 
 
 def _null_is_true(null: StoredRun, alternative: StoredRun, truths: dict[str, Floats]) -> bool:

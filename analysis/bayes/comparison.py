@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from covertrack.analysis.bayes.chains import Limits
+from covertrack.analysis.bayes.missed_peaks import require_no_missed_peak
 from covertrack.analysis.bayes.observed import Chains, ObservedFit, observed_fits, run_ids, sources_of, with_evidences
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, table_of
@@ -14,6 +15,9 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, check_between
 from covertrack.tracker.records.posterior import Evidence
 from covertrack.tracker.store.opening import StoreLike
+
+# In chi2.
+_ROUNDING = 0.05
 
 
 def check_same_scale(names: Sequence[str], runs: Sequence[StoredRun | None], same_likelihood: bool) -> None:
@@ -44,6 +48,7 @@ def comparable_evidences(fits: Sequence[ObservedFit], same_likelihood: bool) -> 
             raise InputError(f"{fit.name} has no evidence. For nested models, use `covertrack bayes savage-dickey`.")
         evidences.append(Evidence(found.log_evidence + fit.log_normalisation, found.error, found.origin))
     check_same_scale([fit.name for fit in fits], [fit.run for fit in fits], same_likelihood)
+    require_no_missed_peak(fit.run for fit in fits)
     return evidences
 
 
@@ -137,10 +142,11 @@ def _improvement(null: ObservedFit, fit: ObservedFit) -> Row:
         and not (fit.run and fit.run.assessment.misfits)
         and is_nested
         and is_regular
-        and math.isfinite(gain)
+        # Where the priors differ, the wider model may be kept from the other's best fit.
+        and -_ROUNDING < gain < math.inf
     ):
         return dict.fromkeys(("delta_chi2", "extra_parameters", "p_value", "sigma", "bound"))
-    log_p = log_p_of_improvement(gain, len(freed))
+    log_p = log_p_of_improvement(gain := max(gain, 0.0), len(freed))
     return {
         "delta_chi2": gain,
         "extra_parameters": len(freed),

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from covertrack.analysis.coverage import measuring
-from covertrack.analysis.coverage.map_fitting import fit_map, record_map, worst_coverages
 from covertrack.analysis.coverage.mock_checks import Mocks
 from covertrack.analysis.coverage.outliers import Resemblance, resemblance_of
+from covertrack.analysis.coverage.run_maps import RunMaps
+from covertrack.analysis.coverage.shortlist import leading_curve, worst_curve
 from covertrack.analysis.coverage.varied_truths import VariedTruths
 from covertrack.analysis.coverage.verdicts import about_edges
 from covertrack.analysis.levels import HEADLINE_LEVELS, PUBLISHED_LEVELS
-from covertrack.analysis.stored_run import CREDIBILITY_FIELDS, RunsLike, StoredRun
+from covertrack.analysis.stored_run import CREDIBILITY_FIELDS, DERIVED_TRUTH, RunsLike, StoredRun
 from covertrack.tracker.errors import StoreError
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.measurements import Assessment, Measurement
@@ -25,7 +25,7 @@ from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_run, find_runs, set_metrics
 
 # Raise this whenever the same fits would be judged otherwise. Stored runs are then judged again when next read.
-RULES = 2
+RULES = 3
 _FIELDS = (*CREDIBILITY_FIELDS, "mean", "sd", "best", "cdf", "chi2", "effective_samples")
 
 
@@ -77,6 +77,7 @@ def _assess(run: StoredRun, writing: AbstractContextManager[None]) -> StoredRun:
     if stored and truths and mocks:
         run, measurement, records = _measure(run, stored.fits, truths, mocks)
         metrics |= _headline_metrics(run, measurement) | _best_fit_shifts(mocks)
+        metrics |= {DERIVED_TRUTH + name: value for name, value in truths.derived_constant.items()}
     # A run that has grown since it was found is its job's to record.
     if run.state == "complete" and run.n == (len(stored.fits) if stored else run.n):
         with writing:
@@ -96,11 +97,9 @@ def _measure(
     credibilities, varied = measuring.credibilities(fits), None if run.has_one_calibration else truths
     records: list[Callable[[], object]] = []
     if varied and not run.assessment.obstacle:
-        mapped = fit_map(run, varied, credibilities, fits.sd)
-        run = replace(
-            run, assessment=replace(run.assessment, at_worst=worst_coverages(run, varied, credibilities, mapped))
-        )
-        records += [partial(record_map, run, varied, credibilities, mapped)] if mapped else []
+        maps = RunMaps(run, (fits, varied))
+        run = replace(run, assessment=replace(run.assessment, at_worst=maps.worst_coverages()))
+        records.append(maps.record)
     measurement = measuring.measure(run, fits, varied=varied)
     records.append(lambda: measurements.save_measurement(run.store, run, measurement, measuring.first_hits(fits)))
     remarks = about_edges(run, measurement.verdict, fits, credibilities, truths)
@@ -110,11 +109,7 @@ def _measure(
 
 
 def _headline_metrics(run: StoredRun, measurement: Measurement) -> dict[str, float]:
-    curve, worst, first = (
-        measuring.leading_curve(run, measurement),
-        measuring.worst_curve(run, measurement),
-        HEADLINE_LEVELS[0],
-    )
+    curve, worst, first = leading_curve(run, measurement), worst_curve(run, measurement), HEADLINE_LEVELS[0]
     columns = {"coverage": curve.coverage, "corrected_level": curve.corrected, "guaranteed_level": curve.guaranteed}
     metrics = {
         f"{name}_{100 * level:g}": values[curve.levels == level].item()

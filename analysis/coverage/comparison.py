@@ -10,13 +10,19 @@ from scipy.special import gammaincinv
 
 from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.assessment import stored_runs
-from covertrack.analysis.coverage.curves import curve_rows, finding_in_words, where_it_holds
+from covertrack.analysis.coverage.curves import (
+    advice_in_words,
+    curve_rows,
+    finding_in_words,
+    told_beside,
+    where_it_holds,
+)
+from covertrack.analysis.coverage.shortlist import leading_curve, shortlist, shown_parameters, worst_curve
 from covertrack.analysis.levels import (
     CURVE_LEVELS,
     checked_levels,
     coverage_cells,
-    percent,
-    shape_of,
+    marginal_name,
 )
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table, cell_text, filled, spelt_out
@@ -45,6 +51,7 @@ class Comparison(Result):
         and the mean shift from the truth in the simulations.
     headlines
         For each measured run, the first level of its worst marginal of one or two parameters.
+        Under ``derived`` it has the same of its first few derived parameters.
     """
 
     runs: tuple[StoredRun, ...]
@@ -77,7 +84,7 @@ def _summary(runs: Sequence[StoredRun], headlines: list[Row]) -> str:
 
 
 def _has_advice(run: StoredRun, row: Row) -> bool:
-    return row["corrected_level"] is not None and row["verdict"] != "undecided" and not run.assessment.outlier
+    return any(advice_in_words(run, each, row["verdict"]) for each in (row, *row["derived"]))
 
 
 def _in_words(run: StoredRun, row: Row) -> str:
@@ -86,12 +93,11 @@ def _in_words(run: StoredRun, row: Row) -> str:
     verdict = row["verdict"] + " at other levels or in another marginal" * is_elsewhere
     if run.assessment.outlier:
         verdict = f"in the simulations alone, {'as labelled' if verdict == 'covers' else verdict}"
-    sentence = f"{row['run']}: {verdict}. {finding_in_words(run, row)}"
-    if _has_advice(run, row):
-        sentence += (
-            f"; for {percent(row['level'])} draw the {percent(row['corrected_level'])} {shape_of(row['parameters'])}"
-        )
-    return " ".join([f"{sentence}.", *[row["explanation"]] * (verdict.endswith("undecided")), *run.assessment.remarks])
+    found = [
+        f"{finding_in_words(run, each)}{advice_in_words(run, each, row['verdict'])}." for each in (row, *row["derived"])
+    ]
+    why = [row["explanation"]] * verdict.endswith("undecided")
+    return " ".join([f"{row['run']}: {verdict}.", *found, *why, *run.assessment.remarks])
 
 
 def _about_failures(runs: Sequence[StoredRun]) -> list[str]:
@@ -113,7 +119,7 @@ def difference_text(row: Row) -> str | None:
 
 def _for_people(row: Row) -> Row:
     cost = None if row["area_ratio"] is None else f"x{row['area_ratio']:.2f}"
-    heading = {key: row[key] for key in ("run", "parameters", "n")}
+    heading = {"run": row["run"], "parameters": marginal_name(row["parameters"]), "n": row["n"]}
     return heading | coverage_cells(row) | {"vs first": difference_text(row), "area cost": cost}
 
 
@@ -142,14 +148,23 @@ class _Compared:
         return next(places, None) if self.measurement else None
 
     def leading_region(self) -> Region:
-        return measuring.leading_curve(self.run, self.measurement).parameters if self.measurement else ()
+        return leading_curve(self.run, self.measurement).parameters if self.measurement else ()
 
     def headline(self, params: Sequence[str] | None, level: float) -> list[Row]:
         if (measurement := self.measurement) is None or (place := self.place_of(params or self.run.regions[0])) is None:
             return []
-        curve = measurement.curves[place] if params else measuring.worst_curve(self.run, measurement, level)
-        heading = {"run": self.run.title, "verdict": measurement.verdict, "explanation": measurement.explanation}
+        curve = measurement.curves[place] if params else worst_curve(self.run, measurement, level)
+        heading: Row = {"run": self.run.title, "verdict": measurement.verdict, "explanation": measurement.explanation}
+        beside = [] if params else told_beside(self.run, measurement, curve)
+        heading["derived"] = [row for each in beside for row in curve_rows(each, [level])]
         return [heading | row for row in curve_rows(curve, [level])]
+
+    def shown_parameters(self, params: Sequence[str] | None) -> list[str]:
+        run = self.run
+        is_asked = params and run.has_many_marginals
+        return shown_parameters(
+            run, [(name,) for name in params or ()] if is_asked else shortlist(run, self.measurement)
+        )
 
     def best_fit(self, name: str) -> float | None:
         if self.posterior is None or name not in self.posterior.summary.parameters:
@@ -182,17 +197,23 @@ def compare(
     if params is not None:
         params = _region_among(found, params)
     first = _Compared(found[0])
-    rows, best_fits, headlines = [], [], []
+    rows, best_fits, headlines, shown_fits = [], [], [], []
     for run in found:
         other = first if run is first.run else _Compared(run)
         rows += _coverage_rows(first, other, params or other.leading_region(), steps)
         headlines += other.headline(params, CURVE_LEVELS[steps[0]])
-        best_fits += _best_fit_rows(first, other)
+        own, names = _best_fit_rows(first, other), other.shown_parameters(params)
+        best_fits += own
+        shown_fits += [spelt_out(row) for row in own if row["parameter"] in names]
+    fewer = f", {len(shown_fits):,} of {len(best_fits):,}. `show RUN` has every observed one"
     shown = [
         Table([_for_people(row) for row in rows if row["coverage"] is not None], "Coverage"),
-        filled([spelt_out(row) for row in best_fits], "Best fits"),
+        filled(shown_fits, "Best fits" + fewer * (len(shown_fits) < len(best_fits))),
     ]
     words = _summary(found, headlines)
+    if many := [run for run in found if run.has_many_marginals and run.is_measurable and not params]:
+        total = max(sum(len(each) <= 2 for each in run.regions) for run in many)
+        words += f"\nOnly the worst of {total:,} marginals is shown. `compare --params A,B` gives any other."
     return Comparison(
         words=words, content=rows, shown=shown, runs=tuple(found), best_fits=best_fits, headlines=headlines
     )
@@ -277,7 +298,7 @@ def _area_cost(posterior: Posterior | None, region: Region, level: float, correc
 def _best_fit_rows(first: _Compared, other: _Compared) -> list[Row]:
     rows = []
     metrics = other.run.metrics
-    for name in other.run.parameters:
+    for name in (*other.run.parameters, *other.run.derived):
         best, reference = other.best_fit(name), first.best_fit(name)
         row = {
             "observed": best,

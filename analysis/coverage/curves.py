@@ -8,14 +8,18 @@ import numpy as np
 
 from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.assessment import stored_run
-from covertrack.analysis.coverage.one_truth import read_at
+from covertrack.analysis.coverage.one_truth import Reading, read_at
+from covertrack.analysis.coverage.shortlist import FEW, about_left_out, share_shown, shortlist, worst_curve
 from covertrack.analysis.levels import (
     CURVE_LEVELS,
     DEFAULT_CONFIDENCE,
+    MOST_NAMED,
     checked_confidence,
     checked_levels,
     coverage_cells,
     covers_text,
+    marginal_name,
+    names_text,
     percent,
     region_name,
     shape_of,
@@ -49,6 +53,7 @@ def coverage(
     confidence: float = DEFAULT_CONFIDENCE,
     at: Mapping[str, float] | None = None,
     shrink: bool = False,
+    all_marginals: bool = False,
     store: StoreLike = None,
 ) -> Coverage:
     """The coverage of a run's contours, with the corrected and guaranteed levels.
@@ -60,36 +65,46 @@ def coverage(
     confidence : of the intervals and of the guaranteed levels.
     at : the truth to give them at. It must lie among those that were simulated.
     shrink : lower a level where contours significantly over-cover. That holds only at the simulated truths.
+    all_marginals : with more than five parameters, show them all and not the worst few. The rows always hold all.
     """
     found = stored_run(run, store, shrink)
-    region, chosen, mapped = found.region_of(params), checked_levels(levels, CURVE_LEVELS), False
+    region, chosen = found.region_of(params), checked_levels(levels, CURVE_LEVELS)
     if at is None:
-        measurement = measuring.measurement_of(found, chosen, checked_confidence(confidence))
+        reading = Reading(found, measuring.measurement_of(found, chosen, checked_confidence(confidence)))
     else:
-        found, measurement, mapped = read_at(found, at, chosen, checked_confidence(confidence))
-    if at is not None:
+        reading = read_at(found, at, [region] * bool(params), chosen, checked_confidence(confidence))
         # They are about all the truths.
-        found = replace(found, assessment=replace(found.assessment, at_worst=(), remarks=()))
+        found = replace(reading.run, assessment=replace(found.assessment, at_worst=(), remarks=()))
+    measurement, shown = reading.measurement, checked_levels(levels).tolist()
     if params is not None:
-        measurement = replace(measurement, curves=(measurement.curves[found.regions.index(region)],))
-    shown, verdict = checked_levels(levels).tolist(), measurement.verdict
-    rows = [row | {"verdict": verdict} for each in measurement.curves for row in curve_rows(each, chosen)]
+        measurement = replace(
+            measurement, curves=tuple(each for each in measurement.curves if each.parameters == region)
+        )
+    is_short = not all_marginals and len(measurement.curves) == len(found.regions)
+    curves = {each.parameters: each for each in measurement.curves}
+    listed = shortlist(found, measurement, shown[0]) if is_short else list(curves)
     lines = [
-        {"parameters": row["parameters"]} | coverage_cells(row, confidence) for row in rows if row["level"] in shown
+        {"parameters": marginal_name(each)} | coverage_cells(row, confidence)
+        for each in listed
+        for row in curve_rows(curves[each], [level for level in chosen if level in shown])
     ]
+    words = [*cautions_about([found]), *answers_in_words(found, measurement, shown[0], reading.averaged)]
+    words.append(verdict_in_words(found, measurement))
     lacks_levels = found.has_one_calibration and not all(line["guaranteed level"] for line in lines)
-    answer = answer_in_words(found, measuring.worst_curve(found, measurement, shown[0]), shown[0], confidence)
-    words = [*cautions_about([found]), answer, verdict_in_words(found, measurement)]
     words += [_ABOUT_DASHES] * (lacks_levels and not found.assessment.obstacle)
+    share = share_shown(found, listed) if is_short else ""
+    words += [about_left_out(found, listed, "coverage")] * bool(share)
     # A map is worth as much as some number of simulations at the one truth.
-    basis = "read from the map, which here is worth " * mapped
+    basis = "read from the map, which here is worth " * reading.mapped
+    title = f"{found.title}, {basis}{measurement.curves[0].n:,} simulations" + f", {share}" * bool(share)
+    verdict = {"verdict": measurement.verdict}
     return Coverage(
         words="\n".join(words),
-        content=rows,
-        shown=[Table(lines, f"{found.title}, {basis}{measurement.curves[0].n:,} simulations")],
+        content=[row | verdict for each in measurement.curves for row in curve_rows(each, chosen)],
+        shown=[Table(lines, title)],
         run=found,
         measurement=measurement,
-        verdict=verdict,
+        verdict=measurement.verdict,
     )
 
 
@@ -130,7 +145,29 @@ def finding_in_words(run: StoredRun, row: Row) -> str:
     return f"{words} on average over its truths{at_worst}"
 
 
-def answer_in_words(run: StoredRun, curve: Curve, level: float, confidence: float) -> str:
+def told_beside(run: StoredRun, measurement: Measurement, headline: Curve) -> list[Curve]:
+    """A derived parameter is often the number that is quoted, so the first few are told whatever their coverage."""
+    derived = [(name,) for name in run.derived[:FEW]]
+    return [each for each in measurement.curves if each.parameters in derived and each is not headline]
+
+
+def advice_in_words(run: StoredRun, row: Row, verdict: str) -> str:
+    """What follows `finding_in_words`, where there is a level to recommend."""
+    if row["corrected_level"] is None or verdict == "undecided" or run.assessment.outlier:
+        return ""
+    return f"; for {percent(row['level'])} draw the {percent(row['corrected_level'])} {shape_of(row['parameters'])}"
+
+
+def answers_in_words(run: StoredRun, measurement: Measurement, level: float, averaged: Sequence[str] = ()) -> list[str]:
+    """The worst marginal's coverage and correction, and then those of derived parameters."""
+    headline = worst_curve(run, measurement, level)
+    answer = _answer_in_words(run, headline, level, measurement.confidence)
+    answer += f" It is an average over the simulated values of {names_text(averaged)}." * bool(averaged)
+    rows = [row for each in told_beside(run, measurement, headline) for row in curve_rows(each, [level])]
+    return [answer, *(f"{finding_in_words(run, row)}{advice_in_words(run, row, measurement.verdict)}." for row in rows)]
+
+
+def _answer_in_words(run: StoredRun, curve: Curve, level: float, confidence: float) -> str:
     (row,) = curve_rows(curve, [level])
     covers, label = finding_in_words(run, row), percent(level)
     if run.assessment.outlier:
@@ -172,7 +209,17 @@ def verdict_in_words(run: StoredRun, measurement: Measurement) -> str:
 
 
 def where_it_holds(run: StoredRun) -> str:
-    return f"at the truth {cell_text(run.truth)}" if run.truth else "on average over the prior"
+    return f"at {_truth_in_words(run)}" if run.truth else "on average over the prior"
+
+
+def _truth_in_words(run: StoredRun) -> str:
+    """Of many values, those that are measured, if those are few."""
+    truth = run.whole_truth
+    told = truth if len(truth) <= MOST_NAMED else {name: truth[name] for name in run.measured if name in truth}
+    if not 0 < len(told) <= MOST_NAMED:
+        return "the one truth that was simulated"
+    others = len(truth) - len(told)
+    return f"the truth {cell_text(told)}" + f", with the {others} other values as simulated" * bool(others)
 
 
 def _why_no_level(curve: Curve, level: float) -> str:

@@ -12,13 +12,17 @@ from covertrack.analysis.coverage.comparison import by_gap
 from covertrack.analysis.coverage.curves import curve_rows
 from covertrack.analysis.coverage.health import Health
 from covertrack.analysis.coverage.mock_checks import Mocks
+from covertrack.analysis.coverage.shortlist import FEW
 from covertrack.analysis.coverage.varied_truths import VariedTruths
 from covertrack.analysis.levels import (
     DEFAULT_CONFIDENCE,
     HEADLINE_LEVELS,
+    MOST_NAMED,
     checked_levels,
     coverage_cells,
     covers_text,
+    marginal_name,
+    names_text,
     percent,
 )
 from covertrack.analysis.results.result import Result
@@ -56,30 +60,31 @@ def _result(
     curves: tuple[Curve, ...],
     sbc: tuple[RankTest, ...],
     tarp: RankTest | None,
+    all_marginals: bool,
 ) -> Diagnosis:
     def whole(test: RankTest) -> Row:
         return _test_row(test) | {"levels": LEVELS} | vars(test.curve)
 
     tests, rows = (*sbc, tarp) if tarp else sbc, [row for curve in curves for row in curve_rows(curve)]
-    worst = by_gap([row for row in rows if row["level"] == rows[0]["level"]])[0]
+    worst, *others = by_gap([row for row in rows if row["level"] == rows[0]["level"]])
+    names = [row["parameters"][0] for row in (worst, *others)]
+    shown = names if all_marginals else _worst_few(names, sbc)
     covers = f"The {percent(worst['level'])} equal-tailed interval of {worst['parameters'][0]} {covers_text(worst)}."
     flags = {flag: mask.sum() for flag, mask in health.flags.items()}
     learnt, data_p = [{"parameter": name} | vars(each) for name, each in mocks.learning().items()], mocks.data_p_value()
     data_test = None if data_p is None else {"p": data_p, "verdict": "fails" if data_p < CHECK_RATE else "passes"}
     lines = [obstacle, *mocks.remarks(data_p), covers, "" if obstacle else _rank_verdict(tests), health.summary()]
+    if len(shown) < len(names):
+        lines.append(
+            f"The tables have the worst {len(shown)} of {len(names)} parameters. `--all`, JSON and CSV give all."
+        )
     return Diagnosis(
         words="\n".join(filter(None, lines)),
         content=[{"test": "equal-tailed"} | row for row in rows]
         + list(map(_test_row, tests))
         + [{"test": "learning"} | row for row in learnt],
         shown=[
-            Table([{"parameter": row["parameters"]} | coverage_cells(row) for row in rows], "Equal-tailed intervals"),
-            Table(
-                [_test_row(test) for test in tests if test.verdict]
-                + ([{"test": "data"} | data_test] if data_test else []),
-                "Ranks",
-            ),
-            filled(plain(list(map(spelt_out, learnt))), "What the posteriors learn, from 0 for nothing to 1"),
+            *_tables(rows, tests, data_test, learnt, shown),
             health.table(),
         ],
         json={"equal_tailed": rows, "sbc": list(map(whole, sbc)), "tarp": tarp and whole(tarp), "flags": flags}
@@ -92,6 +97,31 @@ def _result(
     )
 
 
+def _worst_few(by_coverage: list[str], sbc: Sequence[RankTest]) -> list[str]:
+    """Of many parameters, those whose ranks fail worst, then those whose intervals are furthest from their label."""
+    failing = sorted((test for test in sbc if test.verdict == "fails"), key=lambda test: -test.curve.largest_gap)
+    return list(dict.fromkeys([*(test.parameters[0] for test in failing[:FEW]), *by_coverage]))[:MOST_NAMED]
+
+
+def _tables(
+    rows: list[Row], tests: Sequence[RankTest], data_test: Row | None, learnt: list[Row], shown: list[str]
+) -> list[Table]:
+    intervals = [
+        {"parameter": row["parameters"]} | coverage_cells(row) for row in rows if row["parameters"][0] in shown
+    ]
+    ranks = [
+        _test_row(test) | {"parameters": marginal_name(test.parameters)}
+        for test in tests
+        if test.verdict and (test.test != "SBC" or test.parameters[0] in shown)
+    ]
+    learning = plain([spelt_out(row) for row in learnt if row["parameter"] in shown])
+    return [
+        Table(intervals, "Equal-tailed intervals"),
+        Table(ranks + ([{"test": "data"} | data_test] if data_test else []), "Ranks"),
+        filled(learning, "What the posteriors learn, from 0 for nothing to 1"),
+    ]
+
+
 def _rank_verdict(tests: Sequence[RankTest]) -> str:
     if tests[0].verdict is None:
         return "SBC and TARP give no verdict: an exact posterior fails them unless truths come from its prior."
@@ -100,7 +130,7 @@ def _rank_verdict(tests: Sequence[RankTest]) -> str:
         ("undecided", "Undecided, for too few mocks or too many failed fits"),
     ):
         if named := [_name(test) for test in tests if test.verdict == verdict]:
-            return f"{words}: {'; '.join(named)}."
+            return f"{words}: {names_text(named, '; ')}."
     curve = tests[0].curve
     hidden = 100 * (curve.upper - curve.lower).max() / 2
     return f"The ranks are uniform, though {curve.n:,} mocks could have missed a gap of {hidden:.1f} points."
@@ -120,12 +150,17 @@ def _test_row(test: RankTest) -> Row:
     }
 
 
-def diagnose(run: RunLike, *, levels: Sequence[float] = HEADLINE_LEVELS, store: StoreLike = None) -> Diagnosis:
-    """The health of a run's mocks, the coverage of equal-tailed intervals, SBC and TARP."""
+def diagnose(
+    run: RunLike, *, levels: Sequence[float] = HEADLINE_LEVELS, all_marginals: bool = False, store: StoreLike = None
+) -> Diagnosis:
+    """The health of a run's mocks, the coverage of equal-tailed intervals, SBC and TARP.
+
+    The tables have the worst six parameters, unless ``all_marginals``. The rows always hold all.
+    """
     found = stored_run(run, store)
     health = Health.of(found)
     mocks = Mocks.of(found, health.fits, VariedTruths.load(found, health.simulations))
-    return _diagnose(health, mocks, found.assessment.obstacle, levels, found.has_one_calibration)
+    return _diagnose(health, mocks, found.assessment.obstacle, levels, found.has_one_calibration, all_marginals)
 
 
 def diagnose_samples(
@@ -174,7 +209,9 @@ def diagnosis_figures(
     return rank_figures(tests, diagnosis.tarp, labels or {})
 
 
-def _diagnose(health: Health, mocks: Mocks, obstacle: str, levels: Sequence[float], correct: bool) -> Diagnosis:
+def _diagnose(
+    health: Health, mocks: Mocks, obstacle: str, levels: Sequence[float], correct: bool, all_marginals: bool = False
+) -> Diagnosis:
     fits, chosen, parameters = health.fits, checked_levels(levels), mocks.measured
     if fits.failed.all():
         raise InputError(f"Every fit of {health.title} failed, the first because: {fits.failures[0]}")
@@ -197,9 +234,8 @@ def _diagnose(health: Health, mocks: Mocks, obstacle: str, levels: Sequence[floa
         return RankTest(kind, names, ranks, curve, verdict)
 
     sbc = tuple(test("SBC", (name,), cdf) for name, cdf in cdfs.items())
-    return _result(
-        health, mocks, obstacle, tuple(curves), sbc, test("TARP", tuple(parameters), fits.tarp) if has_tarp else None
-    )
+    tarp = test("TARP", mocks.in_tarp, fits.tarp) if has_tarp else None
+    return _result(health, mocks, obstacle, tuple(curves), sbc, tarp, all_marginals)
 
 
 def _verdict(curve: RankCurve, known: Floats, n_failed: int, kind: str, miss_rate: float) -> str:

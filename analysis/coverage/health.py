@@ -18,6 +18,7 @@ from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.arrays import Booleans, Integers
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.notes import is_routine, kind_of, tells_of_divergences
+from covertrack.tracker.records.posterior import has_many_pairs
 from covertrack.tracker.store.mocks import Mock, load_mocks
 from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.runs import RunLike
@@ -48,6 +49,9 @@ class Health:
         fits = self.fits
         # Two-sided, as an interval is.
         tails = fits.tail if fits.regions else 2 * np.minimum(fits.cdf, 1 - fits.cdf)
+        if has_many_pairs(fits.regions):
+            # In one of hundreds of pairs, most correct fits would put the truth that far out.
+            tails = tails[:, [len(region) != 2 for region in fits.regions]]
         diverged = np.zeros(len(fits), dtype=bool)
         diverged[: len(self.mocks)] = [any(map(tells_of_divergences, mock.notes)) for mock in self.mocks]
         return {

@@ -1,17 +1,18 @@
 """Checking the Neyman regions on simulations that played no part in building them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from covertrack.analysis.coverage.varied_truths import VariedTruths, Zone
-from covertrack.analysis.levels import percent
+from covertrack.analysis.levels import marginal_name, percent
 from covertrack.analysis.results.tables import Row
 from covertrack.analysis.stats.coverage import FALSE_ALARM_RATE, clopper_pearson
-from covertrack.analysis.stats.maps import Local
+from covertrack.analysis.stats.maps import TruthMap
 from covertrack.analysis.stats.outlines import radius
 from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.arrays import Booleans, Floats, Integers
+from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import NEYMAN_CHECK, Finding
 
 # A map is an estimate, so a zone fails only if it is significantly short by more than this.
@@ -31,7 +32,7 @@ def check_finding(
     varied: VariedTruths,
     fresh: Integers,
     credibilities: Floats,
-    at_fresh: Sequence[Local],
+    maps: Mapping[Region, TruthMap],
     levels: Sequence[float],
 ) -> Finding:
     """Count how often each marginal's region holds the truth in the ``fresh`` rows, overall and by zone.
@@ -39,10 +40,15 @@ def check_finding(
     One level for all truths would pass the overall count too, so it is the zones that test the map.
     """
     depth = min(_DEEPEST_ZONES, int(np.log2(max(len(fresh) / _SMALLEST_ZONE, 1))))
-    zones = [Zone(fresh, "over all truths"), *varied.split(fresh, range(depth, 0, -_DEEPEST_ZONES))]
-    sure = 1 - FALSE_ALARM_RATE / (len(zones) * len(levels) * len(run.regions))
+    zones_along = {
+        axes: [Zone(fresh, "over all truths"), *varied.split(fresh, range(depth, 0, -_DEEPEST_ZONES), axes)]
+        for axes in {mapped.names for mapped in maps.values()}
+    }
+    sure = 1 - FALSE_ALARM_RATE / (len(levels) * sum(len(zones_along[mapped.names]) for mapped in maps.values()))
     counts = []
-    for region, own, local in zip(run.regions, credibilities, at_fresh, strict=True):
+    for region, mapped in maps.items():
+        own, zones = credibilities[run.regions.index(region)], zones_along[mapped.names]
+        local = mapped.at(region, varied.columns(mapped.names)[fresh])
         for level in levels:
             hits = np.zeros(len(own), dtype=bool)
             critical = local.corrected_radius(level)
@@ -52,8 +58,9 @@ def check_finding(
     rows = [_overall(each) for each in counts]
     metrics = {f"neyman_coverage_{100 * row['level']:g}": row["coverage"] for row in rows[: len(levels)]}
     values = {"rows": rows, "zones": [row for each in counts for row in each[1:] or each]}
-    inputs = {"held_out": len(fresh), "zones": len(zones) - 1, "tolerance": TOLERANCE}
-    return Finding(NEYMAN_CHECK, _in_words(rows[: len(levels)], counts), inputs, values, metrics, (run.id,))
+    inputs = {"held_out": len(fresh), "zones": len(counts[0]) - 1, "tolerance": TOLERANCE}
+    of = f" of {marginal_name(rows[0]['parameters'])}" * run.has_many_marginals
+    return Finding(NEYMAN_CHECK, _in_words(rows[: len(levels)], counts, of), inputs, values, metrics, (run.id,))
 
 
 def _count(zone: Zone, hits: Booleans, nominal_hits: Booleans, level: float, sure: float) -> Row:
@@ -77,9 +84,9 @@ def _overall(by_zone: list[Row]) -> Row:
     return whole | {"lowest_zone": min(coverages), "highest_zone": max(coverages), "passed": passed}
 
 
-def _in_words(widest: list[Row], counts: list[list[Row]]) -> str:
+def _in_words(widest: list[Row], counts: list[list[Row]], of: str) -> str:
     labels, found = (" and ".join(percent(row[key]) for row in widest) for key in ("level", "coverage"))
-    words = f"On {widest[0]['n']:,} fresh simulations the {labels} Neyman regions cover {found}"
+    words = f"On {widest[0]['n']:,} fresh simulations the {labels} Neyman regions{of} cover {found}"
     if (without_level := max(row["without_level"] for row in widest)) > TOLERANCE:
         words += f" (trivially at the {percent(without_level)} of truths that have no corrected level)"
     failed = [row for by_zone in counts for row in by_zone if not row["passed"]]
@@ -88,6 +95,6 @@ def _in_words(widest: list[Row], counts: list[list[Row]]) -> str:
         return f"{words}, and none of {n_zones} zones of truths falls significantly short." if n_zones else f"{words}."
     worst = max(failed, key=lambda row: row["level"] - row["coverage"])
     return (
-        f"{words}. The check FAILED: the {percent(worst['level'])} region of {', '.join(worst['parameters'])} "
+        f"{words}. The check FAILED: the {percent(worst['level'])} region of {marginal_name(worst['parameters'])} "
         f"covers {percent(worst['coverage'])} {worst['truths']}. Add simulations, or mend the fits that failed."
     )

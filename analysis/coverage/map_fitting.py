@@ -1,20 +1,22 @@
-"""Fitting, checking and storing the map of a run's coverage over its truths."""
+"""Fitting and storing one map of coverage over a run's truths."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from covertrack.analysis.coverage.map_check import check_finding, held_out
+from covertrack.analysis.coverage.map_axes import Axes
+from covertrack.analysis.coverage.map_check import held_out
 from covertrack.analysis.coverage.varied_truths import VariedTruths
-from covertrack.analysis.levels import PUBLISHED_LEVELS
 from covertrack.analysis.stats.domains import Domain, TruthFrame
 from covertrack.analysis.stats.maps import Atlas, Chart, MarginalMap, TruthMap
 from covertrack.analysis.stats.surfaces import Surfaces
 from covertrack.analysis.stored_run import StoredRun
-from covertrack.tracker.arrays import Floats
+from covertrack.tracker.arrays import Booleans, Floats
+from covertrack.tracker.digests import digest
 from covertrack.tracker.inference.priors import LogUniform
+from covertrack.tracker.records.fits import Region
 from covertrack.tracker.store.arrays import Bundle, load_bundle, save_bundle
-from covertrack.tracker.store.findings import save_finding
 
 FEWEST_SIMULATIONS = 50
 _BUNDLE = "coverage_map"
@@ -26,32 +28,38 @@ _STORED = {
     "surfaces": ("offsets", "coefficients", "amplitudes"),
     "sheet": ("residuals", "limit", "n", "cell_worth"),
 }
-_MOST_UNMEASURED_AXES = 4
 _PROBES = 4096
 
 
-def fit_map(run: StoredRun, varied: VariedTruths, credibilities: Floats, sd: Floats) -> TruthMap | None:
-    """From all simulations but those held out for the check; None if they are too few, or have too few truths."""
-    measured = {name for region in run.regions for name in region}
-    rows = varied.in_prior & ~held_out(varied.numbers)
+def mapped_rows(varied: VariedTruths) -> Booleans:
+    """All simulations within the prior, but those held out for the check."""
+    return varied.in_prior & ~held_out(varied.numbers)
+
+
+def fit_map(
+    run: StoredRun, varied: VariedTruths, credibilities: Floats, sd: Floats, names: Axes, regions: tuple[Region, ...]
+) -> TruthMap | None:
+    """Of some of the run's marginals. None if the simulations are too few, or have too few truths."""
+    rows = mapped_rows(varied)
     if rows.sum() < FEWEST_SIMULATIONS * 0.8:
         return None
-    few = len(varied.names) <= _MOST_UNMEASURED_AXES
-    spans = dict(zip(varied.names, np.ptp(varied.points[rows], axis=0), strict=True))
-    names = tuple(name for name in varied.names if spans[name] and (few or name in measured))
-    truths = _columns(varied, names)[rows]
+    truths = varied.columns(names)[rows]
     probes = np.unique(truths[np.random.default_rng(0).permutation(len(truths))[:_PROBES]], axis=0)
-    if not names or len(probes) < 3 * (len(names) + 1):
+    if len(probes) < 3 * (len(names) + 1) or not np.ptp(truths, axis=0).all():
         return None
-    logarithmic = np.array([isinstance(run.priors.get(name), LogUniform) for name in names])
+    logarithmic = np.array([_is_logarithmic(run, *each) for each in zip(names, truths.T, strict=True)])
     widths = _typical_widths(run, names, np.where(logarithmic, truths, 1), sd[rows])
-    atlas = Atlas.fit(truths, credibilities[:, rows], run.prior_bounds(names), logarithmic, widths)
-    averaged = tuple(name for name in varied.names if name not in names)
-    return TruthMap(run.regions, names, averaged, varied.constant, probes, atlas)
+    own = credibilities[[run.regions.index(region) for region in regions]][:, rows]
+    atlas = Atlas.fit(truths, own, run.prior_bounds(names), logarithmic, widths)
+    return TruthMap(regions, names, varied.others_than(names), varied.constant, probes, atlas)
 
 
-def _columns(varied: VariedTruths, names: tuple[str, ...]) -> Floats:
-    return varied.points[:, [varied.names.index(name) for name in names]]
+def _is_logarithmic(run: StoredRun, name: str, truths: Floats) -> bool:
+    """A derived parameter has no prior to say so, but its truths may lie far more evenly in their logarithm."""
+    if name not in run.derived or truths.min() <= 0:
+        return isinstance(run.priors.get(name), LogUniform)
+    plain, logs = (abs(np.mean((each - each.mean()) ** 3) / each.std() ** 3) for each in (truths, np.log(truths)))
+    return bool(plain > logs + 1)
 
 
 def _typical_widths(run: StoredRun, names: tuple[str, ...], units: Floats, sd: Floats) -> Floats:
@@ -64,29 +72,13 @@ def _typical_widths(run: StoredRun, names: tuple[str, ...], units: Floats, sd: F
     return widths
 
 
-def worst_coverages(
-    run: StoredRun, varied: VariedTruths, credibilities: Floats, mapped: TruthMap | None
-) -> list[list[float]]:
-    """For each marginal and published level: from the map, or else from listed truths, if there are any."""
-    if mapped is not None:
-        local = [mapped.at(region, mapped.probes) for region in run.regions]
-        return [[float(each.coverage(level)[each.surest(level)]) for level in PUBLISHED_LEVELS] for each in local]
-    listed = varied.listed()
-    return [
-        [min(float(np.mean(own[zone.rows] <= level)) for zone in listed) for level in PUBLISHED_LEVELS]
-        for own in (credibilities if listed else ())
-    ]
+def _bundle_name(run: StoredRun, names: Axes, regions: Sequence[Region]) -> str:
+    return (
+        _BUNDLE if len(regions) == len(run.regions) and not run.derived else f"{_BUNDLE}_{digest(names, regions)[:12]}"
+    )
 
 
-def record_map(run: StoredRun, varied: VariedTruths, credibilities: Floats, mapped: TruthMap) -> None:
-    """Store the map, and its check on the simulations that were held out."""
-    _save(run, mapped)
-    if len(fresh := np.flatnonzero(varied.in_prior & held_out(varied.numbers))):
-        at_fresh = [mapped.at(region, _columns(varied, mapped.names)[fresh]) for region in run.regions]
-        save_finding(run.store, check_finding(run, varied, fresh, credibilities, at_fresh, PUBLISHED_LEVELS))
-
-
-def _save(run: StoredRun, mapped: TruthMap) -> None:
+def save_map(run: StoredRun, mapped: TruthMap) -> None:
     chart = mapped.atlas.chart
     parts: list[tuple[str, object, object]] = [
         ("chart", "", chart),
@@ -101,13 +93,14 @@ def _save(run: StoredRun, mapped: TruthMap) -> None:
         for name in _STORED[kind]
     }
     about = {"n": run.n, "names": mapped.names, "averaged": mapped.averaged, "constant": mapped.constant}
-    save_bundle(run.store, run, _BUNDLE, Bundle(arrays | {"probes": mapped.probes}, about))
+    name = _bundle_name(run, mapped.names, mapped.regions)
+    save_bundle(run.store, run, name, Bundle(arrays | {"probes": mapped.probes}, about))
 
 
-def load_map(run: StoredRun) -> TruthMap | None:
+def load_map(run: StoredRun, names: Axes, regions: tuple[Region, ...]) -> TruthMap | None:
     """The stored map, if it was made from the fits that the run holds now."""
-    bundle = load_bundle(run.store, run, _BUNDLE)
-    if bundle is None or bundle.description["n"] != run.n:
+    bundle = load_bundle(run.store, run, _bundle_name(run, names, regions))
+    if bundle is None or (bundle.description["n"], tuple(bundle.description["names"])) != (run.n, names):
         return None
 
     def part(kind: str, place: object = "") -> list[Any]:
@@ -115,7 +108,6 @@ def load_map(run: StoredRun) -> TruthMap | None:
         return [each if each.ndim else each.item() for each in arrays]
 
     chart = Chart(TruthFrame(*part("frame")), Domain(*part("domain")), *part("chart"))
-    sheets = (MarginalMap(Surfaces(*part("surfaces", each)), *part("sheet", each)) for each in range(len(run.regions)))
+    sheets = (MarginalMap(Surfaces(*part("surfaces", each)), *part("sheet", each)) for each in range(len(regions)))
     about, atlas = bundle.description, Atlas(chart, tuple(sheets))
-    names, averaged = tuple(about["names"]), tuple(about["averaged"])
-    return TruthMap(run.regions, names, averaged, about["constant"], bundle.arrays["probes"], atlas)
+    return TruthMap(regions, names, tuple(about["averaged"]), about["constant"], bundle.arrays["probes"], atlas)

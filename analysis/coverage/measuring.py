@@ -5,13 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from covertrack.analysis.coverage.map_fitting import fit_map, load_map
 from covertrack.analysis.coverage.varied_truths import VariedTruths
 from covertrack.analysis.coverage.verdicts import judge, judge_by_zone, resolved_levels
-from covertrack.analysis.levels import CURVE_LEVELS, DEFAULT_CONFIDENCE, HEADLINE_LEVELS
+from covertrack.analysis.levels import CURVE_LEVELS, DEFAULT_CONFIDENCE
 from covertrack.analysis.stats import coverage as stats
-from covertrack.analysis.stats.maps import TruthMap
-from covertrack.analysis.stored_run import CREDIBILITY_FIELDS, StoredRun
+from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.records.fits import Fits, Region
 from covertrack.tracker.records.measurements import Curve, FirstHits, Measurement
@@ -48,6 +46,11 @@ def curve_at_one_truth(run: StoredRun, region: Region, ordered: Floats, levels: 
     return curve_of(region, ordered, levels, confidence, correct=not run.assessment.obstacle, shrink_rate=shrink_rate)
 
 
+def _curves(run: StoredRun, ordered: Iterable[Floats], levels: Floats, confidence: float) -> tuple[Curve, ...]:
+    make = partial(curve_at_one_truth, run) if run.has_one_calibration else partial(curve_of, correct=False)
+    return tuple(make(region, each, levels, confidence) for region, each in zip(run.regions, ordered, strict=True))
+
+
 def measure(
     run: StoredRun,
     fits: Fits,
@@ -58,8 +61,7 @@ def measure(
     """The verdict always rests on the full curve, whichever levels are asked for, and on each zone of ``varied``."""
     unordered = credibilities(fits)
     ordered = list(np.sort(unordered))
-    make = partial(curve_at_one_truth, run) if run.has_one_calibration else partial(curve_of, correct=False)
-    curves = tuple(make(region, each, levels, confidence) for region, each in zip(run.regions, ordered, strict=True))
+    curves = _curves(run, ordered, levels, confidence)
     if run.assessment.obstacle:
         return Measurement(curves, confidence, "undecided", run.assessment.obstacle)
     if varied is None:
@@ -71,41 +73,15 @@ def measurement_of(
     run: StoredRun, levels: Iterable[float] = CURVE_LEVELS, confidence: float = DEFAULT_CONFIDENCE
 ) -> Measurement:
     """The stored measurement if it has these levels, or else one of the fits so far. It writes nothing."""
-    known = measurements.load_measurement(run.store, run) if run.is_recorded and not run.shrinks else None
-    if known and known.confidence == confidence and set(levels) <= set(known.curves[0].levels):
+    known = measurements.load_measurement(run.store, run) if run.is_recorded else None
+    if known and not run.shrinks and known.confidence == confidence and set(levels) <= set(known.curves[0].levels):
         return known
-    stored = run.fits()
+    stored, chosen = run.fits(), np.array(list(levels))
+    if known and known.curves[0].n == len(stored.fits):
+        curves = _curves(run, np.sort(credibilities(stored.fits)), chosen, confidence)
+        return Measurement(curves, confidence, known.verdict, known.explanation)
     varied = None if run.has_one_calibration else VariedTruths.load(run, stored.simulations)
-    return measure(run, stored.fits, np.array(list(levels)), confidence, varied)
-
-
-def map_of(run: StoredRun) -> TruthMap | None:
-    """The stored map, or else one of the fits so far; None where the truths are too few. It writes nothing."""
-    if run.truths == "fixed" or not run.is_measurable or run.assessment.obstacle:
-        return None
-    if (mapped := load_map(run)) is None:
-        stored = run.fits((*CREDIBILITY_FIELDS, "sd"))
-        mapped = fit_map(run, VariedTruths.load(run, stored.simulations), credibilities(stored.fits), stored.fits.sd)
-    return mapped and mapped.shrinking(run.shrinks)
-
-
-def worst_curve(run: StoredRun, measurement: Measurement, level: float = HEADLINE_LEVELS[0]) -> Curve:
-    """Of the marginals that people draw, the one furthest from its label: in the verdict's direction, if it has one."""
-    drawn = [each for each in measurement.curves if len(each.parameters) <= 2] or list(measurement.curves)
-
-    def gap(curve: Curve) -> float:
-        excess = curve.coverage[curve.levels == level][0] - level
-        if measurement.verdict == "too narrow":
-            lowest = run.at_worst(curve.parameters, level)
-            return float(-excess if lowest is None else level - lowest)
-        return float(excess if measurement.verdict == "too wide" else abs(excess))
-
-    return max(drawn, key=gap)
-
-
-def leading_curve(run: StoredRun, measurement: Measurement) -> Curve:
-    """The one that stands for a run in rows and metrics: its whole posterior if that can be drawn, else the worst."""
-    return measurement.curves[0] if len(run.regions) <= 3 else worst_curve(run, measurement)
+    return measure(run, stored.fits, chosen, confidence, varied)
 
 
 def first_hits(fits: Fits) -> FirstHits:

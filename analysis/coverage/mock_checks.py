@@ -48,6 +48,13 @@ class Mocks:
         truths = VariedTruths.of(np.arange(len(fits)), dict(zip(fits.parameters, points.T, strict=True)))
         return cls(fits, truths, fits.parameters, from_prior)._succeeded()
 
+    @property
+    def in_tarp(self) -> tuple[str, ...]:
+        """The parameters of TARP's distance. Our own fits take all that are free, and a derived one has no unit."""
+        if self.run and self.run.has_priors:
+            return self.run.parameters
+        return tuple(name for name in self.measured if name not in self.fits.derived) or tuple(self.measured)
+
     def _columns(self, values: Floats) -> Floats:
         return values[:, [self.fits.parameters.index(name) for name in self.measured]]
 

@@ -1,11 +1,12 @@
 """Regions of the observed data that cover as labelled at every truth."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from covertrack.analysis.levels import percent
+from covertrack.analysis.coverage.run_maps import RunMaps
+from covertrack.analysis.levels import names_text, percent
 from covertrack.analysis.stats.maps import LARGEST_RADIUS, TruthMap
 from covertrack.analysis.stats.neyman import neyman_outlines, observed_radii
 from covertrack.analysis.stats.outlines import Contour, credibility_of, credible_outline
@@ -40,16 +41,18 @@ class Regions:
         return [each for each in self.contours if each.kind == kind]
 
 
-def neyman_regions(
-    run: StoredRun, mapped: TruthMap, posterior: Posterior, wanted: Sequence[Region], levels: Sequence[float]
-) -> Regions:
+def neyman_regions(maps: RunMaps, posterior: Posterior, wanted: Sequence[Region], levels: Sequence[float]) -> Regions:
     """Of the kinds "nominal", "single-truth" and "neyman", for each wanted marginal whose truths vary."""
-    if not (regions := [each for each in _drawable(mapped, posterior) if each in wanted]):
+    run, contours, at_edge = maps.run, [], []
+    mapped_ones = ((each, mapped) for each in wanted if (mapped := maps.of(each)) and set(each) <= set(mapped.names))
+    used = {each: mapped for each, mapped in mapped_ones if each in posterior.densities}
+    if not used:
         return Regions()
-    allowed, best = allowed_truths(run, mapped, posterior), _best_fit(run, mapped, posterior)
-    contours, at_edge = [], []
-    for region in regions:
-        density, sheet = posterior.densities[region], mapped.atlas.sheets[run.regions.index(region)]
+    distinct = {id(mapped): mapped for mapped in used.values()}
+    allowed_in = {key: allowed_truths(run, mapped, posterior) for key, mapped in distinct.items()}
+    for region, mapped in used.items():
+        allowed, best = allowed_in[id(mapped)], _best_fit(run, mapped, posterior)
+        density, sheet = posterior.densities[region], mapped.atlas.sheets[mapped.regions.index(region)]
         outlines = neyman_outlines(density, mapped.atlas.chart, sheet, _axes(mapped, region), allowed, list(levels))
         for level, found in zip(levels, outlines, strict=True):
             single = credibility_of(mapped.at(region, best).corrected_radius(level)).tolist() if len(best) else []
@@ -59,11 +62,11 @@ def neyman_regions(
             contours.append(Contour(region, "neyman", level, found.mass, found.outline, found.unresolved))
             at_edge += [contours[-1]] * found.touches_edge
     cautions = _cautions(at_edge, [each for each in contours if each.open])
-    return Regions(tuple(contours), _check_of(run), tuple(cautions), _treatment(run, mapped, regions))
+    return Regions(tuple(contours), _check_of(maps, list(used)), tuple(cautions), _treatment(maps, used))
 
 
 def _drawable(mapped: TruthMap, posterior: Posterior) -> list[Region]:
-    return [each for each in mapped.regions if each in posterior.densities and set(each) <= set(mapped.names)]
+    return [each for each in mapped.regions if set(each) <= set(mapped.names) and each in posterior.densities]
 
 
 def _axes(mapped: TruthMap, region: Region) -> list[int]:
@@ -94,10 +97,14 @@ def _best_fit(run: StoredRun, mapped: TruthMap, posterior: Posterior) -> Floats:
     return best[mapped.atlas.chart.holds(best)]
 
 
-def _check_of(run: StoredRun) -> Finding | None:
-    """The latest, unless the run has grown since, or the regions are not those that were checked."""
-    checks = load_findings(run.store, NEYMAN_CHECK, run.id) if run.is_recorded and not run.shrinks else []
-    return checks[-1].finding if checks else None
+def _check_of(maps: RunMaps, regions: Sequence[Region]) -> Finding | None:
+    """The latest, unless the run has grown since, or levels are lowered. It is made now if it lacks a marginal."""
+    run = maps.run
+    if not run.is_recorded or run.shrinks:
+        return None
+    checks = load_findings(run.store, NEYMAN_CHECK, run.id)
+    checked = {tuple(row["parameters"]) for row in checks[-1].finding.values["rows"]} if checks else set()
+    return checks[-1].finding if checked >= set(regions) else maps.check(regions)
 
 
 def _cautions(at_edge: list[Contour], unresolved: list[Contour]) -> list[str]:
@@ -116,17 +123,20 @@ def _cautions(at_edge: list[Contour], unresolved: list[Contour]) -> list[str]:
     return cautions
 
 
-def _treatment(run: StoredRun, mapped: TruthMap, regions: list[Region]) -> str:
+def _treatment(maps: RunMaps, used: Mapping[Region, TruthMap]) -> str:
     """What becomes of the parameters that a region does not show."""
-    fixed = [name for name in mapped.names if name in run.fixed]
+    first = next(iter(used.values()))
+    fixed = [name for name in first.names if name in maps.run.fixed]
     sentences = []
-    if any(len(region) + len(fixed) < len(mapped.names) for region in regions):
+    if any(set(mapped.names) - {*region, *fixed} for region, mapped in used.items()):
         sentences.append(
-            f"A marginal takes the worst case over the values of the other parameters that the data allow at "
-            f"{percent(ALLOWED_LEVEL)}, so it may cover more than its label."
+            f"A marginal takes the worst case over the values of the other {'measured ' * bool(first.averaged)}"
+            f"parameters that the data allow at {percent(ALLOWED_LEVEL)}, so it may cover more than its label."
         )
-    if held := [*fixed, *mapped.constant]:
-        sentences.append(f"It takes the fixed values of {', '.join(held)} to be true.")
-    if mapped.averaged:
-        sentences.append(f"Coverage is averaged over the simulated values of {', '.join(mapped.averaged)}.")
+    if held := [*fixed, *first.constant]:
+        sentences.append(f"It takes the fixed values of {names_text(held)} to be true.")
+    if averaged := [each.averaged for each in used.values() if each.averaged]:
+        names = [name for name in averaged[0] if all(name in each for each in averaged)]
+        others = names_text(names) if names and (maps.shared or len(used) == 1) else "each marginal's other parameters"
+        sentences.append(f"Coverage is averaged over the simulated values of {others}.")
     return " ".join(sentences)

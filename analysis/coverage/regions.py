@@ -8,11 +8,14 @@ from covertrack.analysis.coverage.assessment import stored_run
 from covertrack.analysis.coverage.curves import curve_rows, where_it_holds
 from covertrack.analysis.coverage.neyman import Regions, neyman_regions
 from covertrack.analysis.coverage.one_truth import required_map
+from covertrack.analysis.coverage.run_maps import RunMaps
+from covertrack.analysis.coverage.shortlist import about_left_out, shortlist
 from covertrack.analysis.levels import (
     DEFAULT_CONFIDENCE,
     PUBLISHED_LEVELS,
     checked_confidence,
     checked_levels,
+    names_text,
     percent,
     percent_interval,
 )
@@ -43,24 +46,26 @@ def observed_regions(
     levels: Sequence[float],
     confidence: float = DEFAULT_CONFIDENCE,
     *,
-    at_every_truth: bool = False,
+    maps: RunMaps | None = None,
 ) -> Regions:
     """Of each wanted marginal that can be drawn, the nominal regions and those that the run's simulations give.
 
     Those are corrected and guaranteed ones where one level serves all its truths, and else Neyman regions.
+    Its ``maps`` ask for Neyman regions in any case.
     Data that are unlike the simulations get none.
     """
-    drawable = [each for each in wanted if each in posterior.densities]
-    found, curves = Regions(), {}
+    found, curves, wanted = Regions(), {}, [each for each in wanted if len(each) <= 2]
     may_correct = run.is_measurable and run.assessment.is_correctable
-    if may_correct and (at_every_truth or not run.has_one_calibration) and (mapped := measuring.map_of(run)):
-        found = neyman_regions(run, mapped, posterior, drawable, levels)
-    elif may_correct and run.has_one_calibration:
+    if may_correct and (maps or not run.has_one_calibration):
+        found = neyman_regions(maps or RunMaps(run), posterior, wanted, levels)
+    elif may_correct:
         curves = {each.parameters: each for each in measuring.measurement_of(run, levels, confidence).curves}
     contours = []
-    for region in drawable:
-        own = [each for each in found.contours if each.parameters == region]
-        contours += own or _relabelled(posterior.densities[region], curves.get(region), levels)
+    for region in wanted:
+        if own := [each for each in found.contours if each.parameters == region]:
+            contours += own
+        elif region in posterior.densities:
+            contours += _relabelled(posterior.densities[region], curves.get(region), levels)
     return replace(found, contours=tuple(contours))
 
 
@@ -81,18 +86,28 @@ def contours(
     levels: Sequence[float] | None = None,
     confidence: float = DEFAULT_CONFIDENCE,
     shrink: bool = False,
+    all_marginals: bool = False,
     store: StoreLike = None,
 ) -> Contours:
     """The observed posterior's regions, for one marginal or for all: nominal, and corrected and guaranteed.
 
     Where the run's truths vary, Neyman regions take the place of those two. ``shrink`` is as for `coverage`.
+    With more than five parameters it gives only the worst few marginals, unless ``all_marginals``.
     """
     found = stored_run(run, store, shrink)
-    posterior, wanted = found.required_posterior(), [found.region_of(params)] if params else found.regions
-    if params and wanted[0] not in posterior.densities:
+    posterior, wanted = found.required_posterior(), _wanted(found, params, all_marginals)
+    if params and len(wanted[0]) > 2:
         raise InputError("A contour has one or two parameters. Name fewer.")
-    chosen = checked_levels(levels).tolist()
-    return _result(found, observed_regions(found, posterior, wanted, chosen, checked_confidence(confidence)))
+    if params and wanted[0] not in posterior.densities:
+        raise InputError(f"The posterior of {', '.join(wanted[0])} is too thin to draw. Name one of the two.")
+    regions = observed_regions(
+        found, posterior, wanted, checked_levels(levels).tolist(), checked_confidence(confidence)
+    )
+    return _result(found, regions, found.regions if params else wanted)
+
+
+def _wanted(run: StoredRun, params: Sequence[str] | None, all_marginals: bool) -> Sequence[Region]:
+    return [run.region_of(params)] if params else run.regions if all_marginals else shortlist(run)
 
 
 def calibrate(
@@ -101,6 +116,7 @@ def calibrate(
     params: Sequence[str] | None = None,
     levels: Sequence[float] | None = None,
     shrink: bool = False,
+    all_marginals: bool = False,
     store: StoreLike = None,
 ) -> Contours:
     """The observed data's Neyman regions, which cover as labelled whatever the truth, beside the nominal ones.
@@ -110,17 +126,21 @@ def calibrate(
     params : the one marginal to give; by default each of one or two parameters.
     levels : by default 68% and 95%.
     shrink : as for `coverage`.
+    all_marginals : as for `contours`.
     """
     found = stored_run(run, store, shrink)
-    mapped, posterior = required_map(found), found.required_posterior()
-    wanted = [each for each in ([found.region_of(params)] if params else found.regions) if set(each) <= {*mapped.names}]
-    chosen = checked_levels(levels, PUBLISHED_LEVELS).tolist()
-    result = _result(found, observed_regions(found, posterior, wanted, chosen, at_every_truth=True))
-    if not result.contours:
+    maps, asked = RunMaps(found), _wanted(found, params, all_marginals)
+    found.require_fits()
+    wanted = [each for each in asked if len(maps.truths.varying(each)) == len(each) <= 2]
+    required_map(maps, wanted[0] if wanted else found.widest_drawn)
+    posterior, chosen = found.required_posterior(), checked_levels(levels, PUBLISHED_LEVELS).tolist()
+    regions = observed_regions(found, posterior, wanted, chosen, maps=maps)
+    if not regions.contours:
         raise InputError(
             f"A Neyman region has one or two parameters, whose truths vary. In {found.title} those of "
-            f"{', '.join(mapped.names)} do."
+            f"{names_text(maps.shared or maps.truths.names)} do."
         )
+    result = _result(found, regions, found.regions if params else asked)
     check = result.check and result.check.values["rows"]
     return replace(
         result, json={"run": found.title, "regions": result.json, "check": check, "cautions": result.cautions}
@@ -131,11 +151,12 @@ def neyman_result(run: StoredRun) -> Contours | None:
     """What `calibrate` says of a run that no one level corrects, if it has Neyman regions."""
     if run.has_one_calibration or not run.is_measurable or (posterior := run.posterior()) is None:
         return None
-    regions = observed_regions(run, posterior, run.regions, PUBLISHED_LEVELS)
-    return _result(run, regions) if regions.of_kind("neyman") else None
+    regions = observed_regions(run, posterior, wanted := shortlist(run), PUBLISHED_LEVELS)
+    return _result(run, regions, wanted) if regions.of_kind("neyman") else None
 
 
-def _result(run: StoredRun, regions: Regions) -> Contours:
+def _result(run: StoredRun, regions: Regions, offered: Sequence[Region]) -> Contours:
+    """It says how many marginals are not among those ``offered``."""
     rows, whole = [], []
     for each in regions.contours:
         heading = {"parameters": list(each.parameters)} | about(each)
@@ -151,12 +172,14 @@ def _result(run: StoredRun, regions: Regions) -> Contours:
         for number, part in enumerate(parts, start=1):
             rows += [heading | {"part": number} | dict(zip("xy", vertex, strict=False)) for vertex in part.tolist()]
     if regions.of_kind("neyman"):
-        words = "\n".join(filter(None, [headline(run, regions), regions.treatment]))
+        said = [headline(run, regions), regions.treatment]
         shown = [Table(side_by_side(regions.contours), "Regions of the observed data"), _check_table(regions)]
     else:
-        words, shown = _about_corrections(run, regions), [Table(list(map(_line, regions.contours)))]
-    words = "\n".join([*cautions_about([run]), words])
-    return Contours(words=words, content=rows, shown=shown, json=whole, run=run, **vars(regions))
+        said, shown = [_about_corrections(run, regions)], [Table(list(map(_line, regions.contours)))]
+    words = "\n".join(
+        filter(None, [*cautions_about([run]), *said, left_out := about_left_out(run, offered, "contours")])
+    )
+    return Contours(words=words, left_out=left_out, content=rows, shown=shown, json=whole, run=run, **vars(regions))
 
 
 def about(contour: Contour) -> Row:
@@ -212,7 +235,7 @@ def headline(run: StoredRun, found: Regions) -> str:
         ratio = f"{'at least ' * first.open}{first.outline.size / nominal:.2f}"
         said.append(f"region of {', '.join(first.parameters)} has {ratio} times the nominal area")
     if intervals := [each for each in regions if len(each.parameters) == 1]:
-        ends = ", ".join(f"{each.parameters[0]} = {region_text(each)}" for each in intervals)
+        ends = names_text([f"{each.parameters[0]} = {region_text(each)}" for each in intervals])
         said.append(f"{'intervals are' if len(intervals) > 1 else 'interval is'} {ends}")
     answer = f"{run.title}: calibrated at every truth, the {percent(first.level)} {'; the '.join(said)}."
     return " ".join([answer, *([found.check.title] if found.check else []), *found.cautions])

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from covertrack.analysis.coverage.assessment import assessed
+from covertrack.analysis.coverage.null_point import null_point
 from covertrack.analysis.coverage.varied_truths import rounded_text
-from covertrack.analysis.levels import DEFAULT_CONFIDENCE, checked_confidence
+from covertrack.analysis.levels import DEFAULT_CONFIDENCE, MOST_NAMED, checked_confidence
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, cell_text
 from covertrack.analysis.stats.coverage import clopper_pearson
@@ -16,13 +17,16 @@ from covertrack.analysis.stats.significance import sigma_of, significance_text, 
 from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats
+from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.experiment.planning import PlannedRun, plan_run
 from covertrack.tracker.experiment.schema import SimulationSettings, TruthSettings
 from covertrack.tracker.experiment.simulating import FromFile
+from covertrack.tracker.records.fits import Region
+from covertrack.tracker.records.posterior import has_many_pairs
 from covertrack.tracker.running.editions import plan_in
-from covertrack.tracker.running.fitting import fit_observed, fit_observed_at_truth
+from covertrack.tracker.running.fitting import fit_observed_at_truth
 from covertrack.tracker.running.runner import Runner
 from covertrack.tracker.running.workers import Workers
 from covertrack.tracker.store.opening import StoreLike, open_store
@@ -102,7 +106,8 @@ def tension(
 
     Parameters
     ----------
-    at : the point. The simulations give other parameters their best fit to the observed data at that point.
+    at : the point, in sampled or derived parameters. The simulations give the others their best fit to the
+        observed data at that point.
     scenario : by default the first.
     params : the marginal in which to judge it; by default that of the parameters in ``at``.
     count : how many simulations; by default the experiment's, or 10,000. A larger one extends them.
@@ -110,9 +115,8 @@ def tension(
     checked_confidence(confidence)
     given = plan_run(experiment, scenario)
     _check_request(given, at, count)
-    named = [name for name in given.measured if name in at]
-    region = given.plan.region_of(params or named or list(at))
-    planned = _planned_at(given, _completed(given, at), count or given.count or _DEFAULT_COUNT)
+    measuring, region = _measuring(given, at, params)
+    planned = _planned_at(measuring, at, null_point(given, at), count or given.count or _DEFAULT_COUNT)
     planned.check()
     place, observed = planned.plan.regions.index(region), fit_observed_at_truth(planned)
     store = open_store(store, create=True)
@@ -122,7 +126,7 @@ def tension(
     tail, limit = float(observed.tail[0, place]), float(np.fmax(observed.resolution[0], _SMALLEST_TAIL))
     tails = np.nan_to_num(run.fits().fits.tail[:, place]).clip(_ORDERED_BEYOND * limit)
     n_extreme = int((tails <= max(tail, _ORDERED_BEYOND * limit)).sum())
-    point = {"parameters": list(region), "truth": run.truth}
+    point = {"parameters": list(region), "truth": run.whole_truth}
     row: Row = {"run": run.title} | point | _row(run, tail, limit, n_extreme, confidence)
     return Tension(
         kind="tension",
@@ -145,8 +149,8 @@ def _check_request(planned: PlannedRun, at: Mapping[str, float], count: int | No
     if not at:
         raise InputError("Give the point, as in --at w0=-1,wa=0.")
     for name, value in at.items():
-        if name not in setup.parameters:
-            raise InputError(f"The experiment has no parameter '{name}'. {suggestion(name, setup.parameters)}")
+        if name not in (known := [*setup.parameters, *setup.derived]):
+            raise InputError(f"The experiment has no parameter '{name}'. {suggestion(name, known)}")
         if not math.isfinite(value):
             raise InputError(f"The point has {name} = {value}. Give a number.")
     if setup.observed is None:
@@ -162,31 +166,26 @@ def _check_request(planned: PlannedRun, at: Mapping[str, float], count: int | No
             raise InputError(f"The prior of {name}, {low:g} to {high:g}, excludes {at[name]:g} whatever the data.")
 
 
-def _completed(planned: PlannedRun, at: Mapping[str, float]) -> dict[str, float]:
-    """The point, with the parameters it leaves out at their best fit given it."""
-    setup, scenario = planned.setup, planned.scenario
-    point = {name: float(value) for name, value in (scenario.fixed | dict(at)).items()}
-    if missing := [name for name in setup.parameters if name not in point]:
-        if setup.experiment.pipeline is not None:
-            raise InputError(f"A pipeline cannot be fitted at a point. Give {', '.join(missing)} too, and --params.")
-        priors = {name: prior for name, prior in scenario.priors.items() if name in missing}
-        fixed = scenario.model_copy(update={"fixed": point, "priors": priors})
-        everything = {
-            name: each.model_copy(update={"nuisance": False}) for name, each in setup.experiment.parameters.items()
-        }
-        summary = fit_observed(PlannedRun(setup.changed(simulations=None, parameters=everything), fixed)).summary
-        for name, best, sd in zip(summary.parameters, summary.best[0].tolist(), summary.sd[0].tolist(), strict=True):
-            # Rounded, so that asking again finds the same run.
-            rounded = round(best, 2 - math.floor(math.log10(sd)))
-            point[name] = float(np.clip(rounded, *setup.prior_of(fixed).bounds[missing.index(name)]))
-    return {name: point[name] for name in setup.parameters}
+def _measuring(planned: PlannedRun, at: Mapping[str, float], params: Sequence[str] | None) -> tuple[PlannedRun, Region]:
+    """The marginal to judge in. Its simulations measure it alone, where the experiment does not or measures many."""
+    setup, regions = planned.setup, planned.plan.regions
+    names = [params] if isinstance(params, str) else params or [name for name in planned.measured if name in at] or at
+    is_known = set(names) <= {*planned.assumptions.prior.parameters, *setup.derived}
+    if is_known and len(names) <= 2 and (has_many_pairs(regions) or set(names) not in map(set, regions)):
+        planned = PlannedRun(setup.changed(measure=tuple(names)), planned.scenario)
+    return planned, planned.plan.region_of(list(names))
 
 
-def _planned_at(planned: PlannedRun, truth: dict[str, float], count: int) -> PlannedRun:
+def _planned_at(planned: PlannedRun, at: Mapping[str, float], truth: dict[str, float], count: int) -> PlannedRun:
     """The scenario with simulations at this truth, in an experiment of its own so that comparisons stay clean."""
     experiment = planned.setup.experiment
-    name = f"{planned.scenario.name} at {cell_text(truth)}"[:_LONGEST_NAME]
-    scenario = planned.scenario.model_copy(update={"name": name, "truth": {}})
+    name = f"{planned.scenario.name} at {cell_text(truth)}"
+    if len(truth) > MOST_NAMED or experiment.measure:
+        # Two questions must not share a name, or the second would supersede the first.
+        told = dict(list(at.items())[:MOST_NAMED])
+        name = f"{planned.scenario.name[: _LONGEST_NAME // 4]} at {cell_text(told)}"[: _LONGEST_NAME - 10]
+        name += f" ({digest(truth, experiment.measure)[:6]})"
+    scenario = planned.scenario.model_copy(update={"name": name[:_LONGEST_NAME], "truth": {}})
     settings = {"count": count, "truths": TruthSettings(points=(truth,)), "model": None, "precision": None}
     simulations = (experiment.simulations or SimulationSettings(count=count)).model_copy(update=settings)
     title = f"{experiment.name}-tension"[-_LONGEST_NAME:]

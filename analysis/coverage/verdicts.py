@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 
+from covertrack.analysis.coverage.map_axes import zone_axes
 from covertrack.analysis.coverage.varied_truths import VariedTruths
-from covertrack.analysis.levels import CURVE_LEVELS, percent
+from covertrack.analysis.levels import CURVE_LEVELS, marginal_name, names_text, percent
 from covertrack.analysis.stats import coverage as stats
 from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.arrays import Booleans, Floats
@@ -30,10 +32,11 @@ def judge_by_zone(
     run: StoredRun, credibilities: Floats, varied: VariedTruths, levels: Floats
 ) -> tuple[stats.Verdict, str]:
     """Under-coverage at some truths and over-coverage at others would cancel in a pooled count."""
-    zones = varied.zones(run)
-    in_zones = [each for zone in zones for each in np.sort(credibilities[:, zone.rows])]
-    places = [zone.place for zone in zones for _ in run.regions]
-    verdict, explanation = judge(run.regions * len(zones), in_zones, places, levels)
+    zones = varied.zones(run, zone_axes(run, varied))
+    tests = [(place, zone) for turn in zip_longest(*zones) for place, zone in enumerate(turn) if zone]
+    in_zones = [np.sort(credibilities[place, zone.rows]) for place, zone in tests]
+    regions, places = [run.regions[place] for place, _ in tests], [zone.place for _, zone in tests]
+    verdict, explanation = judge(regions, in_zones, places, levels)
     lowest = min(run.at_worst(region, stats.TESTED_LEVEL) or 1 for region in run.regions)
     if verdict == "covers" and lowest <= stats.TOO_LOW:
         verdict, explanation = (
@@ -43,7 +46,7 @@ def judge_by_zone(
                 f"At most {stats.simulations_to_decide(len(run.regions)):,} more simulations there would settle it."
             ),
         )
-    if left_out := credibilities.shape[1] - len(zones[0].rows):
+    if left_out := credibilities.shape[1] - len(zones[0][0].rows):
         explanation += f" That leaves out {left_out:,} truths beyond this run's prior, which no contour can hold."
     return verdict, explanation
 
@@ -101,7 +104,7 @@ def _size_of_gap(
     worst, level = divmod(int(gaps.argmax()), len(levels))
     return (
         f"Coverage {'falls short' if verdict == 'too narrow' else 'is in excess'} by up to {100 * gaps.max():.1f} "
-        f"points, at the {percent(levels[level])} level of {', '.join(regions[worst])}"
+        f"points, at the {percent(levels[level])} level of {marginal_name(regions[worst])}"
         f"{f', {places[worst]}' if places else ''}."
     )
 
@@ -111,7 +114,7 @@ def about_edges(run: StoredRun, verdict: str, fits: Fits, credibilities: Floats,
     if verdict not in ("too narrow", "too wide") or run.truths_from_fitted_prior:
         return []
     near = _near_edges(run, fits, varied)
-    if not (names := ", ".join(name for name, rows in near.items() if rows.any())):
+    if not (names := names_text([name for name, rows in near.items() if rows.any()])):
         return []
     inner = np.flatnonzero(~np.any(list(near.values()), axis=0) & varied.in_prior)
     found = "undecided"

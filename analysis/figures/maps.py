@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from covertrack.analysis.figures.contours import draw_outline
 from covertrack.analysis.figures.style import CORRECTED, GUIDE, axis_label, new_figure, text
-from covertrack.analysis.levels import PUBLISHED_LEVELS, percent
+from covertrack.analysis.levels import PUBLISHED_LEVELS, marginal_name, names_text, percent
 from covertrack.analysis.stats.coverage import clopper_pearson
 from covertrack.analysis.stats.maps import TruthMap
 from covertrack.analysis.stats.outlines import Contour, credibility_of, radius
@@ -41,7 +41,9 @@ def map_figure(run: Run, mapped: TruthMap, region: Region, neyman: Sequence[Cont
     for each in outlines:
         draw_outline(panels[0], each.outline, fill=False, edgecolor="k", linewidth=0.8, zorder=2)
     lines = " (lines: Neyman regions)" if outlines else ""
-    figure.suptitle(text(f"{run.title}: the {percent(_LEVEL)} region of {', '.join(region)}{lines}"), fontsize=10)
+    averaged = f"\non average over the simulated values of {names_text(mapped.averaged)}" * bool(mapped.averaged)
+    about = f"the {percent(_LEVEL)} region of {marginal_name(region)}{lines}{averaged}"
+    figure.suptitle(text(f"{run.title}: {about}"), fontsize=10)
     return figure
 
 

@@ -4,8 +4,8 @@ import logging
 
 import numpy as np
 
-from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.neyman import allowed_truths
+from covertrack.analysis.coverage.run_maps import RunMaps
 from covertrack.analysis.stats.stopping import growing_counts, map_error, simulations_for, widest_error
 from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker import limits
@@ -71,7 +71,9 @@ def _grow_map(runner: Runner, target: float, most: int) -> tuple[Run, float]:
 
 
 def _precision_of_map(run: StoredRun) -> float:
-    """That of the widest marginal, over the truths that the observed data allow."""
-    if (mapped := measuring.map_of(run)) is None:
-        return 0.5
-    return map_error(mapped.worth(run.regions[0], allowed_truths(run, mapped, run.posterior())))
+    """That of the widest marginal that has a map, over the truths that the observed data allow."""
+    maps = RunMaps(run)
+    for region in (run.regions[0], run.widest_drawn):
+        if mapped := maps.of(region):
+            return map_error(mapped.worth(region, allowed_truths(run, mapped, run.posterior())))
+    return 0.5

@@ -71,6 +71,7 @@ def _led_by_neyman_regions(compared: Comparison) -> Comparison:
     if not (found := [each for run in few if (each := neyman_result(run))]):
         return compared
     treatments = dict.fromkeys(each.treatment for each in found if each.treatment)
+    treatments |= dict.fromkeys(each.left_out for each in found if each.left_out)
     cautions = cautions_about(compared.runs)
     rest = [line for line in compared.words.splitlines() if line not in cautions]
     lines = [*cautions, *(headline(each.run, each) for each in found), *treatments, "", "Before calibration:", *rest]

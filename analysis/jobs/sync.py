@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.assessment import up_to_date
+from covertrack.analysis.coverage.shortlist import shortlist, shown_parameters
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.runs.selection import experiments_of, superseded_basis
 from covertrack.analysis.runs.sweeps import setting_text, settings_of
@@ -18,7 +19,8 @@ from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.digests import digest, plain
 from covertrack.tracker.mirror.client import Mirror, chosen_address
 from covertrack.tracker.mirror.entry import MirrorEntry, MirrorError
-from covertrack.tracker.records.measurements import SUPERSEDED, Curve
+from covertrack.tracker.records.fits import Region
+from covertrack.tracker.records.measurements import SUPERSEDED, Measurement
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.arrays import has_posterior
@@ -34,8 +36,6 @@ _log = logging.getLogger(__name__)
 
 # A curve's step is its level in hundredths of a per cent, the smallest unit that holds all 120.
 _STEPS_PER_UNIT = 10_000
-# Those of four parameters. More pairs would bury the charts that matter.
-_MOST_CURVES = 11
 _READING_CURVES = "\nThe calibration charts show coverage against level: step 6800 is the 68% contour."
 _MOST_PASSES = 3
 _FINDINGS_EXPERIMENT = "findings"
@@ -124,6 +124,8 @@ def _run_entry(run: StoredRun, folder: Path) -> MirrorEntry:
     from covertrack.analysis.runs.description import show
 
     description = show(run, store=run.store)
+    measurement = measuring.measurement_of(run) if description.coverage else None
+    shown = shortlist(run, measurement)
     return MirrorEntry(
         key=run.identity,
         experiment=run.experiment,
@@ -135,27 +137,31 @@ def _run_entry(run: StoredRun, folder: Path) -> MirrorEntry:
         tags=run.tags
         | {"run": str(run.id), "verdict": run.verdict or "none"}
         | ({"observed": "outlier"} if run.assessment.outlier else {}),
-        metrics=_metrics(run, description.posterior),
-        curves=dict(_curves(measuring.measurement_of(run).curves)) if description.coverage else {},
+        metrics=_metrics(run, description.posterior, shown_parameters(run, shown)),
+        curves=dict(_curves(run, measurement, shown)) if measurement else {},
         files=save_figures(run_figures(run), folder),
         description=description.summary() + (_READING_CURVES if description.coverage else ""),
     )
 
 
-def _metrics(run: Run, posterior: Posterior | None) -> dict[str, float]:
+def _metrics(run: Run, posterior: Posterior | None, parameters: Sequence[str]) -> dict[str, float]:
     # MLflow orders groups of charts by name, and the calibration curves belong on top.
-    metrics = {f"fits/{key}" if "/" in key else key: value for key, value in run.metrics.items()}
+    kept = {key: value for key, value in run.metrics.items() if key.partition("/")[2] in ("", *parameters)}
+    metrics = {f"fits/{key}" if "/" in key else key: value for key, value in kept.items()}
     for key in ("chi2", "log_evidence"):
         if posterior is not None and math.isfinite(value := getattr(posterior.summary, key)[0]):
             metrics[f"observed_{key}"] = value
     return metrics | {"n": run.n, "n_failed": run.n_failed}
 
 
-def _curves(curves: Sequence[Curve]) -> Iterator[tuple[str, list[tuple[int, float]]]]:
-    for place, curve in enumerate(curves):
-        if place == 0 or len(curve.parameters) == 1 or len(curves) <= _MOST_CURVES:
+def _curves(
+    run: StoredRun, measurement: Measurement, shown: Sequence[Region]
+) -> Iterator[tuple[str, list[tuple[int, float]]]]:
+    for place, curve in enumerate(measurement.curves):
+        if curve.parameters in shown:
             # One key for every run's widest marginal lets runs with different parameters overlay.
-            name = "joint" if place == 0 else " and ".join(curve.parameters)
+            is_widest = place == 0 and (len(curve.parameters) > 2 or not run.has_many_marginals)
+            name = "joint" if is_widest else " and ".join(curve.parameters)
             steps = (curve.levels * _STEPS_PER_UNIT).round().astype(int).tolist()
             yield f"calibration/{name}", list(zip(steps, curve.coverage.tolist(), strict=True))
 

@@ -11,8 +11,7 @@ from covertrack.analysis.results.result import Columns, Result
 from covertrack.analysis.results.tables import spreadsheet_cell
 from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.records.fits import PER_FIT, PER_PARAMETER
-from covertrack.tracker.records.ranges import joined
-from covertrack.tracker.store.fits import fitted_numbers, load_fits
+from covertrack.tracker.store.fits import load_fits
 from covertrack.tracker.store.mocks import load_mocks
 from covertrack.tracker.store.simulations import load_truths
 
@@ -32,6 +31,7 @@ def fit_columns(run: StoredRun) -> Iterator[Columns]:
     stored = load_fits(run.store, run)
     fits, numbers = stored.fits, stored.simulations
     columns = {f"truth_{name}": values for name, values in load_truths(run.store, run, numbers).items()}
+    columns |= {f"truth_{name}": each for name, each in zip(fits.derived, fits.derived_truth.T, strict=True)}
     columns |= {f"tail_{','.join(region)}": tail for region, tail in zip(fits.regions, fits.tail.T, strict=True)}
     for field in PER_PARAMETER:
         columns |= {f"{field}_{name}": each for name, each in zip(fits.parameters, getattr(fits, field).T, strict=True)}
@@ -51,8 +51,7 @@ def data_columns(run: StoredRun) -> Iterator[Columns]:
 
 def truth_columns(run: StoredRun) -> Iterator[Columns]:
     """The truths of those data vectors, as ``[simulations] truths`` reads them."""
-    numbers = np.concatenate([np.arange(span.start, span.stop) for span in joined(fitted_numbers(run.store, run))])
-    yield load_truths(run.store, run, numbers)
+    yield load_truths(run.store, run, run.simulation_numbers())
 
 
 def write_csv(blocks: Iterable[Columns], path: Path) -> None:

@@ -6,6 +6,7 @@ from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.comparison import Comparison
 from covertrack.analysis.coverage.curves import curve_rows, where_it_holds
 from covertrack.analysis.coverage.regions import about, observed_regions, side_by_side
+from covertrack.analysis.coverage.shortlist import shortlist
 from covertrack.analysis.levels import (
     PUBLISHED_LEVELS,
     coverage_cells,
@@ -62,7 +63,7 @@ def levels(runs: Sequence[StoredRun], chosen: Sequence[float] | None) -> Result:
     return Result(content=content, shown=[filled(shown, "Coverage of each marginal")])
 
 
-def regions(runs: Sequence[StoredRun], n_parameters: int, chosen: Sequence[float]) -> Result:
+def regions(runs: Sequence[StoredRun], n_parameters: int, chosen: Sequence[float], *, is_short: bool = False) -> Result:
     """The observed posterior's intervals, with a row for each; or its contours, with a row for each vertex."""
     names, axes = (
         (["parameter"], ["lower", "upper"]) if n_parameters == 1 else (["x_parameter", "y_parameter"], ["x", "y"])
@@ -71,7 +72,7 @@ def regions(runs: Sequence[StoredRun], n_parameters: int, chosen: Sequence[float
     for name, run in zip(short_names(runs), runs, strict=True):
         if (posterior := run.posterior()) is None:
             continue
-        own = [each for each in run.regions if len(each) == n_parameters]
+        own = [each for each in (shortlist(run) if is_short else run.regions) if len(each) == n_parameters]
         found = observed_regions(run, posterior, own, chosen).contours
         shown += [{"run": name} | row for row in side_by_side(found)]
         content += [
@@ -85,6 +86,8 @@ def regions(runs: Sequence[StoredRun], n_parameters: int, chosen: Sequence[float
             for pair in part.reshape(-1, 2).tolist()
         ]
     title = f"{'Intervals' if n_parameters == 1 else 'Contours'} of the observed data"
+    if is_short and any(run.has_many_marginals for run in runs):
+        title += ", the worst few. `covertrack export` writes all"
     return Result(content=content, shown=[Table(shown, title)])
 
 

@@ -14,6 +14,8 @@ from covertrack.analysis.coverage.assessment import stored_runs
 from covertrack.analysis.coverage.diagnostics import diagnose, diagnosis_figures
 from covertrack.analysis.coverage.neyman import Regions
 from covertrack.analysis.coverage.regions import observed_regions
+from covertrack.analysis.coverage.run_maps import RunMaps
+from covertrack.analysis.coverage.shortlist import first_drawn, leading_curve, share_shown, shortlist, worst_curve
 from covertrack.analysis.figures.calibration import calibration_figure, error_figure, marginals_figure
 from covertrack.analysis.figures.contours import Panel, contour_figure, scenarios_figure, triangle_figure
 from covertrack.analysis.figures.registry import finding_figures
@@ -57,32 +59,36 @@ class Drawing:
 
     def of_run(self, run: StoredRun) -> Drawn:
         """Its calibration curves, observed contours, SBC and TARP, where it has them."""
-        if not (regions := self._regions(run)):
+        measurement = measuring.measurement_of(run) if run.is_measurable else None
+        if not (regions := self._regions(run) if self.params else shortlist(run, measurement)):
             return
-        if run.is_measurable:
-            curves = [each for each in measuring.measurement_of(run).curves if each.parameters in regions]
+        share = "" if self.params else share_shown(run, regions)
+        title = run.title + f", {share} (--params draws others)" * bool(share)
+        if measurement:
+            by_region = {each.parameters: each for each in measurement.curves}
             quantity = f"Coverage in {run.n:,} simulations{_pooling([run])}"
-            title = run.title + f", counting {run.n_failed:,} failed as misses" * bool(run.n_failed)
-            yield "calibration", marginals_figure(curves, run.labels, title, quantity)
-        yield from self._observed(run, regions)
+            failed = f", counting {run.n_failed:,} failed as misses" * bool(run.n_failed)
+            curves = [by_region[each] for each in regions]
+            yield "calibration", marginals_figure(curves, run.labels, title + failed, quantity)
+        yield from self._observed(run, regions, title)
         # With other truths, SBC and TARP would mislead.
         if run.truths_from_fitted_prior and run.n > run.n_failed:
             yield from diagnosis_figures(diagnose(run, store=run.store), run.labels, self.params).items()
 
     def maps_of(self, run: StoredRun) -> Drawn:
         """Its Neyman regions and its coverage map, if its truths vary."""
-        if (regions := self._regions(run)) and not run.has_one_calibration and (mapped := measuring.map_of(run)):
+        if run.has_one_calibration or not run.is_measurable or not (regions := self._regions(run)):
+            return
+        maps, first = RunMaps(run), regions[0] if self.params else first_drawn(run)
+        if mapped := maps.of(first):
             from covertrack.analysis.figures.every_truth import neyman_figure
             from covertrack.analysis.figures.maps import map_figure
 
-            posterior, wanted = run.posterior(), regions[:1] if self.params else regions
-            found = observed_regions(run, posterior, wanted, PUBLISHED_LEVELS) if posterior else Regions()
+            posterior, wanted = run.posterior(), regions[:1] if self.params else shortlist(run)
+            found = observed_regions(run, posterior, wanted, PUBLISHED_LEVELS, maps=maps) if posterior else Regions()
             if posterior and found.of_kind("neyman"):
                 yield "neyman", neyman_figure(run, found.contours, posterior)
-            yield (
-                "map",
-                map_figure(run, mapped, regions[0] if self.params else run.widest_drawn, found.of_kind("neyman")),
-            )
+            yield "map", map_figure(run, mapped, first, found.of_kind("neyman"))
 
     def curves_of(self, runs: Sequence[StoredRun]) -> Drawn:
         """Scenarios overlaid, and ranked."""
@@ -99,7 +105,7 @@ class Drawing:
             }
             yield (
                 "comparison",
-                calibration_figure(leading, f"Marginal of {', '.join(usual)}" * (len(measured[0].run.regions) > 3)),
+                calibration_figure(leading, f"Marginal of {', '.join(usual)}" * (not measured[0].run.is_one_figure)),
             )
             if len(measured) <= _MOST_RANKED:
                 worst = {name: each.worst for name, each in zip(names, measured, strict=True)}
@@ -117,7 +123,8 @@ class Drawing:
     def contours_of(self, runs: Sequence[StoredRun]) -> Drawn:
         """The marginal that most of the runs have, side by side."""
         flat = {run.id: [region for region in self._regions(run) if len(region) <= 2] for run in runs}
-        widest = Counter(regions[0] for regions in flat.values() if regions).most_common(1)
+        firsts = (flat[run.id][0] if self.params else first_drawn(run) for run in runs if flat[run.id])
+        widest = Counter(firsts).most_common(1) if len(runs) > 1 else []
         panels = {
             name: marginal
             for name, run in zip(short_names(runs), runs, strict=True)
@@ -134,18 +141,24 @@ class Drawing:
         for each in self._measured(runs[:1]):
             yield "coverage-error", error_figure(each.leading, each.run.title)
 
-    def _observed(self, run: StoredRun, regions: list[Region]) -> Drawn:
+    def _observed(self, run: StoredRun, regions: list[Region], title: str) -> Drawn:
+        extras = [each for each in regions if each in run.extras and len(regions) > 1]
+        regions = [each for each in regions if each not in extras]
         singles: list[Region] = [region for region in regions if len(region) == 1]
+        is_shortlist = run.has_many_marginals and self.params is None
         if len(singles) > _LARGEST_TRIANGLE and self.params is None:
             regions = singles
         elif len(singles) <= 2:
             regions = regions[:1]
-        marginals = self._marginals(run, regions)
-        if len({len(each.density.parameters) for each in marginals}) > 1:
-            yield "contours", triangle_figure(marginals, run.labels, run.title)
+        panels = self._marginals(run, [*regions, *extras])
+        marginals = [each for each in panels if each.density.parameters not in extras]
+        if len({len(each.density.parameters) for each in marginals}) > 1 and not is_shortlist:
+            yield "contours", triangle_figure(marginals, run.labels, title)
         else:
             for suffix, page in _pages(len(marginals), _PANELS_PER_PAGE):
-                yield f"contours{suffix}", contour_figure(marginals[page], run.labels, run.title)
+                yield f"contours{suffix}", contour_figure(marginals[page], run.labels, title)
+        for suffix, page in _pages(len(derived := panels[len(marginals) :]), _PANELS_PER_PAGE):
+            yield f"derived{suffix}", contour_figure(derived[page], run.labels, run.title)
 
     def _regions(self, run: StoredRun) -> list[Region]:
         """One or two chosen parameters mean that marginal alone, and more mean all marginals among them."""
@@ -160,11 +173,7 @@ class Drawing:
             if (regions := self._regions(run)) and run.is_measurable:
                 whole = measuring.measurement_of(run)
                 chosen = replace(whole, curves=tuple(each for each in whole.curves if each.parameters in regions))
-                found.append(
-                    _Measured(
-                        run, whole.verdict, measuring.leading_curve(run, chosen), measuring.worst_curve(run, chosen)
-                    )
-                )
+                found.append(_Measured(run, whole.verdict, leading_curve(run, chosen), worst_curve(run, chosen)))
         return found
 
     def _marginals(self, run: StoredRun, regions: Sequence[Region]) -> list[Panel]:
@@ -172,7 +181,7 @@ class Drawing:
             return []
         found = observed_regions(run, posterior, regions, self.levels).contours
         by_region = groupby(found, lambda each: each.parameters)
-        return [Panel(posterior.densities[region], list(own), run.truth or {}) for region, own in by_region]
+        return [Panel(posterior.densities[region], list(own), run.whole_truth) for region, own in by_region]
 
 
 def _other_than(usual: Region, own: Region) -> str:

@@ -36,6 +36,8 @@ class Result:
         The numbers at full precision: as rows or, where they may be millions, as columns.
     whole
         What belongs to no one row. With it the JSON is an object; without, a list of the rows.
+    left_out
+        What the rows lack and how to ask for it, where they are only the most telling few.
     shown, json
         The tables for people and the data for programs, where they differ from those.
     kind, method, inputs, drawing, metrics, run_ids
@@ -45,6 +47,7 @@ class Result:
     words: str = ""
     content: Sequence[Row] | Columns = ()
     whole: Row = field(default_factory=dict)
+    left_out: str = ""
     shown: Sequence[Table] | None = None
     json: Any = None
     kind: str = ""

@@ -7,6 +7,7 @@ import numpy as np
 from covertrack.analysis.coverage.assessment import stored_run
 from covertrack.analysis.coverage.curves import Coverage, coverage
 from covertrack.analysis.coverage.regions import observed_regions, region_text
+from covertrack.analysis.coverage.shortlist import shortlist
 from covertrack.analysis.levels import HEADLINE_LEVELS, percent
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table
@@ -90,7 +91,9 @@ def _moments(posterior: Posterior) -> list[Row]:
 
 
 def _with_intervals(run: StoredRun, posterior: Posterior) -> list[Row]:
-    singles, level = [each for each in posterior.densities if len(each) == 1], HEADLINE_LEVELS[0]
+    # Each of many parameters would need a map of its own.
+    offered = run.regions if run.has_one_calibration else shortlist(run)
+    singles, level = [each for each in offered if len(each) == 1], HEADLINE_LEVELS[0]
     found = observed_regions(run, posterior, singles, [level])
     texts = {(*each.parameters, each.kind): region_text(each) for each in found.contours}
     kinds = ("nominal", "neyman" if found.of_kind("neyman") else "corrected")

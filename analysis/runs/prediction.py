@@ -12,6 +12,7 @@ from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.experiment.planning import plan_run, setup_of
 from covertrack.tracker.experiment.setup import Setup
+from covertrack.tracker.inference.derived import Derived
 from covertrack.tracker.inference.likelihoods import bind
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood
 
@@ -21,6 +22,7 @@ class Prediction(Result):
     """``chi2`` is that of the observed data, where there are any."""
 
     point: dict[str, float]
+    derived: dict[str, float]
     prediction: Floats
     observed: Floats | None
     chi2: float | None
@@ -56,11 +58,14 @@ def predict(
     columns = {"point": np.arange(len(prediction)) + 1, "label": np.array(labels, object) if labels else None}
     columns |= {"prediction": prediction, "observed": setup.observed}
     found = "the model predicts:" if chi2 is None else f"the observed data have chi2 = {chi2:.3f}."
+    columns_at = dict(zip(point, theta.T, strict=True))
+    derived = {name: each.item() for name, each in Derived(setup.derived)(columns_at).items()}
     return Prediction(
-        words=f"At {cell_text(point)} {found}",
+        words=f"At {cell_text(point)}{f' ({cell_text(derived)})' * bool(derived)} {found}",
         content={name: values for name, values in columns.items() if values is not None},
-        json={"at": point, "prediction": prediction, "chi2": chi2},
+        json={"at": point, "derived": derived, "prediction": prediction, "chi2": chi2},
         point=point,
+        derived=derived,
         prediction=prediction,
         observed=setup.observed,
         chi2=chi2,
@@ -70,6 +75,8 @@ def predict(
 def complete_point(setup: Setup, at: Mapping[str, float]) -> dict[str, float]:
     """A value for every parameter, in order: the one given, or else its truth."""
     for name in at:
+        if name in setup.derived:
+            raise InputError(f"{name} is derived, and many points share its value. Give the sampled parameters.")
         if name not in setup.parameters:
             raise InputError(f"The experiment has no parameter '{name}'. {suggestion(name, setup.parameters)}")
     point = {}

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -44,6 +45,7 @@ def corrected_rank(n: int, level: float) -> int:
     return math.ceil(round((n + 1) * level, 9))
 
 
+@lru_cache(maxsize=1024)
 def guaranteed_rank(n: int, level: float, confidence: float = 0.95) -> int:
     """The smallest k whose k-th credibility covers ``level`` with this confidence; n + 1 if there is none."""
     if level == 0:

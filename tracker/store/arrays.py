@@ -76,7 +76,11 @@ def _opened(store: Store, run: Run, name: str) -> Iterator[Bundle | None]:
     """Only the arrays that are looked up are read from the file."""
     chosen = (_table.c.run_id == run.id) & (_table.c.name == name)
     with store.reading() as connection:
-        if (row := connection.execute(sa.select(sa.column("rowid"), _table.c.description).where(chosen)).first()) is None:
+        if (
+            row := connection.execute(
+                sa.select(sa.column("rowid", sa.Integer), _table.c.description).where(chosen)
+            ).first()
+        ) is None:
             yield None
             return
         with (
@@ -138,7 +142,9 @@ def load_posterior(store: Store, run: Run) -> Posterior | None:
         is_large = has_many_pairs(regions)
         kept = {each: _density_in(bundle, each) for each in regions if len(each) == 1 or not is_large}
     densities = Densities(regions, kept, partial(_load_density, store, run)) if is_large else kept
-    deferred = about.get("deferred") and Deferred(**{key: each and tuple(each) for key, each in about["deferred"].items()})
+    deferred = about.get("deferred") and Deferred(
+        **{key: each and tuple(each) for key, each in about["deferred"].items()}
+    )
     return Posterior(summary, densities, samples, deferred)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from covertrack.analysis.bayes.comparison import bayes_factors
+from covertrack.analysis.bayes.missed_peaks import require_no_missed_peak
 from covertrack.analysis.bayes.observed import stored_fit
 from covertrack.analysis.figures.registry import finding_figures
 from covertrack.analysis.figures.style import shortened
@@ -11,12 +12,13 @@ from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import cell_text, filled
 from covertrack.analysis.runs.selection import superseded_basis
 from covertrack.analysis.stored_run import StoredRun
-from covertrack.tracker.errors import InputError
+from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.records.measurements import NEYMAN_CHECK, SUPERSEDED, Finding
 from covertrack.tracker.store.findings import StoredFinding
 from covertrack.tracker.store.runs import find_run
 
 _BAYES_FACTORS = "bayes-factors"
+_OF_EVIDENCES = (_BAYES_FACTORS, "model-average", "calibrated-bayes-factors")
 # Past so many, a finding's sentences only repeat its table.
 _MOST_SENTENCES = 8
 # So many runs are a sweep, not rival models.
@@ -39,6 +41,8 @@ def bayes_blocks(runs: Sequence[StoredRun], findings: Sequence[StoredFinding]) -
         return _shown(bayes_factors(fits).finding())
     except InputError as refusal:
         return [Words(str(refusal), "guide")]
+    except FitError as error:
+        return [Words(str(error), "warning")]
 
 
 def other_blocks(runs: Sequence[StoredRun], findings: Sequence[StoredFinding]) -> list[Block]:
@@ -51,7 +55,13 @@ def other_blocks(runs: Sequence[StoredRun], findings: Sequence[StoredFinding]) -
 
 def _stored(runs: Sequence[StoredRun], stored: StoredFinding) -> list[Block]:
     finding = stored.finding
-    basis = ", ".join(find_run(runs[0].store, number).title for number in finding.run_ids) or "fits of its own"
+    fitted = [StoredRun.of(runs[0].store, find_run(runs[0].store, number)) for number in finding.run_ids]
+    basis = ", ".join(run.title for run in fitted) or "fits of its own"
+    try:
+        # An earlier release may have stored it unchecked.
+        require_no_missed_peak(fitted if finding.kind in _OF_EVIDENCES else ())
+    except FitError as error:
+        return [Words(f"Finding {stored.id} is withheld. {error}", "warning")]
     inputs = {
         key: value
         for key, value in finding.inputs.items()

@@ -6,7 +6,7 @@ from itertools import chain
 
 from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.comparison import Comparison, by_gap, compare
-from covertrack.analysis.coverage.curves import answer_in_words
+from covertrack.analysis.coverage.curves import answers_in_words
 from covertrack.analysis.coverage.diagnostics import diagnose
 from covertrack.analysis.coverage.health import health
 from covertrack.analysis.coverage.maps import every_truth_results
@@ -95,9 +95,7 @@ def _verdicts(comparison: Comparison) -> list[Block]:
         blocks.append(Words("Here are the first run and, of the others, the one furthest from its label.", "guide"))
     for run in (each for each in in_words if each.is_measurable):
         measurement = measuring.measurement_of(run)
-        answer = answer_in_words(
-            run, measuring.worst_curve(run, measurement), PUBLISHED_LEVELS[0], measurement.confidence
-        )
+        answer = " ".join(answers_in_words(run, measurement, PUBLISHED_LEVELS[0]))
         said = [Words(answer), Words(" ".join([measurement.explanation, *run.assessment.remarks]), "guide")]
         blocks.append(Section(f"verdict-{run.id}", names[run.id], said, verdict=_badge(run, measurement.verdict)))
     if measured:
@@ -149,7 +147,7 @@ def _contours(drawing: Drawing, comparison: Comparison) -> list[Block]:
     runs = comparison.runs
     shown = _first_and_worst(comparison, _MOST_CONTOUR_PANELS)
     pictures = gallery(drawing.contours_of(shown))
-    intervals = overview.regions(runs, 1, PUBLISHED_LEVELS)
+    intervals = overview.regions(runs, 1, PUBLISHED_LEVELS, is_short=True)
     table = told(intervals)
     if not pictures:
         return table

@@ -145,13 +145,17 @@ class PipelineEngine:
         return replace(posterior, summary=self._with_nuisance(posterior.summary), samples=samples)
 
     def _samples(self, data_set: DataSets) -> Samples:
-        return self.measures.derived.added_to(self.pipeline(data_set.data[0], int(data_set.seeds[0])))
+        samples, derived = self.pipeline(data_set.data[0], int(data_set.seeds[0])), self.measures.derived
+        for name, rule in derived.rules.items():
+            if lacking := [each for each in rule.names if each not in (*samples.names, *derived.fixed)]:
+                raise InputError(f"{name} is derived from {', '.join(lacking)}, which the pipeline does not return.")
+        return derived.added_to(samples)
 
     def _fit_one(self, data_set: DataSets) -> Fits:
         measures, columns, rng = self.measures, self._columns, np.random.default_rng([data_set.seeds[0], 1])
         reference = None
-        if (points := data_set.references) is not None:
-            # A derived parameter has no prior to give it a unit, so it takes no part in the distance.
+        # A derived parameter has no prior to give it a unit, so it takes no part in the distance unless all are.
+        if (points := data_set.references) is not None and min(columns) < len(measures.free):
             units = np.append(self.widths, np.full(n_derived := len(measures.derived.rules), np.inf))
             reference = Reference(np.append(points[0], np.zeros(n_derived))[columns], units[columns])
         samples, truth = self._samples(data_set), data_set.all_truths[0, columns]
