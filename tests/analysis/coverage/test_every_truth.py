@@ -9,8 +9,8 @@ from scipy import stats
 import covertrack
 from covertrack.analysis.coverage.assessment import stored_run
 from covertrack.analysis.coverage.map_check import held_out
-from covertrack.analysis.coverage.map_fitting import fit_map, record_map
 from covertrack.analysis.coverage.measuring import measure
+from covertrack.analysis.coverage.run_maps import RunMaps
 from covertrack.analysis.coverage.varied_truths import VariedTruths
 from covertrack.analysis.figures.every_truth import FINDING_FIGURES
 from covertrack.analysis.output.plotting import Drawing
@@ -255,7 +255,9 @@ class TestOnMadeUpFits:
         values = np.random.default_rng(0).random((3, self.N))
         for power in (1, 0.2):
             spoiled = np.where(held_out(varied.numbers), values**power, values)
-            record_map(stored_run(run, store), varied, spoiled, fit_map(run, varied, spoiled, np.ones((self.N, 2))))
+            fits = Fits.blank(run.parameters, run.regions, self.N)
+            fits.tail[:], fits.sd[:] = 1 - spoiled.T, 1
+            RunMaps(stored_run(run, store), (fits, varied)).record()
             maps.append(dict(load_bundle(store, run, "coverage_map").arrays))
             checks.append("FAILED" in covertrack.calibrate(run).summary())
         np.testing.assert_equal(*maps)

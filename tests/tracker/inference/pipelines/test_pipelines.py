@@ -13,6 +13,7 @@ from scipy import stats
 
 import covertrack
 from covertrack.tracker.errors import InputError
+from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.pipelines.engine import FunctionPipeline, PipelineEngine
 from covertrack.tracker.inference.problem import DataSets
 from covertrack.tracker.store.arrays import load_posterior
@@ -123,7 +124,7 @@ def test_weights_named_columns_and_nuisance_parameters():
         b = rng.uniform(-6, 6, 20_000)
         return {"b": b}, np.exp(-((b - data[0]) ** 2) / 2)
 
-    engine = PipelineEngine(FunctionPipeline(fit, ("a", "b")), ("a", "b"), ("b",), np.ones(2))
+    engine = PipelineEngine(FunctionPipeline(fit, ("a", "b")), Measures(("a", "b"), (("b",),)), np.ones(2))
     fits = engine.fit(DataSets(np.ones((1, 1)), np.arange(1), np.zeros((1, 2))))
     np.testing.assert_allclose(fits.cdf[0], [np.nan, stats.norm.cdf(-1)], atol=0.02)
 
