@@ -117,7 +117,7 @@ class PipelineEngine:
         names = prior.parameters
         if settings.function is not None:
             check_loads(settings.function)
-            return cls(FunctionPipeline(settings.function, names), measures, prior.widths)
+            return cls(FunctionPipeline(settings.function, names, settings.burn_in), measures, prior.widths)
         arguments = [str(each) for each in settings.command or ()]
         assert isinstance(settings.code, Command)
         used = {*measures.measured, *(name for rule in measures.derived.rules.values() for name in rule.names)}
@@ -142,16 +142,20 @@ class PipelineEngine:
     def fit_observed(self, data_set: DataSets) -> Posterior:
         posterior = posterior_of(self._samples(data_set), self.measures.measured, self.measures.regions)
         samples = replace(posterior.samples, log_posterior=None)
-        return Posterior(self._with_nuisance(posterior.summary), posterior.densities, samples)
+        return replace(posterior, summary=self._with_nuisance(posterior.summary), samples=samples)
 
     def _samples(self, data_set: DataSets) -> Samples:
-        return self.measures.derived.added_to(self.pipeline(data_set.data[0], int(data_set.seeds[0])))
+        samples, derived = self.pipeline(data_set.data[0], int(data_set.seeds[0])), self.measures.derived
+        for name, rule in derived.rules.items():
+            if lacking := [each for each in rule.names if each not in (*samples.names, *derived.fixed)]:
+                raise InputError(f"{name} is derived from {', '.join(lacking)}, which the pipeline does not return.")
+        return derived.added_to(samples)
 
     def _fit_one(self, data_set: DataSets) -> Fits:
         measures, columns, rng = self.measures, self._columns, np.random.default_rng([data_set.seeds[0], 1])
         reference = None
-        if (points := data_set.references) is not None:
-            # A derived parameter has no prior to give it a unit, so it takes no part in the distance.
+        # A derived parameter has no prior to give it a unit, so it takes no part in the distance unless all are.
+        if (points := data_set.references) is not None and min(columns) < len(measures.free):
             units = np.append(self.widths, np.full(n_derived := len(measures.derived.rules), np.inf))
             reference = Reference(np.append(points[0], np.zeros(n_derived))[columns], units[columns])
         samples, truth = self._samples(data_set), data_set.all_truths[0, columns]
