@@ -15,7 +15,9 @@ class Survey:
     def __post_init__(self):
         rng = np.random.default_rng(self.size)
         self.names = [f"p{i}" for i in range(self.size)]
-        self.design = 5 * (np.eye(self.size + 5, self.size) + 0.3 * rng.standard_normal((self.size + 5, self.size)) / self.size**0.5)
+        self.design = 5 * (
+            np.eye(self.size + 5, self.size) + 0.3 * rng.standard_normal((self.size + 5, self.size)) / self.size**0.5
+        )
         self.observed = rng.standard_normal(self.size + 5)
         self.fisher = self.design.T @ self.design
         self.pull = np.eye(self.size)[0] / PRIOR_SD**2
@@ -74,7 +76,10 @@ class Survey:
         edge = edge[:: max(len(edge) // 12, 1)]
         levels = self.credibilities(region, self.observed, edge)
         return np.array(
-            [self.coverage(region, level, dict(zip(region, at, strict=True))) for level, at in zip(levels, edge, strict=True)]
+            [
+                self.coverage(region, level, dict(zip(region, at, strict=True)))
+                for level, at in zip(levels, edge, strict=True)
+            ]
         )
 
     def pipeline(self, data, rng):

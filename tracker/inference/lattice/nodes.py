@@ -208,7 +208,7 @@ def _shear(slopes: Floats, weights: Floats, caution: float) -> Floats:
     products = np.einsum("ank,bnk,n->ab", slopes, slopes, weights / (1 + (slopes**2).sum(axis=(0, 2)) / 8) ** 2)
     across = np.array([-products[0, 1] / products[0, 0], 1])
     shear = np.array([[1, 0], across / length(abs(np.tensordot(across, slopes, 1)))])
-    return shear / min(length(np.hypot(*np.tensordot(shear, slopes, 1))), math.sqrt(2))
+    return np.asarray(shear / min(length(np.hypot(*np.tensordot(shear, slopes, 1))), math.sqrt(2)))
 
 
 def _rim(inner: Booleans, cells: Integers, numbers: Indices) -> Rim:

@@ -50,7 +50,7 @@ class Mixture:
     @cached_property
     def triangles(self) -> Floats:
         """Factors that give the first parameters the first coordinates of a Sobol point, which are the most even."""
-        return np.asarray(np.linalg.qr(self.factors.transpose(0, 2, 1), mode="r").transpose(0, 2, 1), dtype=float)
+        return np.asarray(np.linalg.qr(self.factors.transpose(0, 2, 1))[1].transpose(0, 2, 1), dtype=float)
 
     @cached_property
     def _log_peaks(self) -> Floats:
