@@ -39,14 +39,16 @@ class Engine:
         How the store records it.
     uses_pilots
         Whether it adapts to a run's first simulations.
-    revision
-        Raise it whenever a change would alter this engine's numbers, so that old and new fits never mix.
     """
 
     problem: Problem
     name: ClassVar[Source]
     uses_pilots: ClassVar[bool] = False
-    revision: ClassVar[int] = 0
+
+    @property
+    def revision(self) -> int:
+        """Raise it whenever a change would alter this engine's numbers, so that old and new fits never mix."""
+        return 0
 
     @property
     def can_fit(self) -> bool:
@@ -75,14 +77,29 @@ class _Lattice(Engine):
     name, uses_pilots = "lattice", True
 
     @property
+    def revision(self) -> int:
+        return int(self._may_sample)
+
+    @property
+    def _may_sample(self) -> bool:
+        return len(self.problem.prior.parameters) >= 3
+
+    @property
     def can_fit(self) -> bool:
         return self.problem.likelihood is not None and len(self.problem.prior.parameters) <= 4
 
     def fitter(self, pilots: DataSets | None, baseline: Baseline | None = None) -> Fitter:
         from covertrack.tracker.inference.lattice.engine import LatticeEngine
 
-        assert self.problem.likelihood is not None and pilots is not None
-        return LatticeEngine(self.problem.prior, self.problem.likelihood, self.problem.measures, pilots)
+        problem = self.problem
+        assert problem.likelihood is not None and pilots is not None
+        lattice = LatticeEngine(problem.prior, problem.likelihood, problem.measures, pilots)
+        if lattice.is_shared or not self._may_sample:
+            return lattice
+        from covertrack.tracker.inference.lattice_backed import quicker_of
+        from covertrack.tracker.inference.monte_carlo.engine import SamplerEngine
+
+        return quicker_of(SamplerEngine(problem.prior, problem.likelihood, problem.measures), lattice, pilots, baseline)
 
     def fit_observed(self, data_set: DataSets, hints: Floats) -> Posterior:
         from covertrack.tracker.inference.lattice.engine import fit_observed
@@ -103,7 +120,11 @@ class _Lattice(Engine):
 
 
 class _MonteCarlo(Engine):
-    name, uses_pilots, revision = "sampler", True, 2
+    name, uses_pilots = "sampler", True
+
+    @property
+    def revision(self) -> int:
+        return 2
 
     @property
     def can_fit(self) -> bool:
@@ -134,7 +155,11 @@ class _MonteCarlo(Engine):
 
 
 class _Pipeline(Engine):
-    name, revision = "pipeline", 1
+    name = "pipeline"
+
+    @property
+    def revision(self) -> int:
+        return 1
 
     @property
     def can_fit(self) -> bool:

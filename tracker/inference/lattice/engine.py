@@ -32,6 +32,8 @@ class LatticeEngine:
 
     Attributes
     ----------
+    is_shared
+        Whether one lattice serves most simulations.
     releases_gil
         Whether ``fit`` spends nearly all its time in compiled code, so that threads can share it.
     """
@@ -40,7 +42,8 @@ class LatticeEngine:
         self._space, self._likelihood, self._measures = Space(prior), likelihood, measures
         self._survey = Survey.of(self._space, likelihood, pilot) if prior.parameters else None
         self._first = self._fitter(self._survey.shared) if self._survey else None
-        self.releases_gil = self._survey is not None and isinstance(likelihood, GaussianLikelihood)
+        self.is_shared = self._survey is not None
+        self.releases_gil = self.is_shared and isinstance(likelihood, GaussianLikelihood)
 
     def fit(self, data_sets: DataSets) -> Fits:
         if not self._space.dimensions:

@@ -1,5 +1,6 @@
 """The sampler. Each mock takes the cheapest route that passes its checks: the pool, a moved proposal, or its own."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
@@ -17,7 +18,7 @@ from covertrack.tracker.inference.monte_carlo.landmarks import Landmarks
 from covertrack.tracker.inference.monte_carlo.least_squares import LeastSquares
 from covertrack.tracker.inference.monte_carlo.peaks import find_summits, thorough_starts
 from covertrack.tracker.inference.monte_carlo.pool import Reweighting
-from covertrack.tracker.inference.monte_carlo.sharing import Shared, shared_work
+from covertrack.tracker.inference.monte_carlo.sharing import MOST_WANTED, Shared, shared_trial
 from covertrack.tracker.inference.monte_carlo.summary import Question
 from covertrack.tracker.inference.monte_carlo.target import Points, Target
 from covertrack.tracker.inference.optimiser import Optimiser
@@ -27,12 +28,12 @@ from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.posterior import Samples
 from covertrack.tracker.streams import stream
 
-WANTED = 8000
-_FEWEST_PILOTS = 8
+_WANTED = 8000
+_USUAL_ERROR, _HOPELESS_ERROR = 0.005, 0.04
+_FEWEST_PILOTS, _TRIED = 8, 6
 _MOST_ADDED = 2**14
+_TOLERANCE = 1e-3  # in ln posterior
 _FEW_STARTS, _MORE_STARTS = 8, 32
-# The climb to a mock's best fit stops when a step gains less than this in ln posterior.
-_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -43,43 +44,64 @@ class SamplerEngine:
     ----------
     n_starts, hints
         How hard a mock that is fitted alone searches for peaks, and where the pilots had them.
+    worst_error
+        The rms error of credibilities in the hardest marginal, as far as the pilots show it.
     """
 
     prior: Prior
     likelihood: Likelihood
     measures: Measures
-    wanted: int = WANTED
+    wanted: int = _WANTED
     shared: Shared | None = None
     n_starts: int = _MORE_STARTS
     hints: Floats | None = None
     landmarks: Landmarks | None = None
+    worst_error: float = math.inf
     releases_gil = False
 
-    def prepared(self, pilots: DataSets, baseline: Baseline | None = None) -> Self:
-        """For mocks that are distributed as these are."""
+    def prepared(self, pilots: DataSets, baseline: Baseline | None = None, error: float | None = None) -> Self:
+        """For mocks that are distributed as these are. An rms ``error`` of credibilities to aim at rules out a pool."""
         if len(pilots) < _FEWEST_PILOTS:
             return self
         assert pilots.truths is not None
-        engine = self
+        engine, trial = self, None
         if isinstance(self.likelihood, GaussianLikelihood):
-            engine = replace(
-                self, shared=shared_work(self.prior, self.likelihood, self.measures, pilots, baseline, self.wanted)
-            )
-        if engine.shared and (engine.shared.pool or engine.shared.atlas):
-            together = self._together(pilots)
-            return replace(engine, landmarks=together and Landmarks.of(together[0], pilots.truths, together[1]))
-        target, cube = (
-            Target(self.prior, bind(self.likelihood, pilots)),
-            EvenPoints(self.prior, stream(int(pilots.seeds[0]), "pilot")),
-        )
+            trial = shared_trial(self.prior, self.likelihood, self.measures, pilots, baseline, self.wanted)
+        if trial and error is None and (pooled := trial.pooled()):
+            engine = replace(self, shared=pooled[0], wanted=pooled[1])
+        elif trial and (shared := trial.unpooled()).atlas:
+            engine = replace(self, shared=shared)._tuned(pilots, error or _USUAL_ERROR)
+        else:
+            return self._knowing_peaks(pilots)._tuned(pilots, error or _USUAL_ERROR)
+        together = self._together(pilots)
+        return replace(engine, landmarks=together and Landmarks.of(together[0], pilots.truths, together[1]))
+
+    def _knowing_peaks(self, pilots: DataSets) -> Self:
+        assert pilots.truths is not None
+        target = Target(self.prior, bind(self.likelihood, pilots))
+        cube = EvenPoints(self.prior, stream(int(pilots.seeds[0]), "pilot"))
         with suppress(FitError):
             summits, _ = find_summits(target, pilots.truths[:1], thorough_starts(self.prior), cube)
-            return (
-                replace(engine, n_starts=_FEW_STARTS)
-                if summits.is_lone(target)
-                else replace(engine, hints=summits.points[:16])
-            )
-        return engine
+            if summits.is_lone(target):
+                return replace(self, n_starts=_FEW_STARTS)
+            return replace(self, hints=summits.points[:16])
+        return self
+
+    def _tuned(self, pilots: DataSets, error: float) -> Self:
+        """With as many samples as its marginals need, judged by fitting a few pilots again with far more."""
+        table, generous = [np.full(1, np.nan)], replace(self, wanted=MOST_WANTED)
+        for row in range(_TRIED):
+            with suppress(FitError):
+                question, first, _, rng = self._sampled(pilot := pilots.take(slice(row, row + 1)))
+                if not (isinstance(first, Draws) and isinstance(second := generous._sampled(pilot, 2)[1], Draws)):
+                    return self
+                table.append(question.squared_gaps(first, second, rng))
+        squares = np.ma.masked_invalid(np.broadcast_arrays(*table)).mean(axis=0).filled(np.inf)
+        # A marginal that is nearly flat has no sharp contours, whatever the number of samples.
+        curable = squares[squares < _HOPELESS_ERROR**2]
+        needed = self.wanted * np.quantile(curable, 0.9) / error**2 if len(curable) else 0
+        wanted = round(np.clip(needed, self.wanted, MOST_WANTED))
+        return replace(self, wanted=wanted, worst_error=math.sqrt(squares.max(initial=0) * self.wanted / wanted))
 
     def fit(self, data_sets: DataSets) -> Fits:
         assert data_sets.truths is not None
@@ -94,9 +116,10 @@ class SamplerEngine:
                 fits.fail(row, str(error))
         if together and len(rows := np.flatnonzero(~fits.failed)):
             squares, shifts, free = together[0], together[1][rows], slice(len(self.prior.parameters))
+            starts = fits.best[rows, None, free]
             if self.landmarks:
-                fits.best[rows, free] = self.landmarks.improved(squares, fits.best[rows, free], shifts)
-            self._climb(squares.optimiser(_TOLERANCE), fits, rows, shifts)
+                starts = self.landmarks.starts(squares, starts, shifts)[:, : 1 if self._is_thrifty else None]
+            self._climb(squares.optimiser(0.1 if self._is_thrifty else _TOLERANCE), fits, rows, starts, shifts)
         return fits
 
     def _together(self, data_sets: DataSets) -> tuple[LeastSquares, Floats] | None:
@@ -109,20 +132,41 @@ class SamplerEngine:
         first = bind_gaussian(likelihood, data_sets, 0)
         return LeastSquares(self.prior, first), (data_sets.data - first.data) @ first.whitener.T
 
-    def _climb(self, optimiser: Optimiser, fits: Fits, rows: Integers, *shifts: Floats) -> None:
-        """In many dimensions even the highest sample lies well below the peak."""
-        peaks = optimiser.climb(fits.best[rows, : len(self.prior.parameters)], *shifts)
-        for place in range(len(rows)):
-            optimiser.slide(peaks, place, *(each[place] for each in shifts))
-        fits.best[rows] = np.hstack([peaks.points, self.measures.derive(peaks.points)])
-        fits.chi2[rows] = -2 * (peaks.values - self.prior.log_density(peaks.points))
+    @property
+    def _is_thrifty(self) -> bool:
+        """Whether a thorough climb would cost more than the rest of a mock's fit."""
+        return bool(self.shared and self.shared.pool and self.wanted <= _WANTED)
+
+    def _climb(self, optimiser: Optimiser, fits: Fits, rows: Integers, starts: Floats, *shifts: Floats) -> None:
+        """From ``starts`` (n, m, k). In many dimensions even the highest sample lies well below the peak."""
+        n, m, k = starts.shape
+        peaks = optimiser.climb(starts.reshape(-1, k), *(each.repeat(m, axis=0) for each in shifts))
+        highest = m * np.arange(n) + peaks.values.reshape(n, m).argmax(axis=1)
+        for place, index in enumerate(highest.tolist()):
+            optimiser.slide(peaks, index, *(each[place] for each in shifts))
+        best = peaks.points[highest]
+        fits.best[rows] = np.hstack([best, self.measures.derive(best)])
+        fits.chi2[rows] = -2 * (peaks.values[highest] - self.prior.log_density(best))
 
     def _fit_one(self, data_set: DataSets, height: float | None, reweighting: Reweighting | None) -> Fits:
         """``height`` is the ln posterior at the truth. Given it, the caller also climbs to the best fit."""
+        question, found, known, rng = self._sampled(data_set, 1, height, reweighting)
+        fits, target = question.answer(found, rng), question.target
+        assert found.log_posterior is not None
+        sampled = Points(found.theta if isinstance(found, Draws) else found.values, found.log_posterior)
+        fits.best[0, : len(self.prior.parameters)] = start = known.plus(sampled.highest).highest.theta
+        fits.log_normalisation[0] = target.log_likelihood.log_normalisation
+        if height is None:
+            self._climb(target.optimiser(_TOLERANCE), fits, np.arange(1), start[None])
+        return fits
+
+    def _sampled(
+        self, data_set: DataSets, attempt: int = 1, height: float | None = None, reweighting: Reweighting | None = None
+    ) -> tuple[Question, Draws | Samples, Points, np.random.Generator]:
         assert data_set.truths is not None
         # The seed itself has drawn this fit's covariance.
-        rng, bound = np.random.default_rng([data_set.seeds[0], 1]), bind(self.likelihood, data_set)
-        target = Target(self.prior, bound)
+        rng = np.random.default_rng([data_set.seeds[0], attempt])
+        target = Target(self.prior, bind(self.likelihood, data_set))
         at_truth = target.log_posterior(data_set.truths) if height is None else np.array([height])
         known = Points.among(data_set.truths, at_truth)
         found: Draws | Samples | None = self._by_shared_work(target, known, reweighting, rng)
@@ -131,19 +175,12 @@ class SamplerEngine:
             summits, more = find_summits(target, hints, self.n_starts, EvenPoints(self.prior, rng))
             known = known.plus(more)
             found = sample_alone(target, summits, known, self.wanted, rng)
-        fits = Question(self.prior, self.measures, data_set, float(at_truth[0])).answer(found, rng)
-        assert found.log_posterior is not None
-        sampled = Points(found.theta if isinstance(found, Draws) else found.values, found.log_posterior)
-        fits.best[0, : len(self.prior.parameters)] = known.plus(sampled.highest).highest.theta
-        fits.log_normalisation[0] = bound.log_normalisation
-        if height is None:
-            self._climb(target.optimiser(_TOLERANCE), fits, np.arange(1))
-        return fits
+        return Question(target, self.measures, data_set, float(at_truth[0])), found, known, rng
 
     def _by_shared_work(
         self, target: Target, known: Points, reweighting: Reweighting | None, rng: np.random.Generator
     ) -> Draws | None:
-        pooled = reweighting.draws(self.wanted, rng.random()) if reweighting else None
+        pooled = reweighting.draws(self.wanted, rng.random()).smoothed() if reweighting else None
         if (
             pooled
             and reweighting
@@ -162,6 +199,9 @@ class SamplerEngine:
         more = Draws.of(target, moved, cube(1024))
         for lacking in (1.1 * FEWEST_EFFECTIVE - pooled.effective, FEWEST_EFFECTIVE):
             more = grown(target, moved, more, lacking, _MOST_ADDED, cube)
-            if more.effective and pooled.blended(few := more.thinned(3 * FEWEST_EFFECTIVE, rng.random())).is_enough:
+            if not more.effective:
+                break
+            few = more.smoothed().thinned(3 * FEWEST_EFFECTIVE, rng.random())
+            if pooled.blended(few).is_enough:
                 return pooled.blended(replace(few, derived=self.measures.derive(few.theta)))
         return importance_sample(target, moved, FEWEST_EFFECTIVE, known, EvenPoints(self.prior, rng))

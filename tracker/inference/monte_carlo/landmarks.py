@@ -52,14 +52,15 @@ class Landmarks:
         heights = prior.log_density(points) - np.vecdot(predictions, predictions) / 2
         return cls(points, predictions, slopes, heights, gradients - np.vecdot(slopes, predictions[:, None]), responses)
 
-    def improved(self, squares: LeastSquares, starts: Floats, shifts: Floats) -> Floats:
-        """For each mock the highest of its start, and of the few landmarks' steps that promise most."""
+    def starts(self, squares: LeastSquares, own: Floats, shifts: Floats) -> Floats:
+        """For each mock its ``own`` start (n, 1, k) and the few landmarks' steps that promise most, highest first."""
         data = shifts + squares.log_likelihood.whitener @ squares.log_likelihood.data
         gradients = self.gradients + np.tensordot(data, self.slopes, (1, 2))
         steps = np.einsum("mij,nmj->nmi", self.responses, gradients)
         promises = self.heights + data @ self.predictions.T + np.vecdot(gradients, steps) / 2
-        best, rows = np.argsort(-promises, axis=1)[:, :_TRIED], np.arange(len(starts))
-        guesses = (self.points[best] + steps[rows[:, None], best]).clip(*squares.prior.bounds.T)
-        tried = np.concatenate([starts[:, None], guesses], axis=1)
-        values = squares.log_posterior(tried.reshape(-1, starts.shape[1]), shifts.repeat(tried.shape[1], axis=0))
-        return np.asarray(tried[rows, values.reshape(len(starts), -1).argmax(axis=1)])
+        best, rows = np.argsort(-promises, axis=1)[:, :_TRIED], np.arange(len(own))[:, None]
+        guesses = (self.points[best] + steps[rows, best]).clip(*squares.prior.bounds.T)
+        tried = np.concatenate([own, guesses], axis=1)
+        values = squares.log_posterior(tried.reshape(-1, own.shape[2]), shifts.repeat(tried.shape[1], axis=0))
+        values = values.reshape(len(own), -1)
+        return np.asarray(np.where(np.isfinite(values)[..., None], tried, own)[rows, np.argsort(-values, axis=1)])

@@ -27,6 +27,8 @@ from covertrack.tracker.streams import stream
 
 _LARGEST_ERROR = 0.08  # of ln L, from the directions left out and from single precision
 _USUAL_BATCHES, _MOST_BATCHES = 28, 64
+_FEW_DIRECTIONS = 16
+MOST_WANTED = 40_000
 # A moved proposal below the first efficiency is no better than starting from the peak.
 _POOR, _GOOD = 0.08, 0.3
 
@@ -82,7 +84,7 @@ class Shared:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class Trial:
     """How a survey does on the pilots.
 
     Attributes
@@ -118,36 +120,42 @@ class _Trial:
         served = self.worths[len(self.worths) // 20 :]
         return float(max(0.7 * self.wanted * np.mean(1 / served), FEWEST_EFFECTIVE / served[0]))
 
-    def chosen(self) -> Shared:
-        shared = replace(self.shared, atlas=self.survey.atlas if self.efficiency > _POOR else None, pool=None)
+    def unpooled(self) -> Shared:
+        return replace(self.shared, atlas=self.survey.atlas if self.efficiency > _POOR else None, pool=None)
+
+    def pooled(self) -> tuple[Shared, int] | None:
+        """With a pool, and the effective samples that it can give a typical mock cheaply."""
         if self.batches_needed > _MOST_BATCHES:
-            return shared
+            return None
+        typical = float(np.median(self.worths))
+        # Few directions make a pool cheap to reweight, and are the mark of a cheap model.
+        is_cheap = len(self.shared.directions.basis) <= _FEW_DIRECTIONS
+        wanted = round(np.clip(_MOST_BATCHES * typical, self.wanted, MOST_WANTED)) if is_cheap else self.wanted
         # A mock that the pool cannot serve costs as much as a hundred that it can.
-        generous = min(
-            max(1.5 * FEWEST_EFFECTIVE / self.worths[0], 1.3 * self.wanted / np.median(self.worths)), _USUAL_BATCHES
-        )
-        return replace(shared, pool=self.survey.pool(math.ceil(max(self.batches_needed, generous))))
+        generous = max(1.5 * FEWEST_EFFECTIVE / self.worths[0], 1.3 * wanted / typical)
+        n_batches = max(self.batches_needed, min(generous, _MOST_BATCHES if is_cheap else _USUAL_BATCHES))
+        return replace(self.unpooled(), pool=self.survey.pool(math.ceil(n_batches))), wanted
 
 
-def shared_work(
+def shared_trial(
     prior: Prior,
     likelihood: GaussianLikelihood,
     measures: Measures,
     pilots: DataSets,
     baseline: Baseline | None,
     wanted: int,
-) -> Shared | None:
+) -> Trial | None:
     """From the survey that the experiment's scenarios have in common, if it serves these mocks; or from their own."""
     with suppress(FitError):
         if baseline is not None:
-            trial = _Trial.of(
+            trial = Trial.of(
                 _common_survey(prior, measures, pilots, baseline), likelihood, baseline.kept, pilots, wanted
             )
             # Where no pool could serve even the typical mock, a survey of its own would bring none either.
             is_hopeless = np.median(trial.worths) * 4 * _MOST_BATCHES < wanted and trial.efficiency > _GOOD
             if trial.batches_needed <= 1.5 * _USUAL_BATCHES or is_hopeless:
-                return trial.chosen()
-        return _Trial.of(Survey(prior, likelihood, measures, pilots), likelihood, slice(None), pilots, wanted).chosen()
+                return trial
+        return Trial.of(Survey(prior, likelihood, measures, pilots), likelihood, slice(None), pilots, wanted)
     return None
 
 

@@ -10,7 +10,8 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.monte_carlo.draws import Draws
-from covertrack.tracker.inference.monte_carlo.marginals.tails import marginal_tails
+from covertrack.tracker.inference.monte_carlo.marginals.tails import marginal_tails, tails_of_truths
+from covertrack.tracker.inference.monte_carlo.target import Target
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import DataSets
 from covertrack.tracker.inference.samples.marginal import share_below
@@ -18,19 +19,41 @@ from covertrack.tracker.inference.samples.summary import summarise
 from covertrack.tracker.records.fits import Fits, Region
 from covertrack.tracker.records.posterior import Samples
 
+_TYPICAL_TRUTHS = 64
+
 
 @dataclass(frozen=True)
 class Question:
     """What is asked of one posterior. ``height`` is the ln posterior at the truth of ``data_set``."""
 
-    prior: Prior
+    target: Target
     measures: Measures
     data_set: DataSets
     height: float
 
+    @property
+    def prior(self) -> Prior:
+        return self.target.prior
+
     @cached_property
     def _truth(self) -> Floats:
         return np.asarray(self.data_set.all_truths[0])
+
+    @cached_property
+    def _marginals(self) -> tuple[Floats, list[tuple[int, ...]]]:
+        """Each parameter's limits, and the columns of each region of one or two."""
+        names = self.measures.parameters
+        unbounded = np.full((len(names) - len(self.measures.free), 2), [-np.inf, np.inf])
+        regions = [tuple(map(names.index, region)) for region in self.measures.regions if len(region) <= 2]
+        return np.vstack([self.prior.bounds, unbounded]), regions
+
+    def squared_gaps(self, first: Draws, second: Draws, rng: np.random.Generator) -> Floats:
+        """In each marginal, how far two samples differ on the credibility of typical truths; or NaN."""
+        truths = self._values(first)[:, rng.choice(len(first.theta), _TYPICAL_TRUTHS, p=first.weights)]
+        tails = [
+            tails_of_truths(self._values(each), each.weights, truths, *self._marginals) for each in (first, second)
+        ]
+        return np.asarray(np.mean((tails[0] - tails[1]) ** 2, axis=1))
 
     def answer(self, found: Draws | Samples, rng: np.random.Generator) -> Fits:
         """One row, with no best fit."""
@@ -65,9 +88,7 @@ class Question:
         fits.cdf[0] = np.less(values, self._truth[:, None], out=offsets, casting="unsafe") @ weights
         if first := int(fits.joint is not None):
             fits.tail[0, 0] = share_below(draws.log_posterior, weights, self.height, rng)
-        bounds = np.vstack([self.prior.bounds, np.full((len(fits.derived), 2), [-np.inf, np.inf])])
-        regions = [tuple(map(fits.parameters.index, region)) for region in measures.regions[first:]]
-        fits.tail[0, first:] = marginal_tails(values, weights, self._truth, bounds, regions)
+        fits.tail[0, first:] = marginal_tails(values, weights, self._truth, *self._marginals)
         if len(hard := np.flatnonzero(np.isnan(fits.tail[0]))):
             samples = replace(draws.samples(self.prior), names=fits.parameters, values=values.T, derived=fits.derived)
             fits.tail[0, hard] = self._of_samples(samples, [measures.regions[each] for each in hard], rng).tail[0]

@@ -1,7 +1,6 @@
 """The posterior that a sampler explores."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
-from covertrack.tracker.inference.likelihoods import BoundGaussian
+from covertrack.tracker.inference.likelihoods import BoundGaussian, BoundLikelihood
 from covertrack.tracker.inference.monte_carlo.least_squares import LeastSquares
 from covertrack.tracker.inference.optimiser import Optimiser
 from covertrack.tracker.inference.priors import Prior
@@ -43,7 +42,7 @@ class Target:
     """The prior times a ``power`` of the likelihood, which is never asked for outside the prior."""
 
     prior: Prior
-    log_likelihood: Callable[[Floats], Floats]
+    log_likelihood: BoundLikelihood
     power: float = 1.0
 
     def __call__(self, theta: Floats) -> tuple[Floats, Floats]:
