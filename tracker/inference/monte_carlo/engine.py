@@ -29,7 +29,10 @@ from covertrack.tracker.records.posterior import Samples
 from covertrack.tracker.streams import stream
 
 _WANTED = 8000
-_USUAL_ERROR, _HOPELESS_ERROR = 0.005, 0.04
+_USUAL_ERROR, _HOPELESS_ERROR = 0.007, 0.04
+_SKEWED = 0.4
+# Effective samples times data points. A long data vector is the mark of a model too dear for more than the usual.
+_MOST_VALUES = 4e6
 _FEWEST_PILOTS, _TRIED = 8, 6
 _MOST_ADDED = 2**14
 _TOLERANCE = 1e-3  # in ln posterior
@@ -70,9 +73,9 @@ class SamplerEngine:
         if trial and error is None and (pooled := trial.pooled()):
             engine = replace(self, shared=pooled[0], wanted=pooled[1])
         elif trial and (shared := trial.unpooled()).atlas:
-            engine = replace(self, shared=shared)._tuned(pilots, error or _USUAL_ERROR)
+            engine = replace(self, shared=shared)._tuned(pilots, error)
         else:
-            return self._knowing_peaks(pilots)._tuned(pilots, error or _USUAL_ERROR)
+            return self._knowing_peaks(pilots)._tuned(pilots, error)
         together = self._together(pilots)
         return replace(engine, landmarks=together and Landmarks.of(together[0], pilots.truths, together[1]))
 
@@ -87,20 +90,25 @@ class SamplerEngine:
             return replace(self, hints=summits.points[:16])
         return self
 
-    def _tuned(self, pilots: DataSets, error: float) -> Self:
+    def _tuned(self, pilots: DataSets, error: float | None) -> Self:
         """With as many samples as its marginals need, judged by fitting a few pilots again with far more."""
-        table, generous = [np.full(1, np.nan)], replace(self, wanted=MOST_WANTED)
+        most = round(np.clip(_MOST_VALUES / pilots.data.shape[1], self.wanted, MOST_WANTED))
+        if error is None and most == self.wanted:
+            return self
+        table, skewness, generous = [np.full(1, np.nan)], 0.0, replace(self, wanted=MOST_WANTED)
         for row in range(_TRIED):
             with suppress(FitError):
                 question, first, _, rng = self._sampled(pilot := pilots.take(slice(row, row + 1)))
                 if not (isinstance(first, Draws) and isinstance(second := generous._sampled(pilot, 2)[1], Draws)):
                     return self
                 table.append(question.squared_gaps(first, second, rng))
+                skewness = max(skewness, question.skewness(second))
         squares = np.ma.masked_invalid(np.broadcast_arrays(*table)).mean(axis=0).filled(np.inf)
         # A marginal that is nearly flat has no sharp contours, whatever the number of samples.
         curable = squares[squares < _HOPELESS_ERROR**2]
-        needed = self.wanted * np.quantile(curable, 0.9) / error**2 if len(curable) else 0
-        wanted = round(np.clip(needed, self.wanted, MOST_WANTED))
+        needed = self.wanted * np.quantile(curable, 0.9) / (error or _USUAL_ERROR) ** 2 if len(curable) else 0
+        # Among skewed marginals a few are far harder than the rest, and so few pilots would miss them.
+        wanted = most if error is None and skewness > _SKEWED else round(np.clip(needed, self.wanted, most))
         return replace(self, wanted=wanted, worst_error=math.sqrt(squares.max(initial=0) * self.wanted / wanted))
 
     def fit(self, data_sets: DataSets) -> Fits:

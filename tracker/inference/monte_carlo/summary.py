@@ -55,6 +55,12 @@ class Question:
         ]
         return np.asarray(np.mean((tails[0] - tails[1]) ** 2, axis=1))
 
+    def skewness(self, draws: Draws) -> float:
+        """The largest of any measured parameter."""
+        values = self._values(draws)[[self.measures.parameters.index(name) for name in self.measures.measured]]
+        offsets = values - (values @ draws.weights)[:, None]
+        return float(np.abs(offsets**3 @ draws.weights / (offsets**2 @ draws.weights) ** 1.5).max(initial=0))
+
     def answer(self, found: Draws | Samples, rng: np.random.Generator) -> Fits:
         """One row, with no best fit."""
         if isinstance(found, Draws):
