@@ -82,7 +82,8 @@ class _Lattice(Engine):
 
     @property
     def _may_sample(self) -> bool:
-        return len(self.problem.prior.parameters) >= 3
+        """With fewer parameters, even a lattice for each mock is quicker than the sampler at its accuracy."""
+        return len(self.problem.prior.parameters) == 4
 
     @property
     def can_fit(self) -> bool:

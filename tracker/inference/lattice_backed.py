@@ -1,6 +1,6 @@
-"""The sampler in place of a lattice for each mock, which with three or four parameters is far dearer."""
+"""The sampler in place of a lattice for each mock, which with four parameters is far dearer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from covertrack.tracker.inference.monte_carlo.engine import SamplerEngine
 from covertrack.tracker.inference.problem import Baseline, DataSets, Fitter
 from covertrack.tracker.records.fits import Fits
 
-_AIMED_ERROR, _WORST_ERROR = 0.004, 0.007
+_AIMED_ERROR, _WORST_ERROR = 0.005, 0.012
+_FEWEST_WANTED = 5000
 _FEWEST_BEYOND = 2
 
 
@@ -31,5 +32,5 @@ class LatticeBacked:
 
 def quicker_of(sampler: SamplerEngine, lattice: LatticeEngine, pilots: DataSets, baseline: Baseline | None) -> Fitter:
     """The sampler, if the pilots show that it is about as accurate and can share its work."""
-    sampler = sampler.prepared(pilots, baseline, _AIMED_ERROR)
+    sampler = replace(sampler, wanted=_FEWEST_WANTED).prepared(pilots, baseline, _AIMED_ERROR)
     return LatticeBacked(sampler, lattice) if sampler.worst_error <= _WORST_ERROR else lattice

@@ -29,7 +29,7 @@ from covertrack.tracker.records.posterior import Samples
 from covertrack.tracker.streams import stream
 
 _WANTED = 8000
-_USUAL_ERROR, _HOPELESS_ERROR = 0.007, 0.04
+_USUAL_ERROR, _HOPELESS_ERROR = 0.006, 0.04
 _SKEWED = 0.4
 # Effective samples times data points. A long data vector is the mark of a model too dear for more than the usual.
 _MOST_VALUES = 4e6
@@ -106,7 +106,7 @@ class SamplerEngine:
         squares = np.ma.masked_invalid(np.broadcast_arrays(*table)).mean(axis=0).filled(np.inf)
         # A marginal that is nearly flat has no sharp contours, whatever the number of samples.
         curable = squares[squares < _HOPELESS_ERROR**2]
-        needed = self.wanted * np.quantile(curable, 0.9) / (error or _USUAL_ERROR) ** 2 if len(curable) else 0
+        needed = self.wanted * curable.mean() / (error or _USUAL_ERROR) ** 2 if len(curable) else 0
         # Among skewed marginals a few are far harder than the rest, and so few pilots would miss them.
         wanted = most if error is None and skewness > _SKEWED else round(np.clip(needed, self.wanted, most))
         return replace(self, wanted=wanted, worst_error=math.sqrt(squares.max(initial=0) * self.wanted / wanted))

@@ -5,14 +5,17 @@ from collections.abc import Callable
 
 import numpy as np
 
+from covertrack.tracker.inference.derivatives import weighted_moments
+from covertrack.tracker.inference.monte_carlo.charts import Chart
 from covertrack.tracker.inference.monte_carlo.draws import Draws, EvenPoints
 from covertrack.tracker.inference.monte_carlo.learning import points_to_fix, refitted
-from covertrack.tracker.inference.monte_carlo.proposal import Proposal
+from covertrack.tracker.inference.monte_carlo.proposal import Mixture, Proposal
 from covertrack.tracker.inference.monte_carlo.target import Points, Target
 
 _MOST_POINTS = 2**19
 _MOST_TO_LEARN_FROM = 2**17
 _IDLE_ROUNDS = 3
+_KEPT = 0.15
 # Efficiencies to adapt until: enough for one fit; and worth reaching if that fit was not sound, or for many fits.
 _USABLE, _GOOD = 0.15, 0.65
 
@@ -27,6 +30,10 @@ def adapted(
 ) -> tuple[Proposal, Draws]:
     """A proposal that is good enough, or else the best that was found; and a first sample from it."""
     draws = Draws.of(target, proposal, cube(first_size(target)))
+    if is_done is is_usable and draws.efficiency < _GOOD and draws.effective > 10 * len(target.prior.parameters) ** 2:
+        matched = _with_gaussian(proposal, draws)
+        if _merit(again := Draws.of(target, matched, cube(draws.n_drawn))) > 1.2 * _merit(draws) and is_done(again):
+            return matched, again
     each, best, idle, kept = points_to_fix(len(target.prior.parameters)), (proposal, draws), 0, list[Draws]()
     while not is_done(draws) and idle < _IDLE_ROUNDS:
         needed = each * (1 + len(proposal.parts[0]) / 2)
@@ -43,6 +50,15 @@ def adapted(
         idle = 0 if _merit(draws) > 1.1 * _merit(best[1]) else idle + 1
         best = max(best, (proposal, draws), key=lambda pair: _merit(pair[1]))
     return (proposal, draws) if is_done(draws) else best
+
+
+def _with_gaussian(proposal: Proposal, draws: Draws) -> Proposal:
+    """Mostly one Gaussian of the same moments, which costs far less than refitting a mixture."""
+    mean, covariance = weighted_moments(draws.theta, draws.weights)
+    sizes, directions = np.linalg.eigh(covariance / np.outer(sd := np.sqrt(covariance.diagonal()), sd))
+    factor = sd[:, None] * directions * np.sqrt(sizes.clip(1e-14))
+    gaussian = Mixture(Chart.plain(proposal.prior), np.array([1 - _KEPT]), mean[None], factor[None])
+    return Proposal((*(part.with_share(_KEPT * part.shares.sum()) for part in proposal.parts), gaussian))
 
 
 def is_usable(draws: Draws) -> bool:

@@ -17,6 +17,7 @@ from covertrack.tracker.inference.priors import Prior
 # In ln posterior below the highest. Such a peak has no mass, but shows that the posterior is rugged.
 _DEEPEST = 60.0
 _SLIGHTEST = 12.0  # in ln mass below the greatest
+_LEFT_OUT = 3e-3  # of the mass
 _VALLEY = 1.0
 # The share of climbs that may end on a peak that no other climb reached. It estimates the chance of missing one.
 _LONE_SHARE = 0.01
@@ -105,11 +106,16 @@ class Summits:
         ]
         return np.asarray((np.min(falls, axis=0) + 10) / (np.maximum(self.values[0] - values, 0) + 10))
 
+    def massive(self) -> Integers:
+        """The peaks that matter, alone or together, the most massive first."""
+        rows = np.argsort(-self.log_masses, kind="stable")
+        masses = np.exp(self.log_masses[rows] - self.log_masses.max())
+        remainders = np.cumsum(masses[::-1])[::-1] / masses.sum()
+        return np.asarray(rows[(masses > math.exp(-_SLIGHTEST)) | (remainders > _LEFT_OUT)])
+
     def mixture(self, prior: Prior) -> Mixture:
         """Laplace's Gaussians, drawn in from the prior's edges."""
-        masses = self.log_masses
-        rows = np.argsort(-masses, kind="stable")[:_MOST_COMPONENTS]
-        rows = rows[masses[rows] > masses.max() - _SLIGHTEST]
+        masses, rows = self.log_masses, np.union1d(0, self.massive()[:_MOST_COMPONENTS])
         covariances = np.linalg.inv(self.precisions[rows])
         middle = prior.from_unit_cube(np.full(len(prior.parameters), 0.5))
         pulls = edge_precisions(prior) * (middle - self.points[rows])
@@ -151,7 +157,8 @@ def find_summits(target: Target, hints: Floats, n_starts: int, cube: EvenPoints)
     log_evidence = summits.log_masses.max() + theta.shape[1] / 2 * math.log(2 * math.pi)
     massive = np.flatnonzero(values - target.prior.log_density(theta) > log_evidence + math.log(1e-3 * n_scanned))
     massive = massive[np.argsort(-summits.surprise(theta[massive], values[massive]))[:16]]
-    return summits, Points(theta[massive], values[massive]).plus(Points(summits.points[:64], summits.values[:64]))
+    peaks = np.union1d(0, summits.massive()[: _MOST_COMPONENTS + 1])
+    return summits, Points(theta[massive], values[massive]).plus(Points(summits.points[peaks], summits.values[peaks]))
 
 
 def _scan(target: Target, n: int, cube: EvenPoints) -> tuple[Floats, Floats]:

@@ -5,7 +5,9 @@ import pytest
 from scipy import stats
 
 import covertrack
-from covertrack.tracker.inference.monte_carlo import ensemble
+from covertrack.tracker.inference.derived import Derived
+from covertrack.tracker.inference.measures import Measures
+from covertrack.tracker.inference.monte_carlo import alone, ensemble
 from covertrack.tracker.inference.monte_carlo.engine import SamplerEngine
 from covertrack.tracker.inference.priors import LogUniform, Normal, Prior, Uniform
 from covertrack.tracker.inference.problem import CustomLikelihood, DataSets
@@ -21,8 +23,12 @@ def gaussian(theta, data):
     return -((theta - data) ** 2).sum(axis=1) / 2
 
 
+def engine_of(log_likelihood, measured, prior=BOX):
+    return SamplerEngine(prior, CustomLikelihood(log_likelihood), Measures.of(prior, Derived(), measured, (), True))
+
+
 def fit(log_likelihood, truth, prior=BOX, measured=("a", "b"), data=(0,) * 5):
-    engine = SamplerEngine(prior, CustomLikelihood(log_likelihood), measured)
+    engine = engine_of(log_likelihood, measured, prior)
     return engine.fit(DataSets(np.array([data], float), np.array([1]), np.array([truth], float)))
 
 
@@ -62,12 +68,15 @@ def test_each_kind_of_prior_and_a_constraint():
     assert_evidence(fits, np.log(2 * np.pi / 256) - 0.25 - np.log(2) / 2)
 
 
-def test_a_curved_posterior_goes_to_the_ensemble_sampler():
+@pytest.mark.parametrize("by_importance", [True, False])
+def test_a_curved_posterior_is_followed(monkeypatch, by_importance):
     def banana(theta, data):
         return gaussian(theta[:, [0, 2, 3, 4]], 0) - ((theta[:, 1] - theta[:, 0] ** 2 / 2) / 0.4) ** 2 / 2
 
+    if not by_importance:
+        monkeypatch.setattr(alone, "first_proposals", lambda *_: ())
     fits = fit(banana, [1.5, 1.125, 0, 0, 0], Prior(NAMES, (Uniform(-12, 12),) * 5))
-    assert fits.r_hat[0] < 1.1
+    assert np.isnan(fits.r_hat[0]) if by_importance else fits.r_hat[0] < 1.1
     assert fits.tail[0, 0] == pytest.approx(np.exp(-1.125), abs=0.05)
     assert_evidence(fits, np.log(0.4) + 5 * np.log(np.sqrt(2 * np.pi) / 24))
 
@@ -81,16 +90,17 @@ def test_two_peaks_keep_their_shares():
 
 def test_a_fit_that_does_not_converge_fails_with_its_reason(monkeypatch):
     monkeypatch.setattr(ensemble, "_MOST_STEPS", 300)
+    monkeypatch.setattr(alone, "first_proposals", lambda *_: ())
     ring = fit(lambda theta, data: -(((np.hypot(theta[:, 0], theta[:, 1]) - 5) / 0.003) ** 2), np.ones(5))
-    assert "did not converge" in ring.failures[0]
+    assert "could not be weighed" in ring.failures[0] or "did not converge" in ring.failures[0]
     assert np.isnan(ring.tail).all()
     assert "likelihood is zero" in fit(lambda theta, data: np.full(len(theta), -np.inf), np.ones(5)).failures[0]
 
 
 def test_a_result_depends_on_its_own_row_and_seed_alone():
-    engine = SamplerEngine(BOX, CustomLikelihood(gaussian), ["a"])
+    engine = engine_of(gaussian, ["a"])
     data_sets = DataSets(np.eye(5)[:3], np.arange(3), np.zeros((3, 5)))
     together, alone = engine.fit(data_sets), engine.fit(data_sets.take(slice(2, 3)))
     for name in ARRAYS:
         np.testing.assert_array_equal(getattr(together, name)[2:], getattr(alone, name))
-    assert pickle.loads(pickle.dumps(SamplerEngine(BOX, CustomLikelihood(np.dot), ["a"]))).regions == (("a",),)
+    assert pickle.loads(pickle.dumps(engine_of(np.dot, ["a"]))).measures.regions == (("a",),)
