@@ -12,6 +12,7 @@ KIDS = PUBLISHED_DATA / "kids450"
 # The script lies beside the published data.
 BASELINE = PUBLISHED_DATA.parent / "bench" / "numpy_baseline.py"
 S8 = 'derived.S8 = "sigma8 * (omega_m / 0.3)^0.5"'
+PAIR = 'measure = ["S8", "omega_m"]'
 
 
 def write_kids(
@@ -50,7 +51,8 @@ def cases(quick: bool) -> Iterator[Case]:
     # pip compiles what it installs and uv does not, so the first command must be free to.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # Another experiment makes the store and its mirror, and fills the compilers' caches.
-    time_command("run", write_kids(100, 'name = "correct"\nnoise.skew = 0.1', S8), "--store", "work/store.db")
+    first = write_kids(100, 'name = "correct"\nnoise.skew = 0.1', f"{S8}\n{PAIR}")
+    time_command("run", first, "--store", "work/store.db")
     shutil.copytree("work", "saved")
     usual, large = 100_000, 300_000 if quick else 1_000_000
     peer, peer_start = time_python(BASELINE, usual, repeats=2), time_python(BASELINE, 1, repeats=2)
@@ -61,5 +63,6 @@ def cases(quick: bool) -> Iterator[Case]:
     yield Case(
         "Each further simulation", further, "NumPy script", Cost((peer.seconds - peer_start.seconds) / usual), 20
     )
-    with_s8 = Cost((_whole_run(large, 2, S8).seconds - _whole_run(usual, 3, S8).seconds) / (large - usual))
-    yield Case("Each further simulation, with S8", with_s8, "without it", further, 0.5)
+    for name, more in (("S8", S8), ("S8 and its pair with omega_m", f"{S8}\n{PAIR}")):
+        seconds = _whole_run(large, 2, more).seconds - _whole_run(usual, 2, more).seconds
+        yield Case(f"Each further simulation, with {name}", Cost(seconds / (large - usual)), "without", further, 0.5)

@@ -12,6 +12,7 @@ from covertrack.tracker.inference.lattice.sources import Prepared
 from covertrack.tracker.inference.lattice.subcells import Footing, slopes_of
 from covertrack.tracker.inference.lattice.summaries import Lattice
 from covertrack.tracker.inference.lattice.target import Target
+from covertrack.tracker.inference.lattice.warps import Warp
 from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.problem import DataSets
 from covertrack.tracker.records.fits import PER_FIT, PER_PARAMETER, Fits, Region
@@ -23,7 +24,8 @@ _BUILDING = threading.Lock()
 class DerivedMarginals:
     """Completes the summaries of the free parameters on one lattice. Thread-safe and picklable."""
 
-    def __init__(self, lattice: Lattice, target: Target, measures: Measures) -> None:
+    def __init__(self, lattice: Lattice, target: Target, measures: Measures, *, needs_images: bool = False) -> None:
+        """Unless it ``needs_images``, to draw them, a pair that only relabels two free parameters has none."""
         self._space, self._measures = lattice.space, measures
         self.regions = [region for region in measures.regions if not set(region) <= set(measures.free)]
         sheets = lattice.sheets if self.regions else []
@@ -36,9 +38,13 @@ class DerivedMarginals:
         self._footings = {region: min(footings, key=lambda each: self._cost(each, region)) for region in self.regions}
         self._at_points: dict[tuple[int, int, int], tuple[Floats, Floats]] = {}
         self._images: dict[tuple[Region, int], Image | str] = {}
+        self._warps: dict[Region, Warp] = {}
         for region, footing in self._footings.items():
-            # Made now, so that processes need not each evaluate the parameters again.
-            self._image(region, footing.divisions[0])
+            if not needs_images and (warp := Warp.of(footing, measures, region)):
+                self._warps[region] = warp
+            else:
+                # Made now, so that processes need not each evaluate the parameters again.
+                self._image(region, footing.divisions[0])
 
     def _values_at(self, u: Floats) -> Floats:
         """Of every parameter, free and derived."""
@@ -112,6 +118,10 @@ class DerivedMarginals:
         unknown, impossible = np.any([np.isnan(own[rows]), (own[rows] < low) | (own[rows] > high)], axis=2)
         fits.tail[rows[impossible], fits.regions.index(region)] = 0
         failures, rows = [(rows[unknown], "is not a number at the truth")], rows[~unknown & ~impossible]
+        if (warp := self._warps.get(region)) and (attained := self._is_attained(truths[rows])).any():
+            free = truths[rows[attained], : self._space.dimensions]
+            fits.tail[rows[attained], fits.regions.index(region)] = warp.tails(prepared, rows[attained], free)
+            rows = rows[~attained]
         for parts in self._footings[region].divisions:
             if not len(rows):
                 return failures
@@ -137,9 +147,10 @@ class DerivedMarginals:
         size = self._space.dimensions
         attained = self._space.prior.allows(truths[:, :size])
         if attained.any():
-            distinct, places = np.unique(truths[attained], axis=0, return_inverse=True)
+            allowed = truths[attained]
+            distinct = allowed if np.ptp(allowed[:, :size], axis=0).any() else allowed[:1]
             derived = self._measures.derive(distinct[:, :size])
-            attained[attained] = np.isclose(derived, distinct[:, size:], rtol=1e-9, atol=0)[places].all(axis=1)
+            attained[attained] = np.isclose(derived, allowed[:, size:], rtol=1e-9, atol=0).all(axis=1)
         return attained
 
     def _read_peaks(self, fits: Fits, rows: Integers) -> None:

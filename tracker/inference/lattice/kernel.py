@@ -33,6 +33,8 @@ TAIL, CDF, MEAN, SD, CENTRE, BEST, ROUGHNESS, OUTPUTS = range(5, 6 + 7 * MOST_DI
 _SMOOTH_ENOUGH = np.array([np.nan, 0.6, 1.2, 1.7, 1.7])
 _CONNECTED = 12.0
 _END_PENALTY = 6.0
+# A contour of two parameters this little below the peak is only a few subcells across.
+NEAR_PEAK = 0.12
 
 
 class Source(NamedTuple):
@@ -229,26 +231,16 @@ def _summarise_level(level: Level, index: int, truths: Floats, work: Workspace, 
         store(out, row, max(load(out, row), rough))
     if index and dimensions > 2:
         return
-    for lane in range(LANES):
-        moved = lane == 0
-        for k in range(level.first, level.first + dimensions):
-            moved = moved or truths[lane, k] != truths[lane - 1, k]
-        if moved:
-            store(rows, 0, height_at(level, values, truths[lane], work.patch))
-        rows[1, lane] = rows[0, lane]
-        rows[2, lane] = truths[lane, level.first]
-    threshold = load(rows, 1)
+    threshold, position = truth_heights(level, values, truths, work)
     if dimensions == 1:
-        tail, cdf, mean, sd = line_summary(level, values, threshold, load(rows, 2), load(out, CENTRE + level.first))
+        tail, cdf, mean, sd = line_summary(level, values, threshold, position, load(out, CENTRE + level.first))
         store(out, CDF + level.first, cdf)
         store(out, MEAN + level.first, mean)
         store(out, SD + level.first, sd)
     else:
-        depth = splat(0)
-        for cell in range(len(level.cells)):
-            depth = max(depth, load(values, cell) - level.stretch[cell] - threshold)
+        depth = depth_of(level, values, threshold)
         if dimensions == 2:
-            tail = plane_tail(level, values, masses, threshold, depth < 0.12)
+            tail = plane_tail(level, values, masses, threshold, depth < NEAR_PEAK, None)
         else:
             for cell in range(len(level.cells)):
                 store(work.field, cell, load(values, cell) - level.stretch[cell])
@@ -256,6 +248,30 @@ def _summarise_level(level: Level, index: int, truths: Floats, work: Workspace, 
             tail = volume_tail(level, values, masses, work.field, threshold, 0.85 / (1 + 0.05 * depth))
             tail = where(depth < 1.0, 1 - summit_mass(level, values, threshold, depth < 1.0, rows) / total, tail)
     store(out, TAIL + index, tail)
+
+
+@step
+def truth_heights(level: Level, values: Singles, truths: Floats, work: Workspace) -> tuple[Lanes, Lanes]:
+    """ln density at each truth, and its position along the level's first direction."""
+    rows = work.rows
+    for lane in range(LANES):
+        moved = lane == 0
+        for k in range(level.first, level.first + level.cells.shape[1]):
+            moved = moved or truths[lane, k] != truths[lane - 1, k]
+        if moved:
+            store(rows, 0, height_at(level, values, truths[lane], work.patch))
+        rows[1, lane] = rows[0, lane]
+        rows[2, lane] = truths[lane, level.first]
+    return load(rows, 1), load(rows, 2)
+
+
+@step
+def depth_of(level: Level, values: Singles, threshold: Lanes) -> Lanes:
+    """How far a threshold lies below the highest cell."""
+    depth = splat(0)
+    for cell in range(len(level.cells)):
+        depth = max(depth, load(values, cell) - level.stretch[cell] - threshold)
+    return depth
 
 
 @step

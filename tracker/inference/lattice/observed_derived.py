@@ -31,7 +31,8 @@ def observe_derived(
     """The whole summary, and the densities. They are refined until tails are right all over the posterior."""
     if not measures.derived.rules:
         return free.restricted_to(measures.regions), {}
-    marginals, prepared = DerivedMarginals(lattice, target, measures), prepare_alone(target, lattice)
+    marginals = DerivedMarginals(lattice, target, measures, needs_images=True)
+    prepared = prepare_alone(target, lattice)
     probes, alike = probe_truths(target, lattice.sheets[0]), np.zeros(LANES, dtype=np.int64)
     derived = measures.derive(probes)
     # A probe may lie so far out that it does not matter if a parameter is undefined there.

@@ -124,8 +124,13 @@ def _expm1(x: Lanes) -> Lanes:
 
 
 @step
-def plane_tail(level: Level, values: Singles, masses: Singles, threshold: Lanes, near_peak: Mask) -> Lanes:
-    """The tail of two parameters, from quadratic subcells; more of them for a small contour near the peak."""
+def plane_tail(
+    level: Level, values: Singles, masses: Singles, threshold: Lanes, near_peak: Mask, own_tilts: Singles | None
+) -> Lanes:
+    """The tail of two parameters, from quadratic subcells; more of them for a small contour near the peak.
+
+    ``own_tilts``, of shape (n, 2), takes the place of the level's tilt where that differs from cell to cell.
+    """
     total = below = splat(0)
     neighbours, reach, tilt = level.neighbours, level.reach, level.tilt
     tilts, plain = (float(tilt[0]), float(tilt[1])), tilt[0] == 0 and tilt[1] == 0
@@ -142,6 +147,8 @@ def plane_tail(level: Level, values: Singles, masses: Singles, threshold: Lanes,
         quadratic = (here, gx, gy, cxx, cyy, twist_at(level, values, cell, 0, 1, gy))
         left, right, down, up = reach[cell, 0, 0], reach[cell, 0, 1], reach[cell, 1, 0], reach[cell, 1, 1]
         sides = (float(left), float(right), float(down), float(up))
+        if own_tilts is not None:
+            tilts, plain = (float(own_tilts[cell, 0]), float(own_tilts[cell, 1])), False
         if plain and left == right == down == up == 0.5:
             # The same sum, which compiles to half the instructions when these are constants.
             mass, under = _subcells(quadratic, gap, 2, (0.5, 0.5, 0.5, 0.5), (0.0, 0.0), False)

@@ -10,7 +10,12 @@ import covertrack
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.experiment.planning import plan_run
 from covertrack.tracker.inference.derived import DerivedFunction
+from covertrack.tracker.inference.lattice.derived import DerivedMarginals
 from covertrack.tracker.inference.lattice.engine import LatticeEngine, fit_observed
+from covertrack.tracker.inference.lattice.shared import Survey
+from covertrack.tracker.inference.lattice.subcells import Footing
+from covertrack.tracker.inference.lattice.target import Space, Target
+from covertrack.tracker.inference.lattice.warps import Warp
 from covertrack.tracker.inference.priors import LogUniform, Uniform
 from covertrack.tracker.inference.problem import CustomLikelihood, DataSets
 from covertrack.tracker.records.fits import PER_FIT, PER_PARAMETER
@@ -97,6 +102,41 @@ def test_a_shear_changes_no_credibility_and_no_number_of_the_free_parameters(nam
         np.testing.assert_array_equal(getattr(fits, field)[:, : len(fits.free)], getattr(plain, field))
     for field in PER_FIT:
         np.testing.assert_array_equal(getattr(fits, field), getattr(plain, field))
+
+
+@pytest.mark.parametrize(
+    ("problem", "rule", "is_warp"),
+    [
+        (unit_noise((1, 0)), "exp(b / 4 - a / 5)", True),
+        (unit_noise((0.3, 0), Uniform(0, 30)), "-b - b^3 / 300 - a", True),
+        (unit_noise((0, 8), Uniform(-30, 30), LogUniform(0.01, 30)), "b^2 * exp(a / 9)", True),
+        (unit_noise((1, 0, 0)), "exp(b / 4) + a", True),
+        (unit_noise((1, 1.5)), "b^2 + a", False),
+        (unit_noise((1, 0)), "b + 0.3 * abs(b - 1)", False),
+        (unit_noise((1, 0)), DerivedFunction(lambda t: t[:, 1] - 0.2 * (t[:, 1] > 0.123), ("a", "b")), False),
+    ],
+    ids=["curved", "falling, at an edge", "log-uniform", "of three", "a fold", "a kink", "a step back"],
+)
+def test_a_pair_that_relabels_two_parameters_needs_no_image_and_agrees_with_one(problem, rule, is_warp):
+    measures = measures_of(problem.prior, {"x": rule}, ["a", "x"])
+    shared = Survey.of(Space(problem.prior), problem.likelihood, problem.simulate(32, seed=0)).shared
+    data_sets = with_derived_truths(problem.simulate(16, seed=1), measures)
+    target = Target(shared.lattice.space, problem.likelihood, data_sets.take(slice(1)))
+    warps = [Warp.of(Footing.of(shared.lattice, target, 0, index), measures, ("a", "x")) for index in (0, 1)]
+    assert any(warps) == is_warp
+    if is_warp:
+        (quick, good), (slow, also) = (
+            shared.fit(data_sets, DerivedMarginals(shared.lattice, target, measures, needs_images=each))
+            for each in (False, True)
+        )
+        assert (good & also).sum() >= 12
+        assert quick.tail[good & also, 0] == pytest.approx(slow.tail[good & also, 0], abs=0.012)
+
+
+def test_a_pair_is_judged_at_its_own_truth_where_that_does_not_follow_from_the_free_ones():
+    truths = np.array([[1.0], [3.0]])
+    fits, _ = fit(unit_noise((1, 0)), {"x": "a + b"}, 2, ["a", "x"], data=np.zeros((2, 2)), derived_truths=truths)
+    assert fits.tail[:, 0] == pytest.approx(np.exp([-1 / 2, -5 / 2]), abs=0.005)
 
 
 @pytest.mark.parametrize("kind", ["custom", "t", "scaled"])
@@ -247,6 +287,7 @@ def test_s8_of_kids450_agrees_with_direct_integration(published):
             "sigma8": {"prior": {"uniform": [0.37, 1.1]}, "truth": 0.838},
         },
         "derived": {"S8": "sigma8 * (omega_m / 0.3)^0.5"},
+        "measure": ["omega_m", "S8"],
         "simulations": {"count": n},
     }
     engine = plan_run(experiment).engine
@@ -267,4 +308,8 @@ def test_s8_of_kids450_agrees_with_direct_integration(published):
     tails = np.array([each[each < np.interp(true_s8, fine, each)].sum() / each.sum() for each in lines])
     assert np.sqrt(np.mean((fits.tail[:, -1] - tails) ** 2)) < 0.003
     assert fits.tail[:, -1] == pytest.approx(tails, rel=0.1)
+    # Of the pair, relative to the truth's.
+    density = likelihoods / np.sqrt(omega_m / 0.2)
+    mass = density * omega_m * (high - low)
+    assert fits.tail[:, 0] == pytest.approx((mass * (density < 1)).sum(axis=(1, 2)) / mass.sum(axis=(1, 2)), abs=0.015)
     assert fits.mean[:, -1] == pytest.approx([each @ fine / each.sum() for each in lines], abs=2e-4)
