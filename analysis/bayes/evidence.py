@@ -3,6 +3,7 @@
 import math
 
 from covertrack.analysis.bayes.chains import Limits
+from covertrack.analysis.bayes.missed_peaks import require_no_missed_peak
 from covertrack.analysis.bayes.observed import Chains, ObservedFit, observed_fits, run_ids, sources_of, with_evidences
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, table_of
@@ -52,6 +53,7 @@ def evidence(
     if n_data is not None:
         check_between("number of data points", [n_data])
     fits = with_evidences(observed_fits(runs, store, chains, burn_in, uniform), uniform)
+    require_no_missed_peak(fit.run for fit in fits)
     rows = [_row(fit, n_data) for fit in fits]
     return Result(
         kind="evidence",

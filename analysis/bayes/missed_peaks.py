@@ -1,7 +1,7 @@
 """A model fits at least as well as any that is nested in it. Where its stored fit does not, a peak was missed."""
 
 from collections.abc import Iterable, Sequence
-from itertools import permutations
+from itertools import permutations, product
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.arrays import Booleans, Floats
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.records.fits import Fits
+from covertrack.tracker.store.runs import list_runs
 
 # In chi2, by the wider model's engine. The sampler may stop 2 short, on one of the many tops of a flat ridge.
 _CLEARLY = {"lattice": 1.0, "sampler": 4.0}
@@ -61,8 +62,11 @@ def nested_pairs(runs: Sequence[StoredRun]) -> list[tuple[StoredRun, StoredRun]]
 
 
 def require_no_missed_peak(runs: Iterable[StoredRun | None]) -> None:
-    """Of the observed data."""
-    pairs = nested_pairs([run for run in runs if run is not None])
+    """Of the observed data. Each is set against the others, and against the current runs of its experiment."""
+    named = {run.id: run for run in runs if run is not None}
+    experiments = {(run.experiment, run.store) for run in named.values()}
+    others = {each.id: StoredRun.of(store, each) for name, store in experiments for each in list_runs(store, name)}
+    pairs = [pair for pair in product((others | named).values(), named.values()) if is_nested(*pair)]
     posteriors = {run.id: run for pair in pairs for run in pair}
     summaries = {key: posterior.summary for key, run in posteriors.items() if (posterior := run.posterior())}
     for inner, outer in pairs:
@@ -73,6 +77,6 @@ def require_no_missed_peak(runs: Iterable[StoredRun | None]) -> None:
             raise FitError(
                 f"{inner.title} is nested in {outer.title}, yet fits the observed data better: chi2 = "
                 f"{better.chi2.item():.2f} against {worse.chi2.item():.2f}. So the fit of {outer.title} missed a "
-                "peak, and its evidence and contours are wrong. Put both models in one experiment file and run it "
-                "again, which searches from the nested model's best fit, or narrow the priors around that."
+                f"peak, and its evidence and contours are wrong. Remove it with `covertrack delete {outer.id}`, and "
+                "run both models from one experiment file, which searches from the nested model's best fit too."
             )

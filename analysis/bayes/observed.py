@@ -13,6 +13,7 @@ from covertrack.analysis.bayes.chains import (
     with_evidence,
     with_limits,
 )
+from covertrack.analysis.bayes.missed_peaks import require_no_missed_peak
 from covertrack.analysis.coverage.assessment import stored_runs
 from covertrack.analysis.results.tables import printable
 from covertrack.analysis.stored_run import RunsLike, StoredRun
@@ -159,6 +160,7 @@ def one_fit(
     fits = observed_fits([] if run is None else [run], store, [] if chain is None else [chain], burn_in, uniform)
     if len(fits) > 1:
         raise InputError(f"That names {len(fits)} fits. Name one, such as '{fits[-1].name}'.")
+    require_no_missed_peak([fits[0].run])
     return fits[0]
 
 

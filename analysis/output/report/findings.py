@@ -18,7 +18,7 @@ from covertrack.tracker.store.findings import StoredFinding
 from covertrack.tracker.store.runs import find_run
 
 _BAYES_FACTORS = "bayes-factors"
-_OF_EVIDENCES = (_BAYES_FACTORS, "model-average", "calibrated-bayes-factors")
+_OF_EVIDENCES = (_BAYES_FACTORS, "evidence", "savage-dickey", "model-average", "calibrated-bayes-factors")
 # Past so many, a finding's sentences only repeat its table.
 _MOST_SENTENCES = 8
 # So many runs are a sweep, not rival models.
