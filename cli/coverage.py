@@ -98,7 +98,7 @@ def contours(
         levels=chosen,
         confidence=confidence,
         shrink=shrink,
-        all_marginals=every,
+        all_marginals=every or output.is_for_programs,
         store=store,
     )
     print_result(result, output)
@@ -119,6 +119,7 @@ def calibrate(
     Example: covertrack calibrate spread/informative-prior --params p0,p1 --format csv
     """
     names, chosen = split_names(params), parse_numbers(levels, "--levels")
+    every = every or output.is_for_programs
     result = covertrack.calibrate(run, params=names, levels=chosen, shrink=shrink, all_marginals=every, store=store)
     print_result(result, output)
 

@@ -20,6 +20,10 @@ class Format(StrEnum):
     csv = "csv"
     latex = "latex"
 
+    @property
+    def is_for_programs(self) -> bool:
+        return self in (Format.json, Format.csv)
+
 
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")]
 StoreOption = Annotated[
@@ -40,7 +44,9 @@ ConfidenceOption = Annotated[
 ShrinkOption = Annotated[
     bool, typer.Option("--shrink", help="Lower levels where contours over-cover. That holds only at those truths.")
 ]
-AllOption = Annotated[bool, typer.Option("--all", help="Every marginal, where only the worst few would be shown.")]
+AllOption = Annotated[
+    bool, typer.Option("--all", help="Every marginal, not the worst few. JSON and CSV always have all.")
+]
 BurnInOption = Annotated[
     float | None,
     typer.Option("--burn-in", metavar="F", help="The fraction of each Markov chain to drop; found by default."),

@@ -147,7 +147,8 @@ def finding_in_words(run: StoredRun, row: Row) -> str:
 
 def told_beside(run: StoredRun, measurement: Measurement, headline: Curve) -> list[Curve]:
     """A derived parameter is often the number that is quoted, so the first few are told whatever their coverage."""
-    derived = [(name,) for name in run.derived[:FEW]]
+    # An ingested run has them among its parameters.
+    derived = [(name,) for name in run.measured if name in run.derived or f"derived.{name}" in run.settings][:FEW]
     return [each for each in measurement.curves if each.parameters in derived and each is not headline]
 
 

@@ -70,17 +70,5 @@ class Survey:
     def coverage(self, region, level, at):
         return np.mean(self.fresh_credibilities(region, self.truths_at(at)) <= level)
 
-    def coverage_on_edge(self, contour):
-        """At points of its outline. A Neyman region's edge is where the observed credibility covers as labelled."""
-        edge, region = np.vstack(contour.outline.parts), contour.parameters
-        edge = edge[:: max(len(edge) // 12, 1)]
-        levels = self.credibilities(region, self.observed, edge)
-        return np.array(
-            [
-                self.coverage(region, level, dict(zip(region, at, strict=True)))
-                for level, at in zip(levels, edge, strict=True)
-            ]
-        )
-
     def pipeline(self, data, rng):
         return rng.multivariate_normal(self.means(data), self.covariance, 2000, method="cholesky")

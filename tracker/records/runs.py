@@ -88,6 +88,11 @@ class RunPlan:
                 return region
         for name in sorted(wanted - set(self.measured)):
             raise InputError(f"{self.name} does not measure '{name}'. {suggestion(name, self.measured)}")
+        if len(wanted) == 2:
+            raise InputError(
+                f"{self.name} measures {' and '.join(parameters)} only alone. For their contour, list both in "
+                "`measure` and run it again. Two that follow from each other have none."
+            )
         raise InputError(f"{self.name} has no marginal of {len(wanted)} parameters. Name one or two.")
 
 

@@ -81,7 +81,7 @@ def test_a_sweep_is_told_from_scenarios_that_merely_differ():
     }
 
 
-@pytest.mark.parametrize(("n_parameters", "n_panels"), [(1, 1), (2, 1), (4, 10), (12, 12)])
+@pytest.mark.parametrize(("n_parameters", "n_panels"), [(1, 1), (2, 1), (4, 10), (5, 5), (12, 6)])
 def test_any_number_of_parameters_is_laid_out(n_parameters, n_panels):
     rng = np.random.default_rng(0)
     names = [f"cosmological_parameters--w_{place}" for place in range(n_parameters)]
