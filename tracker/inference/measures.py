@@ -77,7 +77,8 @@ def _slopes(prior: Prior, derived: Derived) -> dict[str, Floats]:
         side[usable] = derived.at(prior.parameters, points[usable])
     with np.errstate(invalid="ignore"):
         changes = np.nan_to_num(values[0] - values[1], posinf=0, neginf=0)[:, 1:]
-        changes *= np.abs(changes) > 1e-13 * np.abs(values[0, :, :1])
+        # A change on one side alone is a step that the probe happened to straddle.
+        changes *= (np.abs(values[..., 1:, :] - values[..., :1, :]) > 1e-13 * np.abs(values[..., :1, :])).all(axis=0)
     return slopes | dict(zip(derived.rules, np.moveaxis(changes, -1, 0), strict=True))
 
 

@@ -10,6 +10,7 @@ from scipy import stats
 
 import covertrack
 from covertrack import InputError
+from covertrack.tracker.experiment.planning import plan_run
 from support.experiments import assert_covers
 from support.survey import Survey
 
@@ -149,6 +150,12 @@ def test_neyman_intervals_cover_at_every_value(size, count, measure):
         (row,) = covertrack.coverage("survey", params=["S"], levels=[0.68], at={"S": value}).rows()
         assert_covers(row["coverage"], survey.coverage(["S"], 0.68, {"S": value}), row["n"])
         assert row["n"] > count / 20
+
+
+def test_one_that_changes_only_in_steps_is_not_measured_wherever_they_lie():
+    steps = {f"above{place}": f"p0 > {value}" for place, value in enumerate(np.linspace(0, 1, 40))}
+    steps["whole"] = {"function": lambda theta: np.floor(5 * theta[:, 1])}
+    assert plan_run(Survey(2).experiment(10, derived=steps)).measured == ("p0", "p1")
 
 
 def test_by_default_it_is_measured_alone():

@@ -76,7 +76,8 @@ def test_a_map_of_fewer_fits_gives_way_and_is_no_conflict():
     for store, count in (("covertrack.db", 1000), ("short.db", 1000), ("long.db", 2000)):
         covertrack.run(two_means(simulations={"count": count, "truths": "spread"}), store=store)
     assert covertrack.merge(["long.db", "short.db"]).conflicts == []
-    assert load_map(run := stored_run(1, None), run.parameters, run.regions) is not None
+    run = stored_run(1, None)
+    assert load_map(run, run.parameters, run.regions) is not None
     assert results() == results("long.db")
 
 
