@@ -10,6 +10,10 @@ from covertrack.tracker.inference.monte_carlo import peaks
 TIMES = np.sort(np.random.default_rng(8).uniform(0, 1, 50))
 
 
+def log_evidence(name):
+    return covertrack.posterior(name).summary.log_evidence[0]
+
+
 def decoy(theta, data):
     def normal(mean, sd):
         return -(((theta - mean) / sd) ** 2).sum(axis=1) / 2 - 5 * np.log(sd * np.sqrt(2 * np.pi))
@@ -28,7 +32,7 @@ def test_a_narrow_peak_is_found_beside_a_broad_one():
     (row,) = covertrack.contours("decoy", levels=[0.68]).to_json()
     # The narrow peak has 99% of the mass.
     np.testing.assert_allclose(row["parts"], [[4 - 0.252, 4 + 0.252]], atol=0.015)
-    assert covertrack.compare_models("decoy").rows()[0]["log_evidence"] == pytest.approx(-5 * np.log(24), abs=0.05)
+    assert log_evidence("decoy") == pytest.approx(-5 * np.log(24), abs=0.05)
 
 
 def waves(frequencies):
@@ -54,10 +58,11 @@ def test_each_of_a_hundred_frequencies_is_weighed(amplitude):
     gains = np.vecdot(pulls, np.linalg.solve(precisions, pulls[..., None])[..., 0])
     exact = logsumexp((gains - data @ data - np.linalg.slogdet(4 * precisions)[1]) / 2) - np.log(len(design))
     covertrack.run(periodic(data, 150), mirror=False, workers=1)
-    assert covertrack.compare_models("periodic").rows()[0]["log_evidence"] == pytest.approx(exact, abs=0.05)
+    assert log_evidence("periodic") == pytest.approx(exact, abs=0.05)
 
 
 def test_a_search_that_keeps_finding_peaks_fails(monkeypatch):
     monkeypatch.setattr(peaks, "_MOST_STARTS", 256)
+    noise = np.random.default_rng(9).standard_normal(len(TIMES))
     with pytest.raises(covertrack.FitError, match="some may have been missed"):
-        covertrack.run(periodic(np.zeros(len(TIMES)), 5000), mirror=False, workers=1)
+        covertrack.run(periodic(noise, 5000), mirror=False, workers=1)

@@ -103,4 +103,6 @@ def test_results_do_not_depend_on_workers_resuming_or_other_scenarios():
         covertrack.run(experiment(count, scenarios), mirror=False, workers=2, store="twice.db")
     once, twice = (covertrack.fits("five/a", store=store).fits for store in ("once.db", "twice.db"))
     for name in ARRAYS:
-        np.testing.assert_array_equal(getattr(once, name), getattr(twice, name), err_msg=name)
+        # Mocks climb to their best fits together, so a model's rounding can follow their number.
+        rounding = 1e-9 * (name in ("best", "chi2"))
+        np.testing.assert_allclose(getattr(once, name), getattr(twice, name), rtol=0, atol=rounding, err_msg=name)
