@@ -10,7 +10,8 @@ from covertrack.analysis.levels import PUBLISHED_LEVELS
 from covertrack.tracker.arrays import Booleans, Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.expressions import Expression
-from covertrack.tracker.inference.priors import DISTRIBUTIONS, Distribution
+from covertrack.tracker.inference.joint_normal import JointNormal
+from covertrack.tracker.inference.priors import Distribution, Normal, distribution_of
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import Assessment
 from covertrack.tracker.records.posterior import Posterior
@@ -27,7 +28,7 @@ RunsLike = RunLike | Iterable[RunLike]
 CREDIBILITY_FIELDS = ("tail", "resolution")
 _MOST_OUTLIERS_TOLD = 3
 _VALUES_PER_BLOCK = 2**21
-_MODEL_TABLES = ("priors", "fixed", "constraints")
+_MODEL_TABLES = ("priors", "correlated_priors", "fixed", "constraints")
 _SIMULATION_TABLES = ("simulations", "truth", "systematic", "noise")
 
 
@@ -81,13 +82,28 @@ class StoredRun(Run):
 
     @property
     def priors(self) -> dict[str, Distribution]:
-        """Those in its experiment file. A pipeline has its own as well, and an ingested run has no file."""
-        return {
-            name: distribution(*numbers)
-            for name in self.parameters
-            for kind, distribution in DISTRIBUTIONS.items()
-            if (numbers := self.settings.get(f"priors.{name}.{kind}"))
-        }
+        """Those in its experiment file. A pipeline has its own as well, and an ingested run has no file.
+
+        Each of the `correlated` ones is given as its marginal.
+        """
+        tables: dict[str, dict[str, Any]] = {}
+        for key, value in self.settings.items():
+            if key.startswith("priors."):
+                name, _, inner = key.removeprefix("priors.").rpartition(".")
+                tables.setdefault(name, {})[inner] = value
+        priors = {name: distribution_of(table) for name, table in tables.items()}
+        priors |= {name: Normal(*each) for name, each in self.correlated.marginals.items()}
+        return {name: priors[name] for name in self.parameters if name in priors}
+
+    @property
+    def correlated(self) -> JointNormal:
+        """The prior of the free parameters that have theirs from ``correlated_priors``."""
+        names, mean, covariance = (self.settings.get(f"correlated_priors.{each.name}") for each in fields(JointNormal))
+        return (
+            JointNormal(tuple(names), np.array(mean), np.array(covariance)).given(self.fixed)
+            if names
+            else JointNormal()
+        )
 
     @property
     def constraints(self) -> tuple[Expression, ...]:
@@ -96,7 +112,8 @@ class StoredRun(Run):
     @property
     def model(self) -> tuple[Any, ...]:
         """Equal for two runs that differ at most in their likelihoods and simulations."""
-        return self.priors, self.fixed, self.constraints
+        correlation = self.correlated.correlation_among(self.parameters)
+        return self.priors, None if correlation is None else correlation.tolist(), self.fixed, self.constraints
 
     @property
     def likelihood_settings(self) -> dict[str, Any]:

@@ -21,12 +21,16 @@ class Settings(BaseModel):
     @classmethod
     def _check_keys(cls, table: Any) -> Any:
         for key in table if isinstance(table, dict) else ():
-            if key not in cls.model_fields:
+            if (field := cls.model_fields.get(key)) is None and not cls.takes_other_keys(table):
                 raise ValueError(f"unknown key '{key}'. {suggestion(str(key), cls.model_fields)}")
             # Pydantic would read true as 1.
-            if isinstance(table[key], bool) and "bool" not in str(cls.model_fields[key].annotation):
+            if isinstance(table[key], bool) and "bool" not in str(field and field.annotation):
                 raise ValueError(f"'{key}' is no switch, so it cannot be true or false")
         return table
+
+    @classmethod
+    def takes_other_keys(cls, table: dict[str, Any]) -> bool:
+        return False
 
     def changes(self, *keys: str) -> list[str]:
         """Those of these keys that are set to something other than the default."""

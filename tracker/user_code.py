@@ -7,7 +7,7 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache, cached_property
 from pathlib import Path
@@ -26,6 +26,8 @@ from covertrack.tracker.settings import folder_of
 _log = logging.getLogger(__name__)
 # Not empty while a callable's modules are imported a second time, which must not start their experiments again.
 _is_importing: list[bool] = []
+# Boltzmann codes keep global state, so the user's theory is never entered by two threads.
+ONE_CALL_AT_A_TIME = threading.RLock()
 
 
 class UserCode:
@@ -81,11 +83,15 @@ class FileFunction(Function):
     """A function in a Python file.
 
     It carries the text of that file and of the neighbours it imports, so a worker needs no shared disk.
+    With a ``host``, another function of that file, it uses the host's copy of the module and its ledger.
     """
 
-    def __init__(self, path: Path, function: str, sources: Sources, ledger: Ledger) -> None:
+    def __init__(
+        self, path: Path, function: str, sources: Sources, ledger: Ledger, host: "FileFunction | None" = None
+    ) -> None:
         super().__init__(f"{path}:{function}", path.parent, ledger)
-        self.path, self.function, self.sources = path, function, sources
+        self.path, self.function, self.sources, self._host = path, function, sources, host
+        self._one_at_a_time = (host or self)._one_at_a_time
         contents = {name: hashlib.sha256(text).hexdigest() for name, text in sources}
         self.digest = digest(function, list(contents.items()))
         for name, content in contents.items():
@@ -93,10 +99,25 @@ class FileFunction(Function):
             ledger.activity.note(str(self.folder / name), content)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _received_file, (self.path, self.function, self.sources, self.ledger)
+        return _received_file, (self.path, self.function, self.sources, self.ledger, self._host)
+
+    def beside(self, others: Iterable[UserCode]) -> "FileFunction":
+        """The same function, with the first of these that lies in its file as its host."""
+        for other in others:
+            if isinstance(other, FileFunction) and (other.path, other.sources) == (self.path, self.sources):
+                return FileFunction(self.path, self.function, self.sources, other.ledger, other._host or other)
+        return self
 
     @cached_property
     def loaded(self) -> Callable[..., Any]:
+        host = self._host or self
+        functions, self._imports, self._stand_in = host._functions, host._imports, host._stand_in
+        if self.function not in functions:
+            raise InputError(f"{self.path} has no function '{self.function}'. {suggestion(self.function, functions)}")
+        return functions[self.function]
+
+    @cached_property
+    def _functions(self) -> dict[str, Callable[..., Any]]:
         folder, name = self._folder_of_sources(), f"covertrack_user_{self.path.stem}"
         neighbours = [file.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for file, _ in self.sources]
         self._imports = OwnImports(folder, [name, *neighbours])
@@ -108,10 +129,7 @@ class FileFunction(Function):
                 specification.loader.exec_module(module)
         except (Exception, SystemExit) as error:
             raise InputError(f"{self.path} could not be loaded: {describe_failure(error)}") from error
-        functions: dict[str, Callable[..., Any]] = {key: each for key, each in vars(module).items() if callable(each)}
-        if self.function not in functions:
-            raise InputError(f"{self.path} has no function '{self.function}'. {suggestion(self.function, functions)}")
-        return functions[self.function]
+        return {key: each for key, each in vars(module).items() if callable(each)}
 
     def _folder_of_sources(self) -> Path:
         files = {self.folder / name: text for name, text in self.sources}
@@ -124,8 +142,10 @@ class FileFunction(Function):
 
 
 @cache
-def _received_file(path: Path, function: str, sources: Sources, ledger: Ledger) -> FileFunction:
-    return FileFunction(path, function, sources, ledger)
+def _received_file(
+    path: Path, function: str, sources: Sources, ledger: Ledger, host: FileFunction | None
+) -> FileFunction:
+    return FileFunction(path, function, sources, ledger, host)
 
 
 class SentFunction(Function):

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -18,7 +18,18 @@ from covertrack.analysis.stats.odds import odds, odds_text, strength, verdict
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.expressions import Expression
-from covertrack.tracker.inference.priors import Constraints, Distribution, LogUniform, Normal, Prior, Uniform
+from covertrack.tracker.inference.joint_normal import JointNormal
+from covertrack.tracker.inference.priors import (
+    Constraints,
+    Distribution,
+    LogUniform,
+    Normal,
+    Prior,
+    Uniform,
+    cut_to,
+    share_kept,
+)
+from covertrack.tracker.inference.scipy_prior import Scipy
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.runs import RunLike
@@ -31,6 +42,8 @@ _FEWEST_SAMPLES_BEYOND = 5
 _SMALLEST_LATTICE_TAIL = 1e-5
 # A lattice that is this unsure has met a feature narrower than its cells, and may be far more wrong.
 _LARGEST_LATTICE_ERROR = 0.04
+_SLIGHT_CUT = 1e-3
+_COMPARE = "Fit the null model too, and use `covertrack bayes compare`."
 
 
 def scaled(prior: Distribution, centre: float, factor: float) -> Distribution:
@@ -39,6 +52,11 @@ def scaled(prior: Distribution, centre: float, factor: float) -> Distribution:
         return Normal(centre + factor * (prior.mean - centre), factor * prior.sd)
     if isinstance(prior, Uniform):
         return Uniform(centre + factor * (prior.low - centre), centre + factor * (prior.high - centre))
+    if isinstance(prior, Scipy):
+        place, size = prior.arguments.get("loc", 0.0), prior.arguments.get("scale", 1.0)
+        return Scipy.of(
+            prior.name, {**prior.arguments, "loc": centre + factor * (place - centre), "scale": factor * size}
+        )
     if factor * math.log(prior.high / prior.low) > 300:
         raise InputError(f"the log-uniform prior cannot be stretched {factor:g} times")
     return LogUniform(centre * (prior.low / centre) ** factor, centre * (prior.high / centre) ** factor)
@@ -53,17 +71,15 @@ class Nesting:
     null_value: Floats
     priors: tuple[Distribution, ...]
     constraints: tuple[Expression, ...]
+    correlated: JointNormal
 
     def prior(self, scale: float = 1.0) -> Prior:
         names = self.posterior.parameters
         stretched = [scaled(*each, scale) for each in zip(self.priors, self.null_value, strict=True)]
-        # A normal prior was cut where the model ends.
-        distributions = tuple(
-            replace(each, low=low, high=high) if isinstance(each, Normal) else each
-            for each, (low, high) in zip(stretched, self.posterior.bounds, strict=True)
-        )
+        # A prior with no end was cut where the model ends.
+        distributions = tuple(cut_to(each, *ends) for each, ends in zip(stretched, self.posterior.bounds, strict=True))
         constraint = Constraints(self.constraints, names, self.fit.fixed) if self.constraints else None
-        return Prior(names, distributions, constraint)
+        return Prior(names, distributions, constraint, self.correlated.correlation_among(names))
 
     @property
     def log_b01(self) -> float:
@@ -80,9 +96,7 @@ class Nesting:
         try:
             return self._from_lattice() if self.posterior.counted_tails is None else self._from_samples()
         except FitError as error:
-            raise InputError(
-                f"{self.fit.name}: {error} Fit the null model too, and use `covertrack bayes compare`."
-            ) from error
+            raise InputError(f"{self.fit.name}: {error} {_COMPARE}") from error
 
     def _from_lattice(self) -> tuple[float, float]:
         self._check_within(_SMALLEST_LATTICE_TAIL)
@@ -129,11 +143,35 @@ def nesting_of(fit: ObservedFit, at: Mapping[str, float], uniform: Limits | None
                 "priors are not independent. Test them together, or fit both models and use `covertrack bayes compare`."
             )
     priors = tuple(_prior_of(fit, name, uniform or {}) for name in names)
-    nesting = Nesting(fit, posterior, np.array([at[name] for name in names], dtype=float), priors, constraints)
+    null_value = np.array([at[name] for name in names], dtype=float)
+    nesting = Nesting(fit, posterior, null_value, priors, constraints, _correlated_prior(fit, at))
     is_positive = all(at[name] > 0 for name, prior in zip(names, priors, strict=True) if isinstance(prior, LogUniform))
     if not (is_positive and nesting.prior().allows(nesting.null_value[None])[0]):
         raise InputError(f"The prior of {fit.name} does not allow {cell_text(dict(at))}. Choose a value inside it.")
+    for name, prior in zip(names, priors, strict=True):
+        if isinstance(prior, Scipy) and (prior.poles or prior.log_density(np.array([at[name]]))[0] == -np.inf):
+            raise InputError(
+                f"The {prior.name} prior of {name} {'diverges' if prior.poles else 'is zero at the null value'}, so "
+                f"densities cannot be set against it. {_COMPARE}"
+            )
     return nesting
+
+
+def _correlated_prior(fit: ObservedFit, at: Mapping[str, float]) -> JointNormal:
+    """The tested parameters' marginals are normal only if nothing cuts those that they are correlated with."""
+    if not (fit.run and fit.has_priors):
+        return JointNormal()
+    joint = fit.run.correlated
+    constrained = {name for each in fit.run.constraints for name in each.names}
+    for name in joint.tied_to(at):
+        ends = fit.samples.bounds.get(name, (-math.inf, math.inf))
+        kept = min(share_kept(Normal(*each.marginals[name], *ends)) for each in (joint, joint.given(at)))
+        if name in constrained or kept < 1 - _SLIGHT_CUT:
+            raise InputError(
+                f"The tested parameters have a correlated prior with {name}, which a constraint or the model's range "
+                f"cuts. {_COMPARE}"
+            )
+    return joint
 
 
 def _constraints_of(fit: ObservedFit, given: str | None) -> list[Expression]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from covertrack.analysis.bayes.nested import scaled
 from covertrack.analysis.results.result import Result
-from covertrack.analysis.results.tables import Row, table_of
+from covertrack.analysis.results.tables import Row, cell_text, table_of
 from covertrack.analysis.stats.odds import strength
 from covertrack.tracker.errors import FitError, InputError, check_between
 from covertrack.tracker.experiment.loading import ExperimentLike
@@ -91,14 +91,25 @@ def _row(planned: PlannedRun, tested: dict[str, float], scale: float, reference:
         for name, value in tested.items():
             if not priors[name].reach[0] <= value <= priors[name].reach[1]:
                 raise InputError(f"the null value of {name} is outside its prior.")
-        stretched = {
-            name: PriorSettings.of(scaled(priors[name].distribution(), value, scale)) for name, value in tested.items()
-        }
-        row |= {f"prior_{name}": prior.normal or prior.reach for name, prior in stretched.items()}
-        scenario = planned.scenario.model_copy(update={"priors": planned.scenario.priors | stretched})
-        log_evidence, error = _evidence(replace(planned, scenario=scenario))
+        stretched = _stretched(planned, tested, scale)
+        priors = stretched.setup.priors_of(stretched.scenario)
+        row |= {f"prior_{name}": _shown(priors[name]) for name in tested}
+        log_evidence, error = _evidence(stretched)
     except (InputError, FitError) as problem:
         return row | {"note": str(problem)}
     log_b = log_evidence - reference[0]
     error = math.hypot(error, reference[1])
     return row | {"log_bayes_factor": log_b, "log_bayes_factor_error": error, "strength": strength(log_b)}
+
+
+def _stretched(planned: PlannedRun, tested: dict[str, float], scale: float) -> PlannedRun:
+    """A correlated prior keeps its correlations, and so the null model stays the same."""
+    setup, scenario = planned.setup.changed(), planned.scenario
+    setup.correlated = setup.correlated.stretched(tested, scale)
+    own = {name: prior for name, prior in setup.own_priors_of(scenario).items() if name in tested}
+    priors = {name: PriorSettings.of(scaled(own[name].distribution(), tested[name], scale)) for name in own}
+    return replace(planned, setup=setup, scenario=scenario.model_copy(update={"priors": scenario.priors | priors}))
+
+
+def _shown(prior: PriorSettings) -> tuple[float, float] | str:
+    return f"{prior.scipy}: {cell_text(prior.model_extra)}" if prior.scipy else prior.normal or prior.reach

@@ -14,7 +14,6 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.inference.derivatives import is_positive_definite
-from covertrack.tracker.inference.priors import Normal
 from covertrack.tracker.store.opening import StoreLike
 
 
@@ -95,9 +94,8 @@ def fisher_scatter(
     study = Study.approximate(experiment, scenario)
     point, prior = study.point(at or {}), study.planned.assumptions.prior
     slopes = study.surface_of(np.zeros(len(study.kept))).slopes(point[None])[0]
-    from_priors = np.array([each.sd**-2 if isinstance(each, Normal) else 0 for each in prior.distributions])
-    whitened = slopes @ study.true_whitener.T
-    if not is_positive_definite(whitened @ whitened.T + np.diag(from_priors)):
+    whitened, from_priors = slopes @ study.true_whitener.T, prior.precision()
+    if not is_positive_definite(whitened @ whitened.T + from_priors):
         raise InputError("The data leave a direction unmeasured there. Fix a parameter, or give it a normal prior.")
     scatter = biasing.scatter_of(slopes, study.true_whitener, study.likelihood.whitener, from_priors)
     # A stored run measures the scatter with no linearisation, if it has this B and this truth.

@@ -172,7 +172,8 @@ def verdict_in_words(run: StoredRun, measurement: Measurement) -> str:
 
 
 def where_it_holds(run: StoredRun) -> str:
-    return f"at the truth {cell_text(run.truth)}" if run.truth else "on average over the prior"
+    drawn = f", on average over the prior of {', '.join(run.drawn)}" if run.drawn else ""
+    return f"at the truth {cell_text(run.truth)}{drawn}" if run.truth else "on average over the prior"
 
 
 def _why_no_level(curve: Curve, level: float) -> str:

@@ -12,7 +12,7 @@ from covertrack.analysis.stats.resemblance import chance_of_worse_fit, standing_
 from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.inference.peak_values import BUNDLE
-from covertrack.tracker.inference.priors import Normal
+from covertrack.tracker.inference.priors import LogUniform, Uniform
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.store.arrays import load_bundle
 
@@ -99,7 +99,7 @@ def _by_distribution(run: StoredRun, chi2: float) -> Resemblance:
     freedom = n_data - len(run.parameters)
     p_value = chance_of_worse_fit(plain, freedom, mocks) if freedom > 0 else math.nan
     # Parameters that their priors hold take no degree of freedom away.
-    held = sum(isinstance(each, Normal) for each in run.priors.values())
+    held = sum(not isinstance(each, Uniform | LogUniform) for each in run.priors.values())
     is_high = chance_of_worse_fit(plain, min(max(freedom + held, 1), n_data), mocks) < CHECK_RATE
     if is_high or (1 - p_value < CHECK_RATE / 2 and freedom - plain > 4 and not mocks):
         return _about_chi2(p_value, chi2, f"for {max(freedom, 0):,} degrees of freedom", is_high)

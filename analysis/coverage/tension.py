@@ -112,7 +112,7 @@ def tension(
     _check_request(given, at, count)
     named = [name for name in given.measured if name in at]
     region = given.plan.region_of(params or named or list(at))
-    planned = _planned_at(given, _completed(given, at), count or given.count or _DEFAULT_COUNT)
+    planned = _planned_at(given, truth := _completed(given, at), count or given.count or _DEFAULT_COUNT)
     planned.check()
     place, observed = planned.plan.regions.index(region), fit_observed_at_truth(planned)
     store = open_store(store, create=True)
@@ -122,7 +122,7 @@ def tension(
     tail, limit = float(observed.tail[0, place]), float(np.fmax(observed.resolution[0], _SMALLEST_TAIL))
     tails = np.nan_to_num(run.fits().fits.tail[:, place]).clip(_ORDERED_BEYOND * limit)
     n_extreme = int((tails <= max(tail, _ORDERED_BEYOND * limit)).sum())
-    point = {"parameters": list(region), "truth": run.truth}
+    point = {"parameters": list(region), "truth": truth}
     row: Row = {"run": run.title} | point | _row(run, tail, limit, n_extreme, confidence)
     return Tension(
         kind="tension",
@@ -169,8 +169,7 @@ def _completed(planned: PlannedRun, at: Mapping[str, float]) -> dict[str, float]
     if missing := [name for name in setup.parameters if name not in point]:
         if setup.experiment.pipeline is not None:
             raise InputError(f"A pipeline cannot be fitted at a point. Give {', '.join(missing)} too, and --params.")
-        priors = {name: prior for name, prior in scenario.priors.items() if name in missing}
-        fixed = scenario.model_copy(update={"fixed": point, "priors": priors})
+        fixed = scenario.model_copy(update={"fixed": point})
         everything = {
             name: each.model_copy(update={"nuisance": False}) for name, each in setup.experiment.parameters.items()
         }

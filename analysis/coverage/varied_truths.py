@@ -48,7 +48,8 @@ class VariedTruths:
 
     @classmethod
     def load(cls, run: StoredRun, numbers: Integers) -> Self:
-        found = cls.of(numbers, load_truths(run.store, run, numbers))
+        columns, drawn = load_truths(run.store, run, numbers), run.drawn
+        found = cls.of(numbers, {name: each for name, each in columns.items() if name not in drawn})
         return replace(found, in_prior=run.prior_allows(found.names, found.points, found.constant))
 
     @classmethod

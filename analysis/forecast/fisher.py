@@ -24,7 +24,6 @@ from covertrack.tracker.inference.derivatives import (
     weighted_moments,
 )
 from covertrack.tracker.inference.likelihoods import bind
-from covertrack.tracker.inference.priors import Normal
 from covertrack.tracker.inference.problem import GaussianLikelihood
 from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.runs import RunLike
@@ -91,11 +90,7 @@ def _model_errors(planned: PlannedRun, at: Mapping[str, float], without_priors: 
     fisher = _likelihood_fisher(planned, point)
     if not np.isfinite(fisher).all():
         raise InputError(f"{name} is unphysical at or beside this point. Choose another with --at.")
-    prior_precision = [
-        each.sd**-2 if isinstance(each, Normal) and parameter not in without_priors else 0.0
-        for parameter, each in zip(prior.parameters, prior.distributions, strict=True)
-    ]
-    if not is_positive_definite(total := fisher + np.diag(prior_precision)):
+    if not is_positive_definite(total := fisher + prior.precision(without_priors)):
         loose = ", ".join(np.array(prior.parameters)[_unconstrained(total)])
         raise InputError(f"{name} does not constrain some combination of {loose}. Fix one, or give it a normal prior.")
     covariance = np.linalg.inv(total).astype(float)

@@ -22,6 +22,7 @@ from covertrack.analysis.stats.predictive_odds import Belief, GaussianOutlook, S
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, check_between
 from covertrack.tracker.inference.priors import Normal
+from covertrack.tracker.inference.scipy_prior import Scipy
 from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.runs import RunLike
 from covertrack.tracker.streams import even_points
@@ -150,6 +151,10 @@ def _from_fit(nesting: Nesting, names: list[str], combined: bool, scale: float, 
 
 def _check_scalable(nesting: Nesting, scale: float) -> None:
     posterior = nesting.posterior
+    for name, prior in zip(posterior.parameters, nesting.priors, strict=True):
+        if nesting.correlated.tied_to([name]) or (isinstance(prior, Scipy) and scale > 1):
+            kind = prior.name if isinstance(prior, Scipy) else "correlated"
+            raise InputError(f"The {kind} prior of {name} cannot be stretched by reweighting. Fit that as a scenario.")
     if scale < 1:
         return
     points, mass = posterior.points.reshape(-1, len(posterior.parameters)), posterior.mass.ravel()

@@ -106,7 +106,8 @@ def _compared_settings(run: StoredRun) -> dict[str, str]:
     for key, value in settings_of(run).items():
         # A prior of another kind is one difference, not two.
         parent, _, kind = key.rpartition(".")
-        table |= {parent: f"{kind} {value}"} if parent.startswith("priors.") else {key: value}
+        prior = ", ".join(filter(None, [table.get(parent), f"{kind} {value}"]))
+        table |= {parent: prior} if parent.startswith("priors.") else {key: value}
     return table | {f"content of {path}": f"sha256 {content[:10]}" for path, content in run.inputs.items()}
 
 

@@ -12,6 +12,7 @@ from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.experiment.planning import plan_run, setup_of
 from covertrack.tracker.experiment.setup import Setup
+from covertrack.tracker.experiment.truths import with_centres
 from covertrack.tracker.inference.likelihoods import bind
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood
 
@@ -68,13 +69,13 @@ def predict(
 
 
 def complete_point(setup: Setup, at: Mapping[str, float]) -> dict[str, float]:
-    """A value for every parameter, in order: the one given, or else its truth."""
+    """A value for every parameter, in order: the one given, or else its truth or the centre of its draws."""
     for name in at:
         if name not in setup.parameters:
             raise InputError(f"The experiment has no parameter '{name}'. {suggestion(name, setup.parameters)}")
-    point = {}
-    for name, parameter in setup.experiment.parameters.items():
-        if (value := at.get(name, parameter.truth)) is None:
+    point, known = {}, with_centres(setup, at)
+    for name in setup.parameters:
+        if (value := known.get(name)) is None:
             raise InputError(f"Give a value for {name}, as in --at {name}=1.")
         point[name] = float(value)
     setup.check_in_domain(point, "The point")

@@ -51,14 +51,16 @@ class Scatter:
 
 
 def scatter_of(slopes: Floats, true_whitener: Floats, assumed_whitener: Floats, prior_precision: Floats) -> Scatter:
-    """From the predictions' derivatives (k, n_data). Normal priors count as independent measurements."""
-    colouring = np.linalg.inv(true_whitener)
+    """From the predictions' derivatives (k, n_data). Normal priors, of precision (k, k), count as measurements."""
+    colouring, normal = np.linalg.inv(true_whitener), prior_precision.diagonal() > 0
+    root = np.zeros(prior_precision.shape)
+    root[np.ix_(normal, normal)] = np.linalg.cholesky(prior_precision[normal][:, normal])
     inverses: list[Floats] = []
     responses = []
     for whitener in (true_whitener, assumed_whitener):
         whitened = slopes @ whitener.T
-        inverses.append(np.asarray(np.linalg.inv(whitened @ whitened.T + np.diag(prior_precision)), dtype=float))
-        responses.append(inverses[-1] @ np.c_[whitened @ whitener @ colouring, np.diag(np.sqrt(prior_precision))])
+        inverses.append(np.asarray(np.linalg.inv(whitened @ whitened.T + prior_precision), dtype=float))
+        responses.append(inverses[-1] @ np.c_[whitened @ whitener @ colouring, root])
     shift = responses[1] - responses[0]
     return Scatter(inverses[1], responses[1] @ responses[1].T, inverses[0], shift @ shift.T)
 

@@ -31,7 +31,8 @@ _COUNTED_AT_DEFAULT = {
 
 def _counted(settings: Settings) -> dict[str, Any]:
     always = _COUNTED_AT_DEFAULT.get(type(settings).__name__, "").split()
-    return {key: getattr(settings, key) for key in [*settings.changes(*type(settings).model_fields), *always]}
+    counted = {key: getattr(settings, key) for key in [*settings.changes(*type(settings).model_fields), *always]}
+    return counted | (settings.model_extra or {})
 
 
 def _convert(value: Any, leaf: Callable[[Any], Any], table: Callable[[Settings], dict[str, Any]] = dict) -> Any:

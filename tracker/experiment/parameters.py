@@ -1,14 +1,21 @@
-"""The ``[parameters]`` tables."""
+"""The ``[parameters]`` and ``[[correlated_priors]]`` tables."""
 
 from dataclasses import astuple
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, model_validator
+import numpy as np
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from covertrack.tracker.inference.priors import DISTRIBUTIONS, Distribution
-from covertrack.tracker.settings import Settings
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.inference.joint_normal import JointNormal
+from covertrack.tracker.inference.priors import DISTRIBUTIONS, Distribution, Normal, distribution_of
+from covertrack.tracker.inference.scipy_prior import Scipy
+from covertrack.tracker.readers.numbers import covariance_of, matrix_of
+from covertrack.tracker.settings import Numbers, Settings
 
 _NORMAL_REACH = 6
+# A normal distribution has about this much beyond its reach.
+_BEYOND_REACH = 1e-9
 _LONGEST_NAME = 200
 
 
@@ -22,16 +29,27 @@ Name = Annotated[str, AfterValidator(checked_name)]
 
 
 class PriorSettings(Settings):
-    """One of ``uniform = [low, high]``, ``normal = [mean, sd]`` and ``log_uniform = [low, high]``."""
+    """One of ``uniform = [low, high]``, ``normal = [mean, sd]``, ``log_uniform = [low, high]`` and ``scipy = NAME``.
+
+    The last has that distribution's arguments as further keys.
+    """
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, float] = Field(init=False)
 
     uniform: tuple[float, float] | None = None
     normal: tuple[float, float] | None = None
     log_uniform: tuple[float, float] | None = None
+    scipy: str | None = None
+
+    @classmethod
+    def takes_other_keys(cls, table: dict[str, Any]) -> bool:
+        return table.get("scipy") is not None
 
     @model_validator(mode="after")
     def _one_proper_prior(self) -> Self:
-        if sum(kind is not None for kind in (self.uniform, self.normal, self.log_uniform)) != 1:
-            raise ValueError("give exactly one of uniform, normal and log_uniform")
+        if len(self.changes(*type(self).model_fields)) != 1:
+            raise ValueError("give exactly one of uniform, normal, log_uniform and scipy")
         low, high = self.reach
         if not low < high:
             raise ValueError("the sd must be above zero" if self.normal else "write [low, high], with low < high")
@@ -42,26 +60,49 @@ class PriorSettings(Settings):
     @property
     def reach(self) -> tuple[float, float]:
         """The range that holds all of the prior that matters."""
-        if self.normal:
-            mean, sd = self.normal
-            return mean - _NORMAL_REACH * sd, mean + _NORMAL_REACH * sd
-        limits = self.uniform or self.log_uniform
-        assert limits is not None
-        return limits
+        whole = self.distribution()
+        if isinstance(whole, Normal):
+            return whole.mean - _NORMAL_REACH * whole.sd, whole.mean + _NORMAL_REACH * whole.sd
+        ends = np.array([whole.low, whole.high])
+        if np.isinf(ends).any():
+            ends = np.where(np.isinf(ends), whole.quantile(np.array([_BEYOND_REACH, 1 - _BEYOND_REACH])), ends)
+        return float(ends[0]), float(ends[1])
 
     @classmethod
     def of(cls, distribution: Distribution) -> Self:
+        if isinstance(distribution, Scipy):
+            return cls.model_validate({"scipy": distribution.name, **distribution.arguments})
         kind = next(name for name, each in DISTRIBUTIONS.items() if each is type(distribution))
         return cls.model_validate({kind: astuple(distribution)[:2]})
 
     def distribution(self) -> Distribution:
-        return next(DISTRIBUTIONS[kind](*numbers) for kind, numbers in self if numbers)
+        return distribution_of({key: value for key, value in self if value is not None})
+
+
+class CorrelatedPriorSettings(Settings):
+    """A normal prior on several ``parameters`` together."""
+
+    parameters: tuple[str, ...] = Field(min_length=1)
+    mean: Numbers
+    covariance: Numbers
+
+    def distribution(self) -> JointNormal:
+        size, mean = len(self.parameters), matrix_of(self.mean).ravel()
+        try:
+            if len(mean) != size:
+                raise InputError(f"mean has {len(mean)} values. Give one for each of the {size} parameters.")
+            return JointNormal(self.parameters, mean, covariance_of(self.covariance, "covariance", size))
+        except InputError as error:
+            raise InputError(f"the correlated prior of {', '.join(self.parameters)}: {error}") from error
 
 
 class ParameterSettings(Settings):
-    """``label`` is how figures write it. A ``nuisance`` parameter is fitted, but its coverage is not measured."""
+    """``label`` is how figures write it. A ``nuisance`` parameter is fitted, but its coverage is not measured.
 
-    prior: PriorSettings
+    It has no ``prior`` if it is one of a correlated prior's.
+    """
+
+    prior: PriorSettings | None = None
     truth: float | None = None
     label: Name | None = None
     nuisance: bool = False

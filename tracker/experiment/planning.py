@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import compress
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from covertrack.tracker.digests import digest
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.digests import digest, plain
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.experiment.assumptions import Assumptions, assumptions_of
 from covertrack.tracker.experiment.identity import flattened, recorded
@@ -23,15 +25,19 @@ from covertrack.tracker.experiment.truths import SpreadTruths, outside_prior, pr
 from covertrack.tracker.inference.derived import Derived
 from covertrack.tracker.inference.engines import Engine, Problem, engine_for
 from covertrack.tracker.inference.measures import Measures
-from covertrack.tracker.inference.priors import Normal
-from covertrack.tracker.records.runs import RunPlan
+from covertrack.tracker.inference.priors import share_kept
+from covertrack.tracker.inference.scipy_prior import Scipy
+from covertrack.tracker.records.runs import DRAWN, RunPlan
 from covertrack.tracker.records.simulations import SimulationSet
-from covertrack.tracker.records.traces import Role
+from covertrack.tracker.records.traces import Role, is_derived
+from covertrack.tracker.streams import BLOCK
 
 # Raise this whenever a change would alter simulations, so that old and new never mix. Each engine has its `revision`.
 METHOD_VERSION = 1
 _CUT_WORTH_A_NOTE = 1e-3
 _LARGEST_SHOWN_ARRAY = 16
+# A function's last digits may differ between the rows of one call.
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -111,7 +117,7 @@ class PlannedRun:
             regions=self.measures.regions,
             truths=self.source.truths.mode if self.source else "none",
             position=self.position,
-            truth=self._fixed_truth(),
+            truth=self._truth(),
             truths_from_fitted_prior=self._truths_from_fitted_prior,
             settings=self._settings(),
             specification=specification,
@@ -124,8 +130,8 @@ class PlannedRun:
     @property
     def simulating_code(self) -> list[Role]:
         """The user's code that enters the simulations. Spread truths rest on fits of the observed data."""
-        if self.source is not None and isinstance(self.source.truths, SpreadTruths):
-            return list(self.setup.code)
+        if self.source is not None and isinstance(truths := self.source.truths, SpreadTruths):
+            return [role for role in self.setup.code if truths.over_measured or not is_derived(role)]
         maker = {Drawn: "model", FromSimulator: "simulator"}.get(type(self.source))
         return [role for role in self.setup.code if role == maker]
 
@@ -160,27 +166,43 @@ class PlannedRun:
         return tuple(each for each in self.setup.experiment.scenarios if each.name in names)
 
     def _settings(self) -> dict[str, Any]:
-        tables = {key: table for key, table in self.setup.experiment if key not in ("name", "scenarios", "parameters")}
-        shared = recorded(tables, _LARGEST_SHOWN_ARRAY)
-        own = recorded(self.scenario, _LARGEST_SHOWN_ARRAY) | {"priors": recorded(self.setup.priors_of(self.scenario))}
+        setup, scenario = self.setup, self.scenario
+        apart = ("name", "scenarios", "parameters", "correlated_priors")
+        shared = recorded({key: table for key, table in setup.experiment if key not in apart}, _LARGEST_SHOWN_ARRAY)
+        own = recorded(scenario, _LARGEST_SHOWN_ARRAY) | {"priors": recorded(setup.own_priors_of(scenario))}
+        drawn = dict.fromkeys(self.source.truths.drawn if self.source else (), DRAWN)
         own |= {
-            "constraints": list(self.setup.constraints_of(self.scenario)),
-            "truth": self._fixed_truth() or own["truth"],
+            "constraints": list(setup.constraints_of(scenario)),
+            "truth": (self._fixed_truth() or own["truth"]) | drawn,
         }
+        if (joint := setup.correlated.without(scenario.priors)).parameters:
+            own["correlated_priors"] = plain(asdict(joint))
         return flattened(shared | {key: value for key, value in own.items() if key != "name"})
 
-    def _fixed_truth(self) -> dict[str, float] | None:
+    @cached_property
+    def _first_truths(self) -> Floats | None:
+        """Where the run has one truth: that, or a sample if some parameters are drawn."""
         if self.source is None or self.source.truths.mode != "fixed":
             return None
-        return dict(zip(self.setup.parameters, self.source.truths.at(range(1))[0].tolist(), strict=True))
+        return self.source.truths.at(range(BLOCK if self.source.truths.drawn else 1))
+
+    def _fixed_truth(self) -> dict[str, float] | None:
+        return None if self._first_truths is None else _constant(self.setup.parameters, self._first_truths)
+
+    def _truth(self) -> dict[str, float] | None:
+        """With the measured derived parameters that do not vary. They rest on true values, not on those held fixed."""
+        if (truths := self._first_truths) is None:
+            return None
+        derived, names = replace(self.measures.derived, fixed={}), self.setup.parameters
+        return _constant(names, truths) | _constant(tuple(derived.rules), derived.at(names, truths), _ROUNDING)
 
     def _notes(self) -> Iterator[str]:
         prior = self.assumptions.prior
         for name, each in zip(prior.parameters, prior.distributions, strict=True):
-            if isinstance(each, Normal) and (cut := 1 - np.ptp(each.cdf_at_limits)) > _CUT_WORTH_A_NOTE:
+            if (cut := 1 - share_kept(each)) > _CUT_WORTH_A_NOTE:
                 yield (
-                    f"The normal prior of {name} is cut to the model's range, {each.low:g} to {each.high:g}, "
-                    f"which removes {cut:.1%} of it."
+                    f"The {each.name if isinstance(each, Scipy) else 'normal'} prior of {name} is cut to the model's "
+                    f"range, {each.low:g} to {each.high:g}, which removes {cut:.1%} of it."
                 )
 
     def check(self) -> None:
@@ -190,10 +212,16 @@ class PlannedRun:
             raise InputError("there is nothing to fit. Give data.observed, or add a [simulations] table.")
         if prior.parameters and not self.measured:
             raise InputError("none of the parameters to measure is free. Add one to measure, or unmark a nuisance.")
-        if (truth := self._fixed_truth()) is not None:
-            point = np.array([truth[name] for name in prior.parameters])
-            if prior.parameters and not prior.allows(point[None])[0]:
-                raise InputError(f"{outside_prior(prior, point)}. Move the truth, or widen the prior.")
+        if self._first_truths is not None and prior.parameters:
+            points = self._first_truths[:, self.assumptions.complete.free]
+            if not prior.allows(points).any():
+                raise InputError(f"{outside_prior(prior, points[0])}. Move the truth, or widen the prior.")
+
+
+def _constant(names: tuple[str, ...], points: Floats, rounding: float = 0.0) -> dict[str, float]:
+    """The value of each column that has only one."""
+    is_constant = np.isclose(points, points[0], rtol=rounding, atol=0).all(axis=0) & np.isfinite(points[0])
+    return dict(compress(zip(names, points[0].tolist(), strict=True), is_constant))
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from pydantic import (
 
 from covertrack.tracker import limits
 from covertrack.tracker.errors import suggestion
-from covertrack.tracker.experiment.parameters import Name, ParameterSettings
+from covertrack.tracker.experiment.parameters import CorrelatedPriorSettings, Name, ParameterSettings
 from covertrack.tracker.experiment.scenarios import FileOrTable, Scenario, Vector, scenarios_of
 from covertrack.tracker.inference.pipelines.settings import PipelineSettings
 from covertrack.tracker.models.base import ModelSettings
@@ -114,6 +114,7 @@ class Experiment(Settings):
     likelihood: LikelihoodSettings | None = None
     pipeline: PipelineSettings | None = None
     parameters: dict[Name, ParameterSettings] = Field(min_length=1)
+    correlated_priors: tuple[CorrelatedPriorSettings, ...] | None = None
     simulations: SimulationSettings | None = None
     scenarios: Annotated[tuple[Scenario, ...], PlainValidator(scenarios_of)] = Field(
         default_factory=lambda: (Scenario(name="default"),)
@@ -143,6 +144,19 @@ class Experiment(Settings):
         if self.simulations and self.simulations.truths:
             for point in self.simulations.truths.points or ():
                 _require_known("simulations.truths", "parameter", point, self.parameters)
+        return self
+
+    @model_validator(mode="after")
+    def _one_prior_each(self) -> Self:
+        members = Counter(name for each in self.correlated_priors or () for name in each.parameters)
+        _require_known("correlated_priors", "parameter", members, self.parameters)
+        for name, parameter in self.parameters.items():
+            if members[name] > 1:
+                raise ValueError(f"correlated_priors: '{name}' is listed twice. Keep one")
+            if members[name] and parameter.prior:
+                raise ValueError(f"parameters.{name}: it has a prior, and one in correlated_priors too. Keep one")
+            if not (members[name] or parameter.prior):
+                raise ValueError(f"parameters.{name}: the key 'prior' is missing. Add it")
         return self
 
 

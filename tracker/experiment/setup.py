@@ -2,8 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,15 +17,16 @@ from covertrack.tracker.experiment.scenarios import Scenario
 from covertrack.tracker.experiment.schema import DerivedSettings, Experiment
 from covertrack.tracker.expressions import Expression
 from covertrack.tracker.inference.derived import DerivedFunction, Rule
-from covertrack.tracker.inference.priors import Constraints, Distribution, Normal, Prior
+from covertrack.tracker.inference.joint_normal import JointNormal
+from covertrack.tracker.inference.priors import Constraints, Distribution, Prior, cut_to, share_kept
 from covertrack.tracker.models.base import BuiltModel, Model, Ranges
 from covertrack.tracker.models.python import PythonSettings
 from covertrack.tracker.readers.arrays import check_finite
 from covertrack.tracker.readers.numbers import covariance_of, vector_of
 from covertrack.tracker.readers.tables import read_matrix, read_vector
-from covertrack.tracker.records.traces import Role
+from covertrack.tracker.records.traces import REPEATED, Role, role_of_derived
 from covertrack.tracker.streams import stream
-from covertrack.tracker.user_code import UserCode
+from covertrack.tracker.user_code import FileFunction, Function, UserCode
 
 _SMALLEST_USABLE_MASS = 1e-6
 
@@ -40,10 +40,14 @@ class Setup:
         self.contents = Contents()
         # Where an engine keeps work from one scenario to the next.
         self.shelf: dict[str, Any] = {}
+        joint = (each.distribution() for each in experiment.correlated_priors or ())
+        self.correlated = reduce(JointNormal.beside, joint, JointNormal())
         self.built: BuiltModel | None = experiment.model.build(self._ranges()) if experiment.model else None
         self.domain: Ranges = self.built.domain if self.built else {}
         derived = {**(self.built.derived if self.built else {}), **experiment.derived}
-        self.derived = {name: self._rule(given) for name, given in derived.items()}
+        self.derived: dict[str, Rule] = {}
+        for name, given in derived.items():
+            self.derived[name] = self._rule(given)
         for name in experiment.measure or ():
             if name not in (known := [*self.parameters, *self.derived]):
                 raise InputError(f"measure: there is no parameter '{name}'. {suggestion(name, known)}")
@@ -67,6 +71,9 @@ class Setup:
             "likelihood": experiment.likelihood.function if experiment.likelihood else None,
             "pipeline": experiment.pipeline.code if experiment.pipeline else None,
         }
+        for name, rule in self.derived.items():
+            if isinstance(rule, DerivedFunction) and isinstance(rule.function, Function):
+                given[role_of_derived(name)] = rule.function
         return {role: code for role, code in given.items() if code is not None}
 
     def changed(self, **settings: Any) -> Self:
@@ -77,26 +84,38 @@ class Setup:
 
     def _rule(self, given: str | DerivedSettings) -> Rule:
         if isinstance(given, DerivedSettings):
-            return DerivedFunction(given.function, self.parameters)
+            # Not a simulator or a pipeline, which are checked by what their own calls cost.
+            hosts = [code for role, code in self.code.items() if role not in REPEATED]
+            function = given.function.beside(hosts) if isinstance(given.function, FileFunction) else given.function
+            return DerivedFunction(function, self.parameters)
         (expression := Expression(given)).check(self.parameters)
         return expression
 
     def _ranges(self) -> Ranges:
         scenarios = self.experiment.scenarios
-        ranges = {}
-        for name, parameter in self.experiment.parameters.items():
-            priors = [parameter.prior, *(each.priors[name] for each in scenarios if name in each.priors)]
-            points = [table[name] for each in scenarios for table in (each.fixed, each.truth) if name in table]
-            values = [*points, *(limit for prior in priors for limit in prior.reach)]
-            ranges[name] = (min(values), max(values))
-        return ranges
+        values: dict[str, list[float]] = {name: [] for name in self.parameters}
+        for scenario in (None, *(each for each in scenarios if each.priors or each.fixed)):
+            for name, prior in self.priors_of(scenario).items():
+                values[name] += prior.reach
+        for name, value in (pair for each in scenarios for table in (each.fixed, each.truth) for pair in table.items()):
+            values[name].append(value)
+        return {name: (min(each), max(each)) for name, each in values.items()}
+
+    def correlated_in(self, scenario: Scenario | None) -> JointNormal:
+        """The correlated priors, less the members that a scenario gives other priors, given those that it fixes."""
+        return self.correlated.without(scenario.priors).given(scenario.fixed) if scenario else self.correlated
+
+    def own_priors_of(self, scenario: Scenario | None) -> dict[str, PriorSettings]:
+        """Those of the parameters that a scenario leaves free, or the experiment's, but for the correlated ones."""
+        changed, fixed = (scenario.priors, scenario.fixed) if scenario else ({}, {})
+        priors = {name: changed.get(name, each.prior) for name, each in self.experiment.parameters.items()}
+        return {name: prior for name, prior in priors.items() if prior and name not in fixed}
 
     def priors_of(self, scenario: Scenario | None) -> dict[str, PriorSettings]:
-        """The priors of the parameters that a scenario leaves free, or the experiment's own."""
-        priors = {name: parameter.prior for name, parameter in self.experiment.parameters.items()}
-        if scenario is None:
-            return priors
-        return {name: prior for name, prior in (priors | scenario.priors).items() if name not in scenario.fixed}
+        """The same with the correlated ones, each as its marginal."""
+        marginals = self.correlated_in(scenario).marginals
+        priors = self.own_priors_of(scenario) | {name: PriorSettings(normal=each) for name, each in marginals.items()}
+        return {name: priors[name] for name in self.parameters if name in priors}
 
     def constraints_of(self, scenario: Scenario | None) -> tuple[str, ...]:
         return self.experiment.constraints + (scenario.constraints if scenario else ())
@@ -110,21 +129,18 @@ class Setup:
             if expression(dict.fromkeys(self.parameters, 1.0)).dtype != bool:
                 raise InputError(f"the constraint '{expression.text}' is no inequality, such as 'w0 + wa < 0'.")
         constraint = Constraints(expressions, tuple(priors), fixed) if expressions else None
-        return Prior(tuple(priors), tuple(self._distribution(*each) for each in priors.items()), constraint)
+        distributions = tuple(self._distribution(*each) for each in priors.items())
+        correlation = self.correlated_in(scenario).correlation_among(tuple(priors))
+        return Prior(tuple(priors), distributions, constraint, correlation)
 
     def _distribution(self, name: str, prior: PriorSettings) -> Distribution:
-        """A normal prior is cut where the model ends. Any other must lie within the model."""
-        distribution = prior.distribution()
+        """A prior with no end is cut where the model ends. Any other must lie within the model."""
         low, high = self.domain.get(name, (-np.inf, np.inf))
-        if isinstance(distribution, Normal):
-            cut = replace(distribution, low=low, high=high)
-            if np.ptp(cut.cdf_at_limits) > _SMALLEST_USABLE_MASS:
-                return cut
-        else:
-            # An axis made by arange or in single precision ends a rounding error short.
-            slack = 1e-6 * (distribution.high - distribution.low)
-            if low - slack <= distribution.low and distribution.high <= high + slack:
-                return distribution
+        cut = cut_to(prior.distribution(), low, high)
+        # An axis made by arange or in single precision ends a rounding error short.
+        slack = 1e-6 * (cut.high - cut.low)
+        if low - slack <= cut.low and cut.high <= high + slack and share_kept(cut) > _SMALLEST_USABLE_MASS:
+            return cut
         raise InputError(
             f"the prior of {name} reaches from {prior.reach[0]:g} to {prior.reach[1]:g}, but the model covers "
             f"only {low:g} to {high:g}. Narrow the prior."

@@ -45,7 +45,7 @@ class Drawn:
     def _block(self, numbers: range) -> Floats:
         rng = stream(self.seed, "noise", numbers.start)
         data = unit_noise(self.noise, rng, (len(numbers), len(self.covariance))) @ self._colouring
-        if not self._is_fixed:
+        if not self.has_one_truth:
             data += self._mean(numbers)
         elif self.variation is None:
             data += self._fixed_mean(0)
@@ -54,8 +54,8 @@ class Drawn:
         return data
 
     @cached_property
-    def _is_fixed(self) -> bool:
-        return self.truths.mode == "fixed"
+    def has_one_truth(self) -> bool:
+        return self.truths.mode == "fixed" and not self.truths.drawn
 
     def _fixed_mean(self, realisation: int) -> Floats:
         if realisation not in self._fixed_means:

@@ -1,11 +1,12 @@
 """Truths spread around the observed posteriors, as far out as a corrected contour can lie."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
-from covertrack.tracker.arrays import Booleans, Floats
+from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.experiment.assumptions import Completion
 from covertrack.tracker.inference.derivatives import weighted_moments
 from covertrack.tracker.inference.priors import LogUniform, Prior
@@ -19,69 +20,113 @@ _STEPS = np.array([1.2, 3.0, 6.0])
 _SHORTER_STEPS = np.array([1.0, 2.0, 3.5])
 _SHARES = np.array([0.55, 0.25, 0.2])
 _BULK = 0.999
+# Beyond so many dimensions, cells and balls hold next to nothing.
+MOST_IN_CELLS = 4
 _MOST_CELLS = 4096
 _SIGNIFICANT_BITS = 8
 
 
 @dataclass(frozen=True)
-class Neighbourhood:
-    """The surroundings of one posterior, within its prior.
+class Cloud:
+    """The bulk of a posterior in k coordinates, and steps from it along the first ``n_stepping``.
 
     Attributes
     ----------
+    logarithmic : (k,)
+        Which coordinates are logarithms of the values.
     centre, shape : (k,) and (k, k)
-        The mean and Cholesky factor of the sampled parameters, the measured ones first.
+        Their mean and Cholesky factor.
     cells : (m, k)
         Whitened centres of the cubes of side ``side`` that hold the bulk. They follow bends and separate modes.
-    columns : (k,)
-        Where each sampled parameter stands in the prior. The others are drawn from the prior.
     """
 
-    prior: Prior
-    columns: list[int]
-    n_measured: int
+    n_stepping: int
+    logarithmic: Booleans
     centre: Floats
     shape: Floats
     cells: Floats
     side: float
 
     @classmethod
-    def of(cls, samples: Samples, prior: Prior, measured: tuple[str, ...]) -> Self:
+    def of(cls, values: Floats, weights: Floats, n_stepping: int, logarithmic: Booleans, sizes: Floats) -> Self:
         """Everything is rounded, so that the last digits of a fit do not move the truths."""
+        values = np.log(values, out=values.copy(), where=logarithmic)
+        mean, covariance = weighted_moments(values, weights)
+        floor = 1e-10 * np.diag(covariance) + (1e-12 * sizes) ** 2
+        shape = np.linalg.cholesky(covariance + np.diag(floor))
+        unit = rounding_unit(np.diag(shape), _SIGNIFICANT_BITS)
+        centre, shape = (mean / unit).round() * unit, (shape / unit[:, None]).round() * unit[:, None]
+        side = 0.5 if len(centre) <= 2 else 1.0
+        whitened = np.linalg.solve(shape, (values - centre).T).T / side
+        # In many dimensions each sample has a cell to itself, and the bulk is as well stood for by a fair sample.
+        few = len(centre) <= MOST_IN_CELLS
+        cells = _bulk_cells(whitened, weights) if few else whitened[fair_sample(weights, _MOST_CELLS)].round()
+        return cls(n_stepping, logarithmic, centre, shape, side * cells, side)
+
+    def propose(self, n: int, rng: np.random.Generator) -> Floats:
+        whitened = self.cells[rng.integers(len(self.cells), size=n)]
+        whitened += self.side * rng.uniform(-0.5, 0.5, whitened.shape)
+        steps = rng.standard_normal((n, self.n_stepping))
+        longest = rng.choice(_SHORTER_STEPS if 2 < self.n_stepping <= MOST_IN_CELLS else _STEPS, n, p=_SHARES)
+        if self.n_stepping <= MOST_IN_CELLS:
+            scales = longest * rng.random(n) ** (1 / self.n_stepping) / np.linalg.norm(steps, axis=1)
+        else:
+            # A ball would hardly show in any one pair. These steps spread every pair as if there were no others.
+            scales = longest / 2
+        whitened[:, : self.n_stepping] += steps * scales[:, None]
+        values = self.centre + whitened @ self.shape.T
+        return np.exp(values, out=values, where=self.logarithmic)
+
+
+@dataclass(frozen=True)
+class Neighbourhood:
+    """The surroundings of a posterior of a few parameters.
+
+    Attributes
+    ----------
+    columns
+        Where each of the cloud's parameters stands in the prior, the measured ones first. The others are drawn.
+    """
+
+    prior: Prior
+    columns: list[int]
+    cloud: Cloud
+
+    @classmethod
+    def of(cls, samples: Samples, prior: Prior, measured: Sequence[str]) -> Self:
+        """Nuisance parameters follow the measured ones along their degeneracies, and take no step of their own."""
         names = [*measured, *(name for name in prior.parameters if name in samples.names and name not in measured)]
         columns = [prior.parameters.index(name) for name in names]
         kept = samples.weights > 0
         values = samples.values[kept][:, [samples.names.index(name) for name in names]]
-        np.log(values, out=values, where=_logarithmic(prior)[columns])
         weights = samples.weights[kept] / samples.weights.sum()
-        mean, covariance = weighted_moments(values, weights)
-        floor = 1e-10 * np.diag(covariance) + (1e-12 * prior.widths[columns]) ** 2
-        shape = np.linalg.cholesky(covariance + np.diag(floor))
-        unit = 2.0 ** (np.floor(np.log2(np.diag(shape))) - _SIGNIFICANT_BITS)
-        centre, shape = (mean / unit).round() * unit, (shape / unit[:, None]).round() * unit[:, None]
-        side = 0.5 if len(names) <= 2 else 1.0
-        whitened = np.linalg.solve(shape, (values - centre).T).T
-        return cls(prior, columns, len(measured), centre, shape, side * _bulk_cells(whitened / side, weights), side)
+        cloud = Cloud.of(values, weights, len(measured), is_logarithmic(prior, names), prior.widths[columns])
+        return cls(prior, columns, cloud)
 
     def propose(self, n: int, rng: np.random.Generator) -> Floats:
-        """Points of the prior's parameters. A few may lie outside it."""
-        whitened = self.cells[rng.integers(len(self.cells), size=n)]
-        whitened += self.side * rng.uniform(-0.5, 0.5, whitened.shape)
-        # Nuisance parameters follow the measured ones along their degeneracies, and take no step of their own.
-        steps = rng.standard_normal((n, self.n_measured))
-        longest = rng.choice(_STEPS if self.n_measured <= 2 else _SHORTER_STEPS, n, p=_SHARES)
-        lengths = longest * rng.random(n) ** (1 / self.n_measured)
-        whitened[:, : self.n_measured] += steps * (lengths / np.linalg.norm(steps, axis=1))[:, None]
-        values = self.centre + whitened @ self.shape.T
-        points = self.prior.from_unit_cube(rng.random((n, len(self.prior.parameters))))
-        points[:, self.columns] = np.exp(values, out=values, where=_logarithmic(self.prior)[self.columns])
-        # Coverage changes fastest at the prior's edges, so steps past one are folded back and not lost.
-        low, high = self.prior.bounds.T
-        return np.where(points < low, 2 * low - points, np.where(points > high, 2 * high - points, points))
+        points, known = np.zeros((n, len(self.prior.parameters))), np.zeros(len(self.prior.parameters), dtype=bool)
+        points[:, self.columns], known[self.columns] = self.cloud.propose(n, rng), True
+        return folded(self.prior.filled(points, known, rng), self.prior.bounds)
 
 
-def _logarithmic(prior: Prior) -> Booleans:
-    return np.array([isinstance(each, LogUniform) for each in prior.distributions], dtype=bool)
+def folded(points: Floats, bounds: Floats) -> Floats:
+    """Coverage changes fastest at the prior's edges, so steps past one are folded back and not lost."""
+    low, high = bounds.T
+    return np.where(points < low, 2 * low - points, np.where(points > high, 2 * high - points, points))
+
+
+def is_logarithmic(prior: Prior, names: Sequence[str]) -> Booleans:
+    distributions = dict(zip(prior.parameters, prior.distributions, strict=True))
+    return np.array([isinstance(distributions.get(name), LogUniform) for name in names], dtype=bool)
+
+
+def rounding_unit(sizes: Floats, bits: int) -> Floats:
+    return np.asarray(2.0 ** (np.floor(np.log2(sizes)) - bits))
+
+
+def fair_sample(weights: Floats, n: int) -> Integers:
+    """Rows in proportion to their weights."""
+    return np.searchsorted(weights.cumsum() / weights.sum(), (np.arange(n) + 2**-0.5) / n)
 
 
 def _bulk_cells(points: Floats, weights: Floats) -> Floats:
@@ -91,6 +136,12 @@ def _bulk_cells(points: Floats, weights: Floats) -> Floats:
     heaviest = np.argsort(-mass.round(9), kind="stable")
     bulk: Floats = cells[np.sort(heaviest[: np.searchsorted(np.cumsum(mass[heaviest]), _BULK) + 1])]
     return bulk[:: -(-len(bulk) // _MOST_CELLS)]
+
+
+class Surroundings(Protocol):
+    def propose(self, n: int, rng: np.random.Generator) -> Floats:
+        """Points of the prior's parameters around one posterior. A few may lie outside the prior."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -106,7 +157,7 @@ class Territory:
     prior: Prior
     complete: Completion
     held: Floats
-    neighbourhood: Neighbourhood | None
+    neighbourhood: Surroundings | None
 
     def draw(self, n: int, rng: np.random.Generator) -> Floats:
         """Shape (n, n_parameters), in the experiment's order."""

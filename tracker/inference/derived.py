@@ -10,7 +10,7 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.expressions import Expression
 from covertrack.tracker.records.posterior import Samples
-from covertrack.tracker.user_code import describe_failure, function_name
+from covertrack.tracker.user_code import ONE_CALL_AT_A_TIME, describe_failure, function_name
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,10 @@ class DerivedFunction:
         columns = np.broadcast_arrays(*(np.atleast_1d(values[name]) for name in self.names))
         points, name = np.stack(columns, axis=-1).reshape(-1, len(columns)).astype(float), function_name(self.function)
         try:
-            returned = np.array(self.function(points), dtype=float)
+            with ONE_CALL_AT_A_TIME:
+                returned = np.array(self.function(points), dtype=float)
+        except InputError:
+            raise
         except (Exception, SystemExit) as error:
             raise InputError(
                 f"{name} raised {describe_failure(error)}. It gets an array of shape (n, {len(self.names)}), "

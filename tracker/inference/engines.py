@@ -76,7 +76,8 @@ class _Lattice(Engine):
 
     @property
     def can_fit(self) -> bool:
-        return self.problem.likelihood is not None and len(self.problem.prior.parameters) <= 4
+        prior = self.problem.prior
+        return self.problem.likelihood is not None and len(prior.parameters) <= 4 and not prior.is_abrupt
 
     def fitter(self, pilots: DataSets | None, baseline: Baseline | None = None) -> Fitter:
         from covertrack.tracker.inference.lattice.engine import LatticeEngine

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Self
 
 import numpy as np
@@ -61,6 +61,12 @@ class Measures:
 def probes(prior: Prior) -> Floats:
     """A few points of the prior, always the same."""
     return prior.draw(_PROBES, stream(0, "probes"))
+
+
+def inputs_of(prior: Prior, derived: Derived) -> dict[str, set[str]]:
+    """The free parameters that each derived one is seen to depend on."""
+    slopes = _slopes(prior, derived)
+    return {name: set(compress(prior.parameters, np.count_nonzero(slopes[name], axis=0))) for name in derived.rules}
 
 
 def _slopes(prior: Prior, derived: Derived) -> dict[str, Floats]:

@@ -1,19 +1,23 @@
-"""Priors: independent distributions, optionally cut by constraints."""
+"""Priors: a distribution for each parameter, correlations among the normal ones, and constraints."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
-from covertrack.tracker.arrays import Booleans, Floats
+from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.expressions import Expression
+from covertrack.tracker.inference.joint_normal import JointNormal
+from covertrack.tracker.inference.scipy_prior import Scipy
 from covertrack.tracker.streams import even_points
 
 _SMALLEST_ALLOWED_FRACTION = 1e-4
+_SLIGHTEST_CUT = 1e-6
 
 
 @dataclass(frozen=True)
@@ -87,13 +91,39 @@ class Normal:
         return (self.mean - x) / self.sd**2, self.sd**-2
 
 
-Distribution = Uniform | LogUniform | Normal
+Distribution = Uniform | LogUniform | Normal | Scipy
 # As the experiment file names them.
 DISTRIBUTIONS: dict[str, Callable[..., Distribution]] = {
     "uniform": Uniform,
     "normal": Normal,
     "log_uniform": LogUniform,
 }
+
+
+def distribution_of(table: Mapping[str, Any]) -> Distribution:
+    """From a prior's table in the experiment file. SciPy's names for our own kinds give those."""
+    if "scipy" not in table:
+        ((kind, numbers),) = table.items()
+        return DISTRIBUTIONS[kind](*numbers)
+    whole = Scipy.of(table["scipy"], {key: value for key, value in table.items() if key != "scipy"})
+    if whole.name == "norm":
+        return Normal(table.get("loc", 0.0), table.get("scale", 1.0))
+    if whole.name in ("loguniform", "reciprocal") and not table.get("loc"):
+        return LogUniform(whole.low, whole.high)
+    return Uniform(whole.low, whole.high) if whole.name == "uniform" else whole
+
+
+def cut_to(whole: Distribution, low: float, high: float) -> Distribution:
+    """One that has no end, renormalised within these limits. Any other as it is."""
+    if isinstance(whole, Normal | Scipy) and math.isinf(whole.high - whole.low):
+        return replace(whole, low=max(low, whole.low), high=min(high, whole.high))
+    return whole
+
+
+def share_kept(distribution: Distribution) -> float:
+    """How much of it a cut has left."""
+    below, above = distribution.cdf_at_limits if isinstance(distribution, Normal | Scipy) else (0, 1)
+    return above - below
 
 
 @dataclass(frozen=True)
@@ -118,13 +148,18 @@ class Prior:
 
     Attributes
     ----------
+    distributions
+        Each parameter's own, as if there were no others.
     constraint
         Which of (n, n_parameters) points are allowed. The prior is renormalised over them.
+    correlation : (n_parameters, n_parameters)
+        That of the normal ones before any cut; None if all are independent.
     """
 
     parameters: tuple[str, ...]
     distributions: tuple[Distribution, ...]
     constraint: Callable[[Floats], Booleans] | None = None
+    correlation: Floats | None = None
 
     @cached_property
     def bounds(self) -> Floats:
@@ -136,12 +171,47 @@ class Prior:
         """The length of each parameter's central 99% interval."""
         return np.array([np.ptp(each.quantile(np.array([0.005, 0.995]))) for each in self.distributions])
 
-    def from_unit_cube(self, u: Floats) -> Floats:
-        """Map uniform points to the prior, ignoring the constraint."""
+    @property
+    def is_abrupt(self) -> bool:
+        return any(isinstance(each, Scipy) and each.is_abrupt for each in self.distributions)
+
+    @cached_property
+    def _tied(self) -> Integers:
+        """The axes that are correlated with another."""
+        correlation = np.eye(0) if self.correlation is None else self.correlation
+        return np.flatnonzero(np.count_nonzero(correlation, axis=1) > 1)
+
+    @cached_property
+    def _joint(self) -> JointNormal | None:
+        """Their distribution before any cut."""
+        if self.correlation is None:
+            return None
+        normals = [each for axis in self._tied if isinstance(each := self.distributions[axis], Normal)]
+        mean, sd = np.array([[each.mean, each.sd] for each in normals]).T
+        covariance = self.correlation[self._tied][:, self._tied] * np.outer(sd, sd)
+        return JointNormal(tuple(self.parameters[axis] for axis in self._tied), mean, covariance)
+
+    def quantiles(self, u: Floats) -> Floats:
+        """Of each parameter's own distribution."""
         points = np.empty(u.shape)
         for axis, each in enumerate(self.distributions):
             points[..., axis] = each.quantile(u[..., axis])
         return points
+
+    def from_unit_cube(self, u: Floats) -> Floats:
+        """Map uniform points to a distribution of which the prior is the part that it `allows`."""
+        points = self.quantiles(u)
+        if joint := self._joint:
+            points[..., self._tied] = joint.from_unit_cube(u[..., self._tied])
+        return points
+
+    def filled(self, points: Floats, known: Booleans, rng: np.random.Generator) -> Floats:
+        """Points (n, n_parameters) with the other columns drawn, given the ``known``. It may not allow them all."""
+        drawn = self.from_unit_cube(rng.random(points.shape))
+        if joint := self._joint:
+            offsets = (points - drawn)[:, self._tied[known[self._tied]]]
+            drawn[:, self._tied] += offsets @ joint.regression(known[self._tied])
+        return np.where(known, points, drawn)
 
     def allows(self, theta: Floats) -> Booleans:
         allowed = np.asarray(((theta >= self.bounds[:, 0]) & (theta <= self.bounds[:, 1])).all(axis=-1))
@@ -154,7 +224,10 @@ class Prior:
         total = np.full(theta.shape[:-1], -math.log(self._allowed_fraction))
         with np.errstate(invalid="ignore", divide="ignore"):
             for axis, each in enumerate(self.distributions):
-                total += each.log_density(theta[..., axis])
+                if self._joint is None or axis not in self._tied:
+                    total += each.log_density(theta[..., axis])
+            if self._joint:
+                total += self._joint.log_density(theta[..., self._tied])
         return np.where(self.allows(theta), total, -np.inf)
 
     def slopes(self, theta: Floats) -> tuple[Floats, Floats]:
@@ -162,7 +235,25 @@ class Prior:
         gradient, curvature = np.zeros(theta.shape), np.zeros((*theta.shape, theta.shape[1]))
         for axis, each in enumerate(self.distributions):
             gradient[:, axis], curvature[:, axis, axis] = each.slopes(theta[:, axis])
+        if joint := self._joint:
+            gradient[:, self._tied] = (joint.mean - theta[:, self._tied]) @ joint.precision
+            curvature[:, self._tied[:, None], self._tied] = joint.precision
         return gradient, curvature
+
+    def precision(self, without: Collection[str] = ()) -> Floats:
+        """What it adds to a Fisher matrix, with no prior on some parameters and that of the rest given them."""
+        sizes = np.zeros(len(self.parameters))
+        for axis, (name, each) in enumerate(zip(self.parameters, self.distributions, strict=True)):
+            if isinstance(each, Scipy) and name not in without:
+                raise InputError(
+                    f"The {each.name} prior of {name} has no one precision to add to a Fisher matrix. "
+                    "Use a scenario that gives it a normal or a uniform prior."
+                )
+            sizes[axis] = 1 / each.sd if isinstance(each, Normal) else 0
+        correlation = np.eye(len(sizes)) if self.correlation is None else self.correlation
+        inverse, left_out = np.linalg.inv(correlation), np.ix_(*[[name in without for name in self.parameters]] * 2)
+        inverse[left_out] -= np.linalg.inv(correlation[left_out])
+        return np.asarray(inverse * np.outer(sizes, sizes))
 
     def draw(self, n: int, rng: np.random.Generator) -> Floats:
         batch = math.ceil(n / self._allowed_fraction)
@@ -174,9 +265,12 @@ class Prior:
 
     @cached_property
     def _allowed_fraction(self) -> float:
-        if self.constraint is None or not self.parameters:
+        """Of the points that `from_unit_cube` gives."""
+        cut = sum(1 - share_kept(self.distributions[axis]) for axis in self._tied)
+        if (self.constraint is None and cut < _SLIGHTEST_CUT) or not self.parameters:
             return 1.0
         fraction = float(self.allows(self.from_unit_cube(even_points(2**18, len(self.parameters)))).mean())
         if fraction < _SMALLEST_ALLOWED_FRACTION:
-            raise InputError("The constraints leave almost none of the prior. Narrow the priors to what they allow.")
+            limits = "The constraints" if self.constraint else "The model's limits"
+            raise InputError(f"{limits} leave almost none of the prior. Narrow the priors to what they allow.")
         return fraction

@@ -1,6 +1,5 @@
 """A model that is the user's own function."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,10 +9,7 @@ import numpy as np
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.models.base import BuiltModel, ModelSettings, Ranges
-from covertrack.tracker.user_code import UserFunction, describe_failure, function_name
-
-# Boltzmann codes keep global state, so the user's function is never entered by two threads.
-_ONE_CALL_AT_A_TIME = threading.Lock()
+from covertrack.tracker.user_code import ONE_CALL_AT_A_TIME, UserFunction, describe_failure, function_name
 
 
 @dataclass(frozen=True)
@@ -24,7 +20,7 @@ class PythonModel:
     def predict(self, theta: Floats) -> Floats:
         name = function_name(self.function)
         try:
-            with _ONE_CALL_AT_A_TIME:
+            with ONE_CALL_AT_A_TIME:
                 # A copy, since the function may change its argument.
                 prediction = np.array(self.function(theta.copy()), dtype=float)
         except InputError:

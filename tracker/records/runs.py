@@ -10,6 +10,8 @@ from covertrack.tracker.records.fits import Region
 State = Literal["running", "interrupted", "failed", "partial", "complete"]
 Source = Literal["lattice", "sampler", "pipeline", "chains", "arrays"]
 Truths = Literal["none", "fixed", "prior", "spread", "list"]
+# The setting ``truth.NAME`` of a parameter that each simulation draws for itself, beside others that have truths.
+DRAWN = "drawn from its prior"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +27,7 @@ class RunPlan:
     parameters, regions
         The free parameters, and the marginals that are measured, the widest first.
     truths, truth
-        How the truths vary, and their values where they are fixed.
+        How the truths vary, and where they are fixed, the values of those that are not `drawn` or moved by these.
     truths_from_fitted_prior
         Whether SBC and TARP apply.
     settings
@@ -71,6 +73,11 @@ class RunPlan:
     def derived(self) -> tuple[str, ...]:
         """The measured parameters that are not free in its fits, but follow from those that are."""
         return tuple(name for name in self.measured if name not in self.parameters)
+
+    @property
+    def drawn(self) -> tuple[str, ...]:
+        """The unmeasured parameters that have no truth. Their scatter is part of the noise."""
+        return tuple(key.removeprefix("truth.") for key, value in self.settings.items() if value == DRAWN)
 
     @property
     def widest_drawn(self) -> Region:

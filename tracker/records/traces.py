@@ -4,16 +4,27 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.digests import digest
 
-Role = Literal["model", "simulator", "likelihood", "pipeline"]
+# What a piece of the user's code does: "model", "simulator", "likelihood", "pipeline", or `role_of_derived`.
+Role = str
+# These are checked by repeating their work. The rest are asked about a few points.
+REPEATED: tuple[Role, ...] = ("simulator", "pipeline")
 
 _EDITION_MARK = "+"
+
+
+def role_of_derived(name: str) -> Role:
+    return f"derived {name}"
+
+
+def is_derived(role: Role) -> bool:
+    return role.startswith(role_of_derived(""))
 
 
 def family_of(identity: str) -> str:

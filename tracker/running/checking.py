@@ -13,16 +13,13 @@ from covertrack.tracker.experiment.simulating import FromSimulator
 from covertrack.tracker.inputs.files import ABSENT, content_of
 from covertrack.tracker.inputs.surroundings import digest_of, surroundings
 from covertrack.tracker.records.runs import Run
-from covertrack.tracker.records.traces import Answer, Role, Trace, Traces
+from covertrack.tracker.records.traces import REPEATED, Answer, Role, Trace, Traces, is_derived
 from covertrack.tracker.running.fitting import may_hang
 from covertrack.tracker.running.probes import NO_DATA, answer_to, gives, probe_points, values_at
 from covertrack.tracker.running.repeating import SECONDS_IF_CHEAP, Repeater, Unrepeatable
 from covertrack.tracker.running.tasks import Lost
 from covertrack.tracker.store.traces import load_traces
 from covertrack.tracker.user_code import Function, SessionFunction, UserCode
-
-PROBED: tuple[Role, ...] = ("model", "likelihood")
-REPEATED: tuple[Role, ...] = ("simulator", "pipeline")
 
 _SECONDS_FOR_TWO_FITS = 1.0
 # Surroundings in which the code has given today's answers. One check serves all of a command's scenarios.
@@ -80,8 +77,8 @@ class Checker:
     def probe(self, first_data: Floats | None = None) -> None:
         """Take today's answers. Without observed data, a likelihood waits for a simulator's ``first_data``."""
         setup, source = self.planned.setup, self.planned.source
-        for role in (each for each in PROBED if each in self.code and each not in self.answers):
-            data = NO_DATA if role == "model" else first_data if setup.observed is None else setup.observed
+        for role in (each for each in self.code if each not in REPEATED and each not in self.answers):
+            data = NO_DATA if role != "likelihood" else first_data if setup.observed is None else setup.observed
             if data is None and source is not None and not isinstance(source, FromSimulator):
                 data = source(range(1)).data[0]
             if data is not None and isinstance(answer := self._answer(role, data), Answer):
@@ -137,10 +134,10 @@ class Checker:
         return None
 
     def _answers_differ(self, run: Run, role: Role, trace: Trace) -> bool:
-        if role in PROBED and trace.answer is not None:
+        if role not in REPEATED and trace.answer is not None:
             return not trace.answer.admits(self._values(run, role, trace.answer))
         # An identity holds some of a model's predictions, which is all that can be known of an earlier release's.
-        if role == "model" or (role == "simulator" and run.simulation_set_id in self._same_sets):
+        if role == "model" or is_derived(role) or (role == "simulator" and run.simulation_set_id in self._same_sets):
             return False
         is_spared = not is_cheap(trace) and self.is_spared(role, trace) and not self.edited_files(role, trace)
         if is_spared or not self.may_repeat:

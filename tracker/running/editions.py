@@ -9,8 +9,8 @@ from covertrack.tracker.experiment.identity import Contents
 from covertrack.tracker.experiment.planning import PlannedRun
 from covertrack.tracker.records.runs import Run, RunPlan
 from covertrack.tracker.records.simulations import SimulationSet
-from covertrack.tracker.records.traces import Role, family_of, unused_edition
-from covertrack.tracker.running.checking import REPEATED, Change, Checker
+from covertrack.tracker.records.traces import REPEATED, Role, family_of, unused_edition
+from covertrack.tracker.running.checking import Change, Checker
 from covertrack.tracker.running.repeating import Repeater
 from covertrack.tracker.running.workers import Workers
 from covertrack.tracker.store import runs, simulations

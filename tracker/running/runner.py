@@ -161,7 +161,7 @@ class Runner:
     def _calls_python_for_each(self) -> bool:
         """Whether each simulation takes a call of the user's model, which threads could not share out."""
         source = self.planned.source
-        return isinstance(source, Drawn) and isinstance(source.model, PythonModel) and source.truths.mode != "fixed"
+        return isinstance(source, Drawn) and isinstance(source.model, PythonModel) and not source.has_one_truth
 
     def _keep_observed(self, run: Run, posterior: Posterior | None) -> None:
         observed = self.planned.setup.observed
@@ -245,7 +245,7 @@ class Runner:
         setup = self.planned.setup
         # A file of simulations may stay on disk, and is read as they are needed.
         refuse_edits(setup.contents.edited(setup.experiment.simulations and setup.experiment.simulations.file))
-        if role in setup.code:
+        if self._tracer.called_with(role):
             self._tracer.before_commit(run, role, done)
 
     def _batches(
@@ -259,10 +259,10 @@ class Runner:
         ahead = min(32, _BYTES_IN_FLIGHT // (8 * simulation_set.n_data * stage.block)) if stage.block else 0
         items = ((numbers, stage.load(numbers)) for numbers in tasks)
         job, in_threads = stage.job, stage.in_threads
-        if stage.role in self.planned.setup.code:
-            job = self._tracer.guarded(stage.role, job)
+        for role in self._tracer.called_with(stage.role):
+            job = self._tracer.guarded(role, job)
             # A Dask worker outlives the command, and would keep the user's modules as they were.
-            in_threads = not self.workers.are_remote and (in_threads or self._tracer.must_stay_here(stage.role))
+            in_threads = not self.workers.are_remote and (in_threads or self._tracer.must_stay_here(role))
         return self.workers.map(job, items, in_threads=in_threads, timeout=timeout, ahead=ahead)
 
 

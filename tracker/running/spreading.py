@@ -8,10 +8,11 @@ from threadpoolctl import threadpool_limits
 
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.experiment.assumptions import Completion
+from covertrack.tracker.experiment.following import Following
 from covertrack.tracker.experiment.planning import PlannedRun
 from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.experiment.simulating import Source
-from covertrack.tracker.experiment.spread import Neighbourhood, Territory
+from covertrack.tracker.experiment.spread import Neighbourhood, Surroundings, Territory
 from covertrack.tracker.experiment.truths import SpreadTruths
 from covertrack.tracker.running.fitting import fit_observed
 
@@ -28,16 +29,25 @@ def placed_source(planned: PlannedRun) -> Source:
     known = _territories.setdefault(planned.setup, {})
     if truths.identity not in known:
         setup = planned.setup.changed(simulations=None)
-        known[truths.identity] = tuple(_territory(PlannedRun(setup, each), truths.held) for each in truths.scenarios)
+        known[truths.identity] = tuple(_territory(PlannedRun(setup, each), truths) for each in truths.scenarios)
     return replace(planned.source, truths=replace(truths, scenarios=(), territories=known[truths.identity]))
 
 
-def _territory(planned: PlannedRun, held: dict[str, float]) -> Territory:
-    prior, complete, neighbourhood = planned.assumptions.prior, planned.assumptions.complete, None
+def _territory(planned: PlannedRun, truths: SpreadTruths) -> Territory:
+    fit, surroundings = planned.assumptions, None
     try:
-        if planned.measured:
-            with threadpool_limits(1, "blas"):
-                neighbourhood = Neighbourhood.of(fit_observed(planned).samples, prior, planned.measured)
+        with threadpool_limits(1, "blas"):
+            surroundings = _surroundings(planned, truths.over_measured)
     except FitError as error:
         _log.warning("The observed data could not be fitted, so truths are spread over the prior: %s", error)
-    return Territory(prior, complete, Completion.of(planned.setup.parameters, held).template, neighbourhood)
+    return Territory(
+        fit.prior, fit.complete, Completion.of(planned.setup.parameters, truths.held).template, surroundings
+    )
+
+
+def _surroundings(planned: PlannedRun, over_measured: bool) -> Surroundings | None:
+    prior, measures = planned.assumptions.prior, planned.measures
+    if over_measured and measures.measured:
+        return Following.of(fit_observed(planned).samples, prior, measures)
+    sampled = [name for name in measures.measured if name in prior.parameters]
+    return Neighbourhood.of(fit_observed(planned).samples, prior, sampled) if sampled else None

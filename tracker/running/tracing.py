@@ -13,9 +13,9 @@ from covertrack.tracker.errors import CovertrackError, InputError
 from covertrack.tracker.inputs.surroundings import digest_of
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.records.simulations import Simulations
-from covertrack.tracker.records.traces import Role, Trace, Traces
+from covertrack.tracker.records.traces import REPEATED, Role, Trace, Traces, is_derived
 from covertrack.tracker.running import repeats
-from covertrack.tracker.running.checking import PROBED, REPEATED, Change, Checker, is_cheap
+from covertrack.tracker.running.checking import Change, Checker, is_cheap
 from covertrack.tracker.running.probes import AnswersChanged, Probed
 from covertrack.tracker.running.repeating import Unrepeatable, usable
 from covertrack.tracker.running.repeats import Comparison
@@ -95,8 +95,12 @@ class Tracer:
                 self.checker.answers["simulator"] = repeats.answer_of_simulation(first)
             self._keep(run, is_due=True)
 
+    def called_with(self, role: Role) -> list[Role]:
+        """The user's code that a stage of this role may call."""
+        return [each for each in self.checker.code if each == role or is_derived(each)]
+
     def guarded(self, role: Role, job: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        answer = self._traces[role].answer if role in PROBED else None
+        answer = None if role in REPEATED else self._traces[role].answer
         return job if answer is None else Probed(job, self.checker.function(role), answer)
 
     def must_stay_here(self, role: Role) -> bool:

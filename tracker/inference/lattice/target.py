@@ -48,7 +48,7 @@ class Space:
         return np.asarray(high - low)
 
     def from_unit_cube(self, points: Floats) -> Floats:
-        return self.coordinates(self.prior.from_unit_cube(points))
+        return self.coordinates(self.prior.quantiles(points))
 
     def coordinates(self, theta: Floats) -> Floats:
         u = np.array(theta, dtype=float)
