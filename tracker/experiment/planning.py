@@ -4,12 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import compress
 from os import PathLike
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.digests import digest, plain
@@ -36,8 +33,6 @@ from covertrack.tracker.streams import BLOCK
 METHOD_VERSION = 1
 _CUT_WORTH_A_NOTE = 1e-3
 _LARGEST_SHOWN_ARRAY = 16
-# A function's last digits may differ between the rows of one call.
-_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -117,7 +112,7 @@ class PlannedRun:
             regions=self.measures.regions,
             truths=self.source.truths.mode if self.source else "none",
             position=self.position,
-            truth=self._truth(),
+            truth=self._fixed_truth(),
             truths_from_fitted_prior=self._truths_from_fitted_prior,
             settings=self._settings(),
             specification=specification,
@@ -187,14 +182,10 @@ class PlannedRun:
         return self.source.truths.at(range(BLOCK if self.source.truths.drawn else 1))
 
     def _fixed_truth(self) -> dict[str, float] | None:
-        return None if self._first_truths is None else _constant(self.setup.parameters, self._first_truths)
-
-    def _truth(self) -> dict[str, float] | None:
-        """With the measured derived parameters that do not vary. They rest on true values, not on those held fixed."""
-        if (truths := self._first_truths) is None:
+        if self.source is None or self._first_truths is None:
             return None
-        derived, names = replace(self.measures.derived, fixed={}), self.setup.parameters
-        return _constant(names, truths) | _constant(tuple(derived.rules), derived.at(names, truths), _ROUNDING)
+        truth = zip(self.setup.parameters, self._first_truths[0].tolist(), strict=True)
+        return {name: value for name, value in truth if name not in self.source.truths.drawn}
 
     def _notes(self) -> Iterator[str]:
         prior = self.assumptions.prior
@@ -216,12 +207,6 @@ class PlannedRun:
             points = self._first_truths[:, self.assumptions.complete.free]
             if not prior.allows(points).any():
                 raise InputError(f"{outside_prior(prior, points[0])}. Move the truth, or widen the prior.")
-
-
-def _constant(names: tuple[str, ...], points: Floats, rounding: float = 0.0) -> dict[str, float]:
-    """The value of each column that has only one."""
-    is_constant = np.isclose(points, points[0], rtol=rounding, atol=0).all(axis=0) & np.isfinite(points[0])
-    return dict(compress(zip(names, points[0].tolist(), strict=True), is_constant))
 
 
 @contextmanager

@@ -83,13 +83,13 @@ class _Lattice(Engine):
         from covertrack.tracker.inference.lattice.engine import LatticeEngine
 
         assert self.problem.likelihood is not None and pilots is not None
-        return LatticeEngine(self.problem.prior, self.problem.likelihood, pilots)
+        return LatticeEngine(self.problem.prior, self.problem.likelihood, self.problem.measures, pilots)
 
     def fit_observed(self, data_set: DataSets, hints: Floats) -> Posterior:
         from covertrack.tracker.inference.lattice.engine import fit_observed
 
         assert self.problem.likelihood is not None
-        return fit_observed(self.problem.prior, self.problem.likelihood, data_set, hints)
+        return fit_observed(self.problem.prior, self.problem.likelihood, self.problem.measures, data_set, hints)
 
     def best_fit(self, data_set: DataSets) -> Floats:
         from covertrack.tracker.inference.lattice.engine import best_fit

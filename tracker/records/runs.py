@@ -27,7 +27,7 @@ class RunPlan:
     parameters, regions
         The free parameters, and the marginals that are measured, the widest first.
     truths, truth
-        How the truths vary, and where they are fixed, the values of those that are not `drawn` or moved by these.
+        How the truths vary, and where they are fixed, the values of those that are not `drawn`.
     truths_from_fitted_prior
         Whether SBC and TARP apply.
     settings

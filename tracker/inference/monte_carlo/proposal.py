@@ -12,6 +12,7 @@ from scipy.special import ndtri
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.inference.likelihoods import batches
 from covertrack.tracker.inference.monte_carlo.charts import Chart
+from covertrack.tracker.inference.priors import Prior
 
 Singles = NDArray[np.float32]
 
@@ -47,6 +48,11 @@ class Mixture:
         return np.asarray(np.linalg.inv(self.factors), dtype=float)
 
     @cached_property
+    def triangles(self) -> Floats:
+        """Factors that give the first parameters the first coordinates of a Sobol point, which are the most even."""
+        return np.asarray(np.linalg.qr(self.factors.transpose(0, 2, 1))[1].transpose(0, 2, 1), dtype=float)
+
+    @cached_property
     def _log_peaks(self) -> Floats:
         volumes = np.linalg.slogdet(self.factors)[1] + self.means.shape[1] / 2 * math.log(2 * math.pi)
         return np.asarray(np.log(self.shares) - volumes)
@@ -78,6 +84,10 @@ class Proposal:
 
     parts: tuple[Mixture, ...]
 
+    @property
+    def prior(self) -> Prior:
+        return self.parts[0].chart.prior
+
     def draw(self, cube: Floats) -> tuple[Floats, Floats]:
         """From n points of the unit cube (n, 1 + k): those that fall within the prior, and ln density at each."""
         cube = cube[np.argsort(cube[:, 0])]
@@ -86,7 +96,7 @@ class Proposal:
         normals, drawn, first = ndtri(cube[:, 1:]), [], 0
         for part in self.parts:
             start = ends[first]
-            for place, (mean, factor) in enumerate(zip(part.means, part.factors, strict=True), start=first):
+            for place, (mean, factor) in enumerate(zip(part.means, part.triangles, strict=True), start=first):
                 rows = slice(ends[place], ends[place + 1])
                 # Where a point lies within its component's share says whether, and how far, it is in the tail.
                 within = (cube[rows, 0] * edges[-1] - edges[place]) / (_TAIL_SHARE * (edges[place + 1] - edges[place]))
@@ -96,7 +106,7 @@ class Proposal:
             first += len(part)
             drawn.append(part.chart.parameters(normals[start : ends[first]]))
         theta = np.vstack(drawn)
-        theta = theta[self.parts[0].chart.prior.allows(theta)]
+        theta = theta[self.prior.allows(theta)]
         return theta, self.log_density(theta)
 
     def log_density(self, theta: Floats) -> Floats:
