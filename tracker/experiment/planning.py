@@ -22,7 +22,7 @@ from covertrack.tracker.experiment.truths import SpreadTruths, outside_prior, pr
 from covertrack.tracker.inference.derived import Derived
 from covertrack.tracker.inference.engines import Engine, Problem, engine_for
 from covertrack.tracker.inference.measures import Measures
-from covertrack.tracker.inference.priors import share_kept
+from covertrack.tracker.inference.priors import Prior, share_kept
 from covertrack.tracker.inference.scipy_prior import Scipy
 from covertrack.tracker.records.runs import DRAWN, RunPlan
 from covertrack.tracker.records.simulations import SimulationSet
@@ -203,10 +203,21 @@ class PlannedRun:
             raise InputError("there is nothing to fit. Give data.observed, or add a [simulations] table.")
         if prior.parameters and not self.measured:
             raise InputError("none of the parameters to measure is free. Add one to measure, or unmark a nuisance.")
+        if self.setup.experiment.pipeline is None:
+            _check_poles(prior)
         if self._first_truths is not None and prior.parameters:
             points = self._first_truths[:, self.assumptions.complete.free]
             if not prior.allows(points).any():
                 raise InputError(f"{outside_prior(prior, points[0])}. Move the truth, or widen the prior.")
+
+
+def _check_poles(prior: Prior) -> None:
+    for name, each in zip(prior.parameters, prior.distributions, strict=True):
+        if isinstance(each, Scipy) and each.hard_poles:
+            raise InputError(
+                f"the {each.name} prior of {name} is infinite at {each.hard_poles[0]:g}, and a fit can weigh that only "
+                f"at a lower end of 0. Fit its quantile u with a uniform prior, and let the model use {each.name}.ppf(u)."
+            )
 
 
 @contextmanager

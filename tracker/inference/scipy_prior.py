@@ -15,6 +15,8 @@ from covertrack.tracker.errors import suggestion
 _SLIVER = 1e-15
 _MOST_IN_A_SLIVER = 1e-3
 _STEP = 1e-4
+# The peak density times the interquartile range. It is 0.5 for a normal prior, and 1.3 for a half-Cauchy one.
+_TALLEST = 3.0
 
 
 def _family(name: str) -> Any:
@@ -35,10 +37,13 @@ def _inverse_cdf(name: str, /, **shapes: float) -> Callable[[Floats], Floats]:
     """Where there is no formula, ``ppf`` takes a millisecond for each point, and this solves for all at once."""
     from scipy.stats import make_distribution
 
+    inverse: Callable[[Floats], Floats]
     try:
-        return make_distribution(_family(name))(**shapes).icdf  # type: ignore[no-any-return]
+        family: Any = make_distribution(_family(name))
+        inverse = family(**shapes).icdf
     except NotImplementedError:
-        return _family(name)(**shapes).ppf  # type: ignore[no-any-return]
+        inverse = _family(name)(**shapes).ppf
+    return inverse
 
 
 @dataclass(frozen=True)
@@ -102,9 +107,16 @@ class Scipy:
         return [point for point, power in self._powers.items() if power < 0]
 
     @property
+    def hard_poles(self) -> list[float]:
+        """Those that no fit can be trusted to weigh. A logarithm tames only one at a lower end of zero."""
+        return [pole for pole in self.poles if not pole == self.low == 0]
+
+    @cached_property
     def is_abrupt(self) -> bool:
-        """Whether it diverges, or falls to zero more steeply than a square root. No even grid can sum that."""
-        return any(power and power < 0.5 for power in self._powers.values())
+        """Whether it has a spike, or falls to zero more steeply than a square root. No even grid can sum that."""
+        height = np.exp(self.log_density(self.quantile(np.linspace(0.005, 0.995, 100))).max())
+        size = np.ptp(self.quantile(np.array([0.25, 0.75])))
+        return bool(height * size > _TALLEST) or any(power and power < 0.5 for power in self._powers.values())
 
     def _inwards(self, point: float) -> float:
         return self._sliver(point) * (-1 if point == self.high else 1)
@@ -122,12 +134,19 @@ class Scipy:
         below, above = self.cdf_at_limits
         shapes = dict(self.arguments)
         place, scale = shapes.pop("loc", 0.0), shapes.pop("scale", 1.0)
-        standard = _inverse_cdf(self.name, **shapes)(below + u * (above - below))
+        standard = _inverse_cdf(self.name, **shapes)((below + u * (above - below)).clip(1e-16, 1 - 1e-16))
         return np.asarray(np.clip(place + scale * standard, self.low, self.high))
 
     def cdf(self, x: Floats) -> Floats:
         below, above = self.cdf_at_limits
         return np.asarray((self._whole.cdf(x) - below) / (above - below))
+
+    def probit(self, x: Floats) -> Floats:
+        """The standard normal value with as much below it as the uncut distribution has below x."""
+        from scipy.special import ndtri
+
+        below, above = self._whole.cdf(x), self._whole.sf(x)
+        return np.asarray(np.sign(above - below) * ndtri(np.minimum(below, above).clip(1e-300)))
 
     def slopes(self, x: Floats) -> tuple[Floats | float, Floats | float]:
         """By differences, which shrink towards an end."""

@@ -14,7 +14,9 @@ from covertrack.tracker.inference.monte_carlo.marginals.tails import marginal_ta
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import DataSets
 from covertrack.tracker.inference.samples.marginal import share_below
+from covertrack.tracker.inference.samples.probits import tail_by_probits
 from covertrack.tracker.inference.samples.summary import summarise
+from covertrack.tracker.inference.scipy_prior import Scipy
 from covertrack.tracker.records.fits import Fits, Region
 from covertrack.tracker.records.posterior import Samples
 
@@ -68,6 +70,11 @@ class Question:
         bounds = np.vstack([self.prior.bounds, np.full((len(fits.derived), 2), [-np.inf, np.inf])])
         regions = [tuple(map(fits.parameters.index, region)) for region in measures.regions[first:]]
         fits.tail[0, first:] = marginal_tails(values, weights, self._truth, bounds, regions)
+        priors = [*self.prior.distributions, *[None] * len(fits.derived)]
+        for column, rows in enumerate(map(list, regions), first):
+            if any(isinstance(priors[row], Scipy) for row in rows):
+                own = values[rows], weights, self._truth[rows], bounds[rows], [priors[row] for row in rows]
+                fits.tail[0, column] = tail_by_probits(*own, rng)
         if len(hard := np.flatnonzero(np.isnan(fits.tail[0]))):
             samples = replace(draws.samples(self.prior), names=fits.parameters, values=values.T, derived=fits.derived)
             fits.tail[0, hard] = self._of_samples(samples, [measures.regions[each] for each in hard], rng).tail[0]

@@ -52,6 +52,11 @@ class Marginal:
     ----------
     points, counts : (k, n) and (n,)
         The samples as their axes place them, and their weights in effective samples.
+
+    Attributes
+    ----------
+    heights : (n,)
+        `log_density` at each sample.
     """
 
     def __init__(self, points: Floats, counts: Floats, axes: Sequence[Axis]) -> None:
@@ -64,29 +69,29 @@ class Marginal:
             steps = np.array([[axis.step] for axis in axes])
             self._spread = points + steps * (even_points(len(counts), len(axes)).T - 0.5)
         self._pieces = list(self._split(slice(None), self._bounds) if self._free.all() else self._by_value())
-        self._heights = np.empty(len(counts))
+        self.heights = np.empty(len(counts))
         for piece in self._pieces:
-            self._heights[piece.rows] = self._own_heights(piece)
+            self.heights[piece.rows] = self._own_heights(piece)
 
     def tails(self, points: Floats, rng: np.random.Generator) -> Floats:
         """The posterior mass where the density is below that at each of points (k, m)."""
-        heights = self._log_density(points)
+        heights = self.log_density(points)
         if self._has_whole_ties(heights).any():
             return self._counted_tails(heights)
-        return np.array([share_below(self._heights, self._counts, each, rng) for each in heights])
+        return np.array([share_below(self.heights, self._counts, each, rng) for each in heights])
 
     @property
     def peak(self) -> Floats:
         """The sample at the highest density."""
-        return self._restored(self._points[:, [self._heights.argmax()]])[:, 0]
+        return self._restored(self._points[:, [self.heights.argmax()]])[:, 0]
 
     def density(self, parameters: Region) -> Density | None:
         """The density, and the level of the contour through each cell, on a grid. None if no grid resolves it."""
         for grid in self._grids(parameters):
-            heights = self._log_density(grid.points.reshape(-1, len(parameters)).T).reshape(grid.values.shape)
+            heights = self.log_density(grid.points.reshape(-1, len(parameters)).T).reshape(grid.values.shape)
             tails = self._counted_tails(heights)
             # Beyond the samples the spline is a guess, which must not outweigh them.
-            values = np.exp(np.minimum(heights - self._heights.max(), 1)) * (tails > 0)
+            values = np.exp(np.minimum(heights - self.heights.max(), 1)) * (tails > 0)
             density = replace(grid, values=values, counted_tails=tails)
             if self._is_discrete or self._is_resolved_by(density):
                 return density
@@ -146,7 +151,7 @@ class Marginal:
         is_pooled = len(piece.smooth.heights) == len(self._counts)
         return piece.smooth.heights[piece.rows if is_pooled else slice(None)] + piece.log_factor
 
-    def _log_density(self, points: Floats) -> Floats:
+    def log_density(self, points: Floats) -> Floats:
         points = np.array([axis.placed(row) for axis, row in zip(self._axes, points, strict=True)])
         heights, possible = np.full(points.shape[1], -np.inf), np.ones(points.shape[1], dtype=bool)
         for axis, row in zip(self._axes, points, strict=True):
@@ -163,8 +168,8 @@ class Marginal:
         return np.asarray(self._is_discrete | (heights > _ATOM))
 
     def _counted_tails(self, heights: Floats) -> Floats:
-        order = np.argsort(self._heights)
-        ordered, weights = self._heights[order], self._counts[order] / self._counts.sum()
+        order = np.argsort(self.heights)
+        ordered, weights = self.heights[order], self._counts[order] / self._counts.sum()
         total = np.cumsum(weights)
         whole = np.r_[0, total / total[-1]][np.searchsorted(ordered, heights + 1e-9, side="right")]
         between = np.interp(heights, ordered, total - weights / 2, left=0, right=1)
@@ -191,5 +196,5 @@ class Marginal:
         cells = np.rint(grid.index(points.T))
         on_grid = ((cells >= 0) & (cells < grid.values.shape)).all(axis=1)
         drawn = weights[on_grid] @ (grid.tails[tuple(cells[on_grid].astype(np.int64).T)] >= 0.32)
-        judged = weights @ (self._counted_tails(self._log_density(points)) >= 0.32)
+        judged = weights @ (self._counted_tails(self.log_density(points)) >= 0.32)
         return bool(abs(drawn - judged) < 0.05 + self._counts.sum() ** -0.5)
