@@ -10,9 +10,9 @@ from covertrack.analysis.results.tables import cell_text
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.experiment.loading import ExperimentLike
+from covertrack.tracker.experiment.nuisances import with_centres
 from covertrack.tracker.experiment.planning import plan_run, setup_of
 from covertrack.tracker.experiment.setup import Setup
-from covertrack.tracker.experiment.truths import with_centres
 from covertrack.tracker.inference.derived import Derived
 from covertrack.tracker.inference.likelihoods import bind
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood

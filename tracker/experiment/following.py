@@ -1,4 +1,4 @@
-"""Truths spread over the measured parameters, sampled or derived, with all others following their degeneracies."""
+"""Truths spread over the measured parameters, sampled or derived, with others following their degeneracies."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,7 +6,14 @@ from typing import Self
 import numpy as np
 
 from covertrack.tracker.arrays import Booleans, Floats
-from covertrack.tracker.experiment.spread import Cloud, fair_sample, folded, is_logarithmic, rounding_unit
+from covertrack.tracker.experiment.spread import (
+    MOST_IN_CELLS,
+    Cloud,
+    fair_sample,
+    folded,
+    is_logarithmic,
+    rounding_unit,
+)
 from covertrack.tracker.inference.measures import Measures, inputs_of
 from covertrack.tracker.inference.monte_carlo.charts import Chart
 from covertrack.tracker.inference.priors import Prior
@@ -52,7 +59,8 @@ class Following:
     slopes: Floats
 
     @classmethod
-    def of(cls, samples: Samples, prior: Prior, measures: Measures) -> Self:
+    def of(cls, samples: Samples, prior: Prior, measures: Measures, settled: set[str]) -> Self:
+        """The ``settled`` parameters get their truths in another way, so no derived one is steered through them."""
         sampled = np.array([name in samples.names for name in prior.parameters])
         names = tuple(name for name in prior.parameters if name in samples.names)
         own = Prior(names, tuple(prior.distributions[axis] for axis in np.flatnonzero(sampled)))
@@ -64,7 +72,7 @@ class Following:
         anchors = chart.coordinates(theta)[0]
 
         straight = dict(zip(derived, _explained(values, anchors) > _STRAIGHT, strict=True))
-        stepping, steered = _leading(prior, measures, straight)
+        stepping, steered = _leading(prior, measures, straight, settled)
         columns = [axis for axis, name in enumerate(names) if name in stepping]
         leaders = np.column_stack([anchors[:, columns], values[:, [derived.index(name) for name in steered]]])
         whitener = _whitener(leaders)
@@ -90,21 +98,26 @@ class Following:
         return self.prior.filled(points, self.sampled, rng)
 
 
-def _leading(prior: Prior, measures: Measures, straight: dict[str, np.bool_]) -> tuple[set[str], list[str]]:
+def _leading(
+    prior: Prior, measures: Measures, straight: dict[str, np.bool_], settled: set[str]
+) -> tuple[set[str], list[str]]:
     """The sampled parameters that take steps, and the derived ones.
 
     A derived one that is not ``straight`` is spread through its inputs. It needs no step if all of those take one.
     """
     inputs = inputs_of(prior, measures.derived.only(straight))
     stepping = set(measures.measured).union(*(inputs[name] for name in straight if not straight[name]))
-    return stepping, [name for name in straight if not inputs[name] <= stepping]
+    steered = [name for name in straight if not inputs[name] <= stepping | settled]
+    # Something must lead, even if all that is measured is settled.
+    return stepping if steered or stepping & set(prior.parameters) else set(prior.parameters), steered
 
 
 def _cloud(samples: Samples, prior: Prior, names: list[str]) -> Cloud:
     values, logarithmic = np.column_stack([samples.columns[name] for name in names]), is_logarithmic(prior, names)
     kept = (samples.weights > 0) & np.isfinite(values).all(axis=1)
     weights = samples.weights[kept] / samples.weights[kept].sum()
-    return Cloud.of(values[kept], weights, len(names), logarithmic, np.where(logarithmic, 1, np.ptp(values[kept], 0)))
+    sizes = np.where(logarithmic, 1, np.ptp(values[kept], axis=0))
+    return Cloud.of(values[kept], weights, len(names), logarithmic, sizes, is_sparse=len(names) > MOST_IN_CELLS)
 
 
 def _rounded(values: Floats, weights: Floats) -> Floats:

@@ -216,7 +216,7 @@ def _check_poles(prior: Prior) -> None:
         if isinstance(each, Scipy) and each.hard_poles:
             raise InputError(
                 f"the {each.name} prior of {name} is infinite at {each.hard_poles[0]:g}, and a fit can weigh that only "
-                f"at a lower end of 0. Fit its quantile u with a uniform prior, and let the model use {each.name}.ppf(u)."
+                f"at a lower end of 0. Give its quantile u a uniform prior, and use {each.name}.ppf(u) in the model."
             )
 
 

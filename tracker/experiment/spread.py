@@ -38,6 +38,8 @@ class Cloud:
         Their mean and Cholesky factor.
     cells : (m, k)
         Whitened centres of the cubes of side ``side`` that hold the bulk. They follow bends and separate modes.
+    is_sparse
+        Whether a fair sample stands for the bulk, since in so many dimensions each sample has a cell to itself.
     """
 
     n_stepping: int
@@ -46,9 +48,18 @@ class Cloud:
     shape: Floats
     cells: Floats
     side: float
+    is_sparse: bool
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats, n_stepping: int, logarithmic: Booleans, sizes: Floats) -> Self:
+    def of(
+        cls,
+        values: Floats,
+        weights: Floats,
+        n_stepping: int,
+        logarithmic: Booleans,
+        sizes: Floats,
+        is_sparse: bool = False,
+    ) -> Self:
         """Everything is rounded, so that the last digits of a fit do not move the truths."""
         values = np.log(values, out=values.copy(), where=logarithmic)
         mean, covariance = weighted_moments(values, weights)
@@ -58,17 +69,15 @@ class Cloud:
         centre, shape = (mean / unit).round() * unit, (shape / unit[:, None]).round() * unit[:, None]
         side = 0.5 if len(centre) <= 2 else 1.0
         whitened = np.linalg.solve(shape, (values - centre).T).T / side
-        # In many dimensions each sample has a cell to itself, and the bulk is as well stood for by a fair sample.
-        few = len(centre) <= MOST_IN_CELLS
-        cells = _bulk_cells(whitened, weights) if few else whitened[fair_sample(weights, _MOST_CELLS)].round()
-        return cls(n_stepping, logarithmic, centre, shape, side * cells, side)
+        cells = whitened[fair_sample(weights, _MOST_CELLS)].round() if is_sparse else _bulk_cells(whitened, weights)
+        return cls(n_stepping, logarithmic, centre, shape, side * cells, side, is_sparse)
 
     def propose(self, n: int, rng: np.random.Generator) -> Floats:
         whitened = self.cells[rng.integers(len(self.cells), size=n)]
         whitened += self.side * rng.uniform(-0.5, 0.5, whitened.shape)
         steps = rng.standard_normal((n, self.n_stepping))
-        longest = rng.choice(_SHORTER_STEPS if 2 < self.n_stepping <= MOST_IN_CELLS else _STEPS, n, p=_SHARES)
-        if self.n_stepping <= MOST_IN_CELLS:
+        longest = rng.choice(_STEPS if self.n_stepping <= 2 or self.is_sparse else _SHORTER_STEPS, n, p=_SHARES)
+        if not self.is_sparse:
             scales = longest * rng.random(n) ** (1 / self.n_stepping) / np.linalg.norm(steps, axis=1)
         else:
             # A ball would hardly show in any one pair. These steps spread every pair as if there were no others.

@@ -1,30 +1,28 @@
 """Where the simulations' truths lie."""
 
 import difflib
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress
 from typing import Any, Protocol, Self
 
 import numpy as np
 
-from covertrack.tracker.arrays import Booleans, Floats
+from covertrack.tracker.arrays import Floats
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.assumptions import Completion
+from covertrack.tracker.experiment.nuisances import DrawnNuisances, drawable, given_truths, unmeasured
 from covertrack.tracker.experiment.scenarios import Scenario
 from covertrack.tracker.experiment.schema import TruthSettings
 from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.experiment.spread import MOST_IN_CELLS, Territory, draw_spread
-from covertrack.tracker.inference.priors import Normal, Prior
+from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.readers.tables import TextTable, read_table
 from covertrack.tracker.records.runs import Truths
-from covertrack.tracker.streams import by_block, drawn, stream
+from covertrack.tracker.streams import by_block, drawn
 
 # What a scenario may change without changing the fit of the observed data.
 _NOT_OF_THE_FIT: dict[str, Any] = {"name": "any", "truth": {}, "systematic": None, "noise": None}
-_MOST_REDRAWS = 3000
 
 
 class TruthPlan(Protocol):
@@ -35,7 +33,7 @@ class TruthPlan(Protocol):
 
     @property
     def drawn(self) -> tuple[str, ...]:
-        """The parameters that have no truth among others that do, so that each simulation draws its own."""
+        """The parameters that have no truth beside listed ones, so that each simulation draws its own."""
         ...
 
     @property
@@ -72,34 +70,22 @@ class ListedTruths:
 
 @dataclass(frozen=True)
 class PartlyDrawnTruths(ListedTruths):
-    """Listed points, whose columns that are not ``known`` hold zeros. These come from the prior, given the rest."""
+    """Listed points, which hold zeros in place of the ``nuisances``."""
 
-    known: Booleans
-    prior: Prior
+    nuisances: DrawnNuisances
     prior_identity: Any
-    seed: int
 
     @property
     def drawn(self) -> tuple[str, ...]:
-        return tuple(compress(self.prior.parameters, ~self.known))
+        return self.nuisances.names
 
     @property
     def identity(self) -> Any:
         return [self.points, self.drawn, self.prior_identity]
 
     def at(self, numbers: range) -> Floats:
-        return by_block(numbers, self._block)
-
-    def _block(self, numbers: range) -> Floats:
-        truths, rows, rng = super().at(numbers), np.arange(len(numbers)), stream(self.seed, "nuisances", numbers.start)
-        for _ in range(_MOST_REDRAWS):
-            truths[rows] = self.prior.filled(truths[rows], self.known, rng)
-            if not len(rows := rows[~self.prior.allows(truths[rows])]):
-                return truths
-        raise InputError(
-            f"{outside_prior(self.prior, truths[rows[0]])}, with {', '.join(self.drawn)} drawn "
-            f"{_MOST_REDRAWS:,} times. Move the truth, or widen the prior."
-        )
+        listed = super().at
+        return by_block(numbers, lambda block: self.nuisances.put_into(listed(block), block.start))
 
 
 @dataclass(frozen=True)
@@ -126,6 +112,7 @@ class SpreadTruths:
     ----------
     over_measured
         Whether they are placed by the measured parameters alone, and not by cells of all the sampled ones.
+        The others are then ``held`` at their truths or drawn as ``nuisances``, if they can be.
     """
 
     scenarios: tuple[Scenario, ...]
@@ -136,23 +123,47 @@ class SpreadTruths:
     mode: Truths = "spread"
     drawn: tuple[str, ...] = ()
     over_measured: bool = False
+    nuisances: DrawnNuisances | None = None
 
     @classmethod
-    def of(cls, setup: Setup, held: dict[str, float]) -> Self:
+    def of(cls, setup: Setup, maker: Scenario, held: dict[str, float]) -> Self:
         experiment = setup.experiment
         scenarios = (each.model_copy(update=_NOT_OF_THE_FIT) for each in experiment.scenarios)
         fits = dict(sorted({setup.contents.identity(each): each for each in scenarios}.items()))
         priors = [[name, each.prior, each.nuisance] for name, each in experiment.parameters.items()]
         fitting = [experiment.model, setup.fingerprint, experiment.data, experiment.likelihood, experiment.pipeline]
-        marks = {mark for each in fits.values() for mark in each.identity_marks}
+        marks: list[Any] = [*{mark for each in fits.values() for mark in each.identity_marks}]
+        marks += filter(None, [experiment.correlated_priors])
         most_free = max(len(setup.parameters) - len(each.fixed) for each in fits.values())
-        over_measured = bool(experiment.measure) or most_free > MOST_IN_CELLS
-        more = filter(None, [experiment.correlated_priors, over_measured and [experiment.measure, experiment.derived]])
-        identity = setup.contents.identity(list(fits), priors, experiment.constraints, fitting, held, *marks, *more)
-        return cls(tuple(fits.values()), held, experiment.seed, identity, over_measured=over_measured)
+        # A pipeline's stored runs are dear, so only a new key moves their truths.
+        over_measured = bool(experiment.measure) or (most_free > MOST_IN_CELLS and experiment.pipeline is None)
+        nuisances = None
+        if over_measured:
+            given = given_truths(setup)
+            held = {name: given[name] for name in unmeasured(setup) if name in given} | held
+            nuisances = _nuisances(setup, maker, [name for name in drawable(setup, maker) if name not in held])
+            marks.append([experiment.measure, experiment.derived, nuisances and prior_identity(setup, maker, {})])
+        identity = setup.contents.identity(list(fits), priors, experiment.constraints, fitting, held, *marks)
+        return cls(
+            tuple(fits.values()), held, experiment.seed, identity, over_measured=over_measured, nuisances=nuisances
+        )
+
+    @property
+    def settled(self) -> set[str]:
+        """The parameters whose truths do not depend on any posterior."""
+        return {*self.held, *(self.nuisances.names if self.nuisances else ())}
 
     def at(self, numbers: range) -> Floats:
-        return drawn(self.seed, "truths", numbers, partial(draw_spread, self.territories))
+        return by_block(numbers, self._block)
+
+    def _block(self, numbers: range) -> Floats:
+        truths = drawn(self.seed, "truths", numbers, partial(draw_spread, self.territories))
+        return self.nuisances.put_into(truths, numbers.start) if self.nuisances else truths
+
+
+def _nuisances(setup: Setup, maker: Scenario, names: list[str]) -> DrawnNuisances | None:
+    known = np.array([name not in names for name in setup.parameters])
+    return DrawnNuisances(setup.prior_of(maker), known, setup.experiment.seed) if names else None
 
 
 def prior_identity(setup: Setup, scenario: Scenario | None, held: dict[str, float]) -> Any:
@@ -168,8 +179,8 @@ def truths_of(setup: Setup, scenario: Scenario) -> TruthPlan:
     assert simulations is not None
     maker = next((each for each in setup.experiment.scenarios if each.name == simulations.model), None)
     held = (maker.fixed if maker else {}) | scenario.truth
-    given = {name: each.truth for name, each in setup.experiment.parameters.items() if each.truth is not None}
-    settings = simulations.truths or TruthSettings(rule="fixed" if given or scenario.truth else "spread")
+    unfixed = (maker or Scenario(name="truths")).model_copy(update={"fixed": {}})
+    settings = simulations.truths or TruthSettings(rule="fixed" if given_truths(setup) or scenario.truth else "spread")
     if settings.rule in ("prior", "spread"):
         if simulations.file is not None:
             raise InputError(
@@ -177,55 +188,29 @@ def truths_of(setup: Setup, scenario: Scenario) -> TruthPlan:
                 'or set truths = { file = "truths.csv" } with one row for each simulation.'
             )
         if settings.rule == "spread" and setup.observed is not None:
-            return SpreadTruths.of(setup, held)
-        prior = setup.prior_of((maker or Scenario(name="truths")).model_copy(update={"fixed": held}))
+            return SpreadTruths.of(setup, unfixed, held)
+        prior = setup.prior_of(unfixed.model_copy(update={"fixed": held}))
         complete = Completion.of(setup.parameters, held)
         return PriorTruths(prior, complete, setup.experiment.seed, prior_identity(setup, maker, held), settings.rule)
-    return _listed(setup, settings, maker or Scenario(name="truths"), given, held)
+    return _listed(setup, settings, unfixed, held)
 
 
-def _listed(
-    setup: Setup, settings: TruthSettings, maker: Scenario, given: dict[str, float], held: dict[str, float]
-) -> ListedTruths:
-    simulations, whole = setup.experiment.simulations, maker.model_copy(update={"fixed": {}})
+def _listed(setup: Setup, settings: TruthSettings, maker: Scenario, held: dict[str, float]) -> ListedTruths:
+    simulations, given = setup.experiment.simulations, given_truths(setup)
     assert simulations is not None
-    columns = _listed_columns(
-        setup.parameters, settings, given, held, [] if simulations.file else drawable(setup, whole)
-    )
+    # What went into the user's own simulations cannot be drawn afterwards.
+    optional = drawable(setup, maker) if simulations.file is None and len(given) < len(setup.parameters) else []
+    columns = _listed_columns(setup.parameters, settings, given, held, optional)
     points = np.column_stack(np.broadcast_arrays(*(columns.get(name, 0.0) for name in setup.parameters)))
     for extreme in (np.min, np.max):
         setup.check_in_domain({name: extreme(column) for name, column in columns.items()}, "the truth")
-    if not (known := np.array([name in columns for name in setup.parameters])).all():
-        identity = prior_identity(setup, whole, {})
-        truths = PartlyDrawnTruths(points, known, setup.prior_of(whole), identity, setup.experiment.seed)
-        truths.at(range(len(points)))
-        return truths
-    prior = setup.prior_of(None)
+    truths, prior = ListedTruths(points), setup.prior_of(None)
+    if nuisances := _nuisances(setup, maker, [name for name in setup.parameters if name not in columns]):
+        truths, prior = PartlyDrawnTruths(points, nuisances, prior_identity(setup, maker, {})), nuisances.prior
+    points = truths.at(range(len(points)))
     for point in points[~prior.allows(points)][:1]:
         raise InputError(f"{outside_prior(prior, point)}. Move the truth, or widen the prior.")
-    return ListedTruths(points)
-
-
-def drawable(setup: Setup, scenario: Scenario | None) -> list[str]:
-    """The parameters that need no truth: those that are not measured, and have a normal prior."""
-    named, parameters = setup.experiment.measure, setup.experiment.parameters
-    return [
-        name
-        for name, prior in setup.priors_of(scenario).items()
-        if (name not in named if named else parameters[name].nuisance) and isinstance(prior.distribution(), Normal)
-    ]
-
-
-def with_centres(setup: Setup, at: Mapping[str, float]) -> dict[str, float]:
-    """These values, the truths of other parameters, and for those that would be drawn, the middle of their draws."""
-    known = {name: each.truth for name, each in setup.experiment.parameters.items() if each.truth is not None} | dict(
-        at
-    )
-    if not (drawn := set(drawable(setup, None)) - known.keys()):
-        return known
-    prior = setup.prior_of(Scenario(name="centres", fixed=known))
-    middle = prior.quantiles(np.full(len(prior.parameters), 0.5)).tolist()
-    return known | {name: value for name, value in zip(prior.parameters, middle, strict=True) if name in drawn}
+    return truths
 
 
 def _listed_columns(

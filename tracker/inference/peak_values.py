@@ -17,6 +17,7 @@ from covertrack.tracker.inference.derivatives import (
 )
 from covertrack.tracker.inference.optimiser import peak_near
 from covertrack.tracker.inference.priors import Prior
+from covertrack.tracker.inference.scipy_prior import Scipy
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.streams import even_points
 
@@ -69,12 +70,16 @@ def peak_values_of(prior: Prior, log_likelihood: LogDensity, posterior: Posterio
     fisher = slope_and_curvature(within_prior, likeliest, covariance)[1]
     spread = prior.from_unit_cube(even_points(2**14, len(columns)))
     prior_covariance = weighted_moments(spread, prior.allows(spread).astype(float))[1]
+    shaped = [each for each in prior.distributions if isinstance(each, Scipy)]
+    # No Gaussian stands for a pole, and no covariance for a tail as heavy as Cauchy's.
+    height = math.nan if any(each.poles for each in shaped) else height
+    prior_volume = _log_root_determinant(prior_covariance) if all(each.has_variance for each in shaped) else math.nan
     return PeakValues(
         n_data,
         least_chi2=-2 * most_likely,
         chi2_at_mean=-2 * float(within_prior(mean[None])[0]),
         laplace=height - _log_root_determinant(precision / (2 * math.pi)),
-        information=_log_root_determinant(fisher) + _log_root_determinant(prior_covariance),
+        information=_log_root_determinant(fisher) + prior_volume,
     )
 
 

@@ -1,7 +1,7 @@
 """A prior that is one of the continuous distributions of scipy.stats, which is imported only when one is named."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Self
@@ -33,17 +33,15 @@ def _family(name: str) -> Any:
 
 
 @lru_cache
-def _inverse_cdf(name: str, /, **shapes: float) -> Callable[[Floats], Floats]:
+def _inverse_cdf(name: str, /, **shapes: float) -> Any:
     """Where there is no formula, ``ppf`` takes a millisecond for each point, and this solves for all at once."""
     from scipy.stats import make_distribution
 
-    inverse: Callable[[Floats], Floats]
     try:
         family: Any = make_distribution(_family(name))
-        inverse = family(**shapes).icdf
     except NotImplementedError:
-        inverse = _family(name)(**shapes).ppf
-    return inverse
+        return _family(name)(**shapes).ppf
+    return family(**shapes).icdf
 
 
 @dataclass(frozen=True)
@@ -105,6 +103,10 @@ class Scipy:
     def poles(self) -> list[float]:
         """Where the density diverges."""
         return [point for point, power in self._powers.items() if power < 0]
+
+    @property
+    def has_variance(self) -> bool:
+        return math.isfinite(self.high - self.low) or math.isfinite(self._whole.var())
 
     @property
     def hard_poles(self) -> list[float]:

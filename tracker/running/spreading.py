@@ -37,7 +37,7 @@ def _territory(planned: PlannedRun, truths: SpreadTruths) -> Territory:
     fit, surroundings = planned.assumptions, None
     try:
         with threadpool_limits(1, "blas"):
-            surroundings = _surroundings(planned, truths.over_measured)
+            surroundings = _surroundings(planned, truths)
     except FitError as error:
         _log.warning("The observed data could not be fitted, so truths are spread over the prior: %s", error)
     return Territory(
@@ -45,9 +45,9 @@ def _territory(planned: PlannedRun, truths: SpreadTruths) -> Territory:
     )
 
 
-def _surroundings(planned: PlannedRun, over_measured: bool) -> Surroundings | None:
+def _surroundings(planned: PlannedRun, truths: SpreadTruths) -> Surroundings | None:
     prior, measures = planned.assumptions.prior, planned.measures
-    if over_measured and measures.measured:
-        return Following.of(fit_observed(planned).samples, prior, measures)
+    if truths.over_measured and measures.measured:
+        return Following.of(fit_observed(planned).samples, prior, measures, truths.settled)
     sampled = [name for name in measures.measured if name in prior.parameters]
     return Neighbourhood.of(fit_observed(planned).samples, prior, sampled) if sampled else None
