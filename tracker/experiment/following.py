@@ -107,7 +107,7 @@ def _leading(
     """
     inputs = inputs_of(prior, measures.derived.only(straight))
     stepping = set(measures.measured).union(*(inputs[name] for name in straight if not straight[name]))
-    steered = [name for name in straight if not inputs[name] <= stepping | settled]
+    steered = [name for name in straight if not inputs[name].keys() <= stepping | settled]
     # Something must lead, even if all that is measured is settled.
     return stepping if steered or stepping & set(prior.parameters) else set(prior.parameters), steered
 

@@ -16,6 +16,8 @@ from covertrack.tracker.inference.priors import Normal, Prior
 from covertrack.tracker.streams import stream
 
 _MOST_REDRAWS = 3000
+# Beside the greatest. An emulated S8 depends a little on every nuisance.
+_SLIGHT_EFFECT = 0.1
 
 
 @dataclass(frozen=True)
@@ -50,11 +52,14 @@ class DrawnNuisances:
 
 
 def unmeasured(setup: Setup) -> list[str]:
-    """Those that ``measure`` neither names nor derives anything from. Without it, those marked as nuisances."""
+    """Those marked as nuisances, and with ``measure`` all that it neither names nor chiefly derives anything from."""
+    marked = [name for name, each in setup.experiment.parameters.items() if each.nuisance]
     if not (named := setup.experiment.measure):
-        return [name for name, each in setup.experiment.parameters.items() if each.nuisance]
-    derived = Derived(setup.derived).only(name for name in named if name in setup.derived)
-    needed = set(named).union(*inputs_of(setup.prior_of(None), derived).values())
+        return marked
+    needed, derived = set(named), Derived(setup.derived).only(name for name in named if name in setup.derived)
+    for inputs in inputs_of(setup.prior_of(None), derived).values():
+        others = {name: effect for name, effect in inputs.items() if name not in (*named, *marked)}
+        needed |= {name for name, effect in others.items() if effect > _SLIGHT_EFFECT * max(others.values())}
     return [name for name in setup.parameters if name not in needed]
 
 

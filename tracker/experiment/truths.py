@@ -1,6 +1,7 @@
 """Where the simulations' truths lie."""
 
 import difflib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, Self
@@ -139,8 +140,7 @@ class SpreadTruths:
         over_measured = bool(experiment.measure) or (most_free > MOST_IN_CELLS and experiment.pipeline is None)
         nuisances = None
         if over_measured:
-            given = given_truths(setup)
-            held = {name: given[name] for name in unmeasured(setup) if name in given} | held
+            held = _unmeasured_truths(setup, fits.values(), held) | held
             nuisances = _nuisances(setup, maker, [name for name in drawable(setup, maker) if name not in held])
             marks.append([experiment.measure, experiment.derived, nuisances and prior_identity(setup, maker, {})])
         identity = setup.contents.identity(list(fits), priors, experiment.constraints, fitting, held, *marks)
@@ -159,6 +159,18 @@ class SpreadTruths:
     def _block(self, numbers: range) -> Floats:
         truths = drawn(self.seed, "truths", numbers, partial(draw_spread, self.territories))
         return self.nuisances.put_into(truths, numbers.start) if self.nuisances else truths
+
+
+def _unmeasured_truths(setup: Setup, scenarios: Iterable[Scenario], held: dict[str, float]) -> dict[str, float]:
+    given = given_truths(setup)
+    truths = {name: given[name] for name in unmeasured(setup) if name in given and name not in held}
+    for prior in map(setup.prior_of, [None, *scenarios] if truths else []):
+        point = np.array(
+            [truths.get(name, low) for name, low in zip(prior.parameters, prior.bounds[:, 0], strict=True)]
+        )
+        if (point != point.clip(*prior.bounds.T)).any():
+            raise InputError(f"{outside_prior(prior, point)}. Move the truth, or widen the prior.")
+    return truths
 
 
 def _nuisances(setup: Setup, maker: Scenario, names: list[str]) -> DrawnNuisances | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import combinations, compress
+from itertools import combinations
 from typing import Self
 
 import numpy as np
@@ -63,10 +63,11 @@ def probes(prior: Prior) -> Floats:
     return prior.draw(_PROBES, stream(0, "probes"))
 
 
-def inputs_of(prior: Prior, derived: Derived) -> dict[str, set[str]]:
-    """The free parameters that each derived one is seen to depend on."""
+def inputs_of(prior: Prior, derived: Derived) -> dict[str, dict[str, float]]:
+    """The free parameters that each derived one is seen to depend on, and their mean effects, to one scale."""
     slopes = _slopes(prior, derived)
-    return {name: set(compress(prior.parameters, np.count_nonzero(slopes[name], axis=0))) for name in derived.rules}
+    effects = {name: zip(prior.parameters, abs(slopes[name]).mean(axis=0), strict=True) for name in derived.rules}
+    return {name: {key: float(size) for key, size in each if size} for name, each in effects.items()}
 
 
 def _slopes(prior: Prior, derived: Derived) -> dict[str, Floats]:

@@ -37,8 +37,8 @@ def test_the_run_has_one_truth_and_its_corrected_contours_hold_the_nuisance_s_sc
         (row,) = covertrack.coverage(run, levels=[0.68]).rows()
         assert_covers(row["coverage"], 2 * stats.norm.cdf(ratio * stats.norm.ppf(0.84)) - 1, run.n)
     contours = covertrack.contours(ignored, levels=[0.68])
-    (corrected,) = (row for row in contours.rows() if row["kind"] == "corrected")
-    assert_covers(2 * stats.norm.cdf(stats.norm.ppf(0.5 + corrected["credibility"] / 2) / 2**0.5) - 1, 0.68, 2000)
+    (corrected,) = (each for each in contours.contours if each.kind == "corrected")
+    assert_covers(2 * stats.norm.cdf(stats.norm.ppf(0.5 + corrected.credibility / 2) / 2**0.5) - 1, 0.68, 2000)
     assert "a = 1, on average over the prior of m" in contours.words
 
 
@@ -68,6 +68,11 @@ def test_draws_keep_to_the_constraints_and_serve_listed_truths():
         assert stats.kstest(drawn[a::2, 1], stats.truncnorm(a - 0.5, np.inf, 0.5).cdf).pvalue > 1e-3
 
 
+def test_a_parameter_that_hardly_moves_what_is_measured_is_drawn():
+    experiment = calibrated(nuisance={"nuisance": False}, derived={"emulated": "a + 0.01 * m"}, measure=["emulated"])
+    assert plan_run(experiment).plan.drawn == ("m",)
+
+
 def test_a_truth_stops_the_draws_and_the_prior_is_part_of_their_identity():
     assert (truths(calibrated(nuisance={"truth": 0.2})) == [1, 0.2]).all()
     assert (truths(calibrated(scenarios=[{"name": "off", "truth": {"m": 2}}])) == [1, 2]).all()
@@ -80,7 +85,7 @@ def test_a_truth_stops_the_draws_and_the_prior_is_part_of_their_identity():
     [
         ({"nuisance": {"prior": {"uniform": [0, 1]}}}, "m has no truth"),
         ({"nuisance": {"nuisance": False}}, "m has no truth"),
-        ({"derived": {"total": "a + m"}, "measure": ["total"]}, "m has no truth"),
+        ({"nuisance": {"nuisance": False}, "derived": {"total": "a + 9 * m"}, "measure": ["total"]}, "m has no truth"),
         ({"simulations": {"file": [[1.0], [2.0]]}}, "m has no truth"),
         ({"constraints": ["m > 6 * a"]}, "none of 3,000 draws of m"),
         ({"simulations": {"count": 5, "truths": [{"a": 30}]}}, "a = 30 is outside its prior"),

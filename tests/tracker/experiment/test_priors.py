@@ -118,13 +118,13 @@ def test_bayes_factors_under_a_half_cauchy_prior():
     def exact(scale):
         return by_quadrature(stats.halfcauchy(scale=2 * scale), [1.0], 0.5)[0] - stats.norm.logpdf(1, 0, 0.5)
 
-    assert covertrack.savage_dickey("free", at={"a": 0}).metrics["log_bayes_factor"] == pytest.approx(
+    assert covertrack.savage_dickey("shaped/free", at={"a": 0}).metrics["log_bayes_factor"] == pytest.approx(
         exact(1), abs=0.03
     )
     rows = covertrack.prior_width(experiment, "null", "free", scales=[0.2, 5]).rows()
     np.testing.assert_allclose([row["log_bayes_factor"] for row in rows], [exact(0.2), exact(5)], atol=0.01)
     with pytest.raises(covertrack.InputError, match="cannot be stretched by reweighting"):
-        covertrack.future_odds("free", at={"a": 0}, surveys={"next": [0.1]}, prior_scales=[2])
+        covertrack.future_odds("shaped/free", at={"a": 0}, surveys={"next": [0.1]}, prior_scales=[2])
 
 
 def test_analyses_refuse_a_prior_that_they_cannot_use():
@@ -180,12 +180,12 @@ def test_analyses_under_a_correlated_prior():
         stretched = gaussian_posterior(mean * factors, covariance * np.outer(factors, factors), data)
         return stretched[2] - gaussian_posterior(*gaussian_prior(3, 0), data)[2]
 
-    assert covertrack.savage_dickey("free", at={"a": 0}).metrics["log_bayes_factor"] == pytest.approx(
+    assert covertrack.savage_dickey("tied/free", at={"a": 0}).metrics["log_bayes_factor"] == pytest.approx(
         exact(1), abs=0.02
     )
     rows = covertrack.prior_width(experiment, "null", "free", scales=[3]).rows()
     assert rows[0]["log_bayes_factor"] == pytest.approx(exact(3), abs=0.01)
-    (survey,) = covertrack.fisher(experiment, at={"a": 0, "b": 0}).json()["surveys"]
+    (survey,) = covertrack.fisher(experiment, at={"a": 0, "b": 0}).whole["surveys"]
     np.testing.assert_allclose(survey["covariance"], gaussian_posterior(mean, covariance, data)[1], rtol=1e-6)
 
 

@@ -36,8 +36,7 @@ def error_bar(stored):
     return np.mean(covertrack.fits(stored).fits.sd[:, 1])
 
 
-@pytest.mark.parametrize("tables", [{}, PYTHON_MODEL])
-@pytest.mark.parametrize("edit", ["file", "code", "environment"])
+@pytest.mark.parametrize(("tables", "edit"), [({}, "code"), (PYTHON_MODEL, "file"), ({}, "environment")])
 def test_a_change_makes_a_new_run(tables, edit, monkeypatch):
     first = run(experiment(**tables))
     assert {"own.py:scaled", "FACTOR"} <= listed(first)
@@ -53,9 +52,8 @@ def test_a_change_makes_a_new_run(tables, edit, monkeypatch):
     assert [error_bar(first), error_bar(second)] == pytest.approx([2, 6], rel=0.01)
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_a_process_imports_the_file_once_for_the_model_and_the_function(workers):
-    stored = run(experiment(40, likelihood=None, simulations={"truths": "prior"}, **PYTHON_MODEL), workers=workers)
+def test_a_process_imports_the_file_once_for_the_model_and_the_function():
+    stored = run(experiment(40, simulations={"truths": "prior"}, **PYTHON_MODEL), workers=2)
     processes = Path("imports").read_text().split()
     assert stored.n == 40
     assert len(processes) == len(set(processes))

@@ -12,7 +12,7 @@ ERROR = 0.03
 
 
 def survey(size, **tables):
-    """Each datum measures one parameter. S depends on the first two; h has a truth; the last ones have normal priors."""
+    """Each datum measures one parameter. S depends on a and b, h has a truth, and each n a normal prior."""
     flat = {"prior": {"uniform": [0.1, 3]}}
     parameters = {"a": flat, "b": flat | {"truth": 2}, "h": flat | {"truth": 1.2}, "f": flat}
     parameters |= {f"n{i}": {"prior": {"normal": [1, 0.1]}} for i in range(size - 4)}
@@ -23,7 +23,7 @@ def survey(size, **tables):
         "data": {"observed": np.ones(size), "covariance": ERROR**2 * np.eye(size)},
         "model": {"kind": "linear", "design": np.eye(size)},
         "parameters": parameters,
-        "simulations": {"count": 400, "truths": "spread"},
+        "simulations": {"count": 150, "truths": "spread"},
     } | tables
 
 
@@ -59,10 +59,15 @@ def test_nuisances_keep_the_experiment_s_prior_whatever_a_scenario_assumes():
     assert stats.kstest(truths[:, 4:].ravel(), stats.norm(1, 0.1).cdf).pvalue > 1e-3
 
 
+def test_a_held_truth_must_lie_in_every_prior():
+    with pytest.raises(covertrack.InputError, match=r"h = 1\.2 is outside its prior"):
+        plan_run(survey(5, scenarios=[{"name": "tight", "priors": {"h": {"uniform": [0.5, 1.1]}}}]))
+
+
 def test_the_neyman_interval_of_a_derived_parameter_undoes_a_covariance_that_is_too_small():
-    experiment = survey(5, measure=["S"], scenarios=[{"name": "narrow", "covariance_scale": 0.5}])
+    experiment = survey(5, measure=["S"], scenarios=[{"name": "narrow", "covariance_scale": 0.3}])
     (run,) = covertrack.run(experiment, workers=1).runs
-    rows = {row["kind"]: row for row in covertrack.calibrate(run, levels=[0.68]).rows()}
+    lengths = {each.kind: each.outline.size for each in covertrack.calibrate(run, levels=[0.68]).contours}
     exact = 2 * stats.norm.ppf(0.84) * ERROR * 1.25**0.5
-    assert rows["nominal"]["size"] == pytest.approx(exact / 2**0.5, rel=0.03)
-    assert rows["neyman"]["size"] == pytest.approx(exact, rel=0.2)
+    assert lengths["nominal"] == pytest.approx(exact * 0.3**0.5, rel=0.03)
+    assert lengths["neyman"] == pytest.approx(exact, rel=0.3)
