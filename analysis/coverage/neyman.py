@@ -139,4 +139,6 @@ def _treatment(maps: RunMaps, used: Mapping[Region, TruthMap]) -> str:
         names = [name for name in averaged[0] if all(name in each for each in averaged)]
         others = names_text(names) if names and (maps.shared or len(used) == 1) else "each marginal's other parameters"
         sentences.append(f"Coverage is averaged over the simulated values of {others}.")
+    if drawn := maps.run.drawn:
+        sentences.append(f"Each simulation draws {names_text(drawn)} from the prior, which counts as noise.")
     return " ".join(sentences)

@@ -34,7 +34,7 @@ class TruthPlan(Protocol):
 
     @property
     def drawn(self) -> tuple[str, ...]:
-        """The parameters that have no truth beside listed ones, so that each simulation draws its own."""
+        """The nuisance parameters that have no truth, so that each simulation draws its own."""
         ...
 
     @property
@@ -122,7 +122,6 @@ class SpreadTruths:
     identity: Any
     territories: tuple[Territory, ...] = ()
     mode: Truths = "spread"
-    drawn: tuple[str, ...] = ()
     over_measured: bool = False
     nuisances: DrawnNuisances | None = None
 
@@ -149,9 +148,13 @@ class SpreadTruths:
         )
 
     @property
+    def drawn(self) -> tuple[str, ...]:
+        return self.nuisances.names if self.nuisances else ()
+
+    @property
     def settled(self) -> set[str]:
         """The parameters whose truths do not depend on any posterior."""
-        return {*self.held, *(self.nuisances.names if self.nuisances else ())}
+        return {*self.held, *self.drawn}
 
     def at(self, numbers: range) -> Floats:
         return by_block(numbers, self._block)
@@ -165,10 +168,9 @@ def _unmeasured_truths(setup: Setup, scenarios: Iterable[Scenario], held: dict[s
     given = given_truths(setup)
     truths = {name: given[name] for name in unmeasured(setup) if name in given and name not in held}
     for prior in map(setup.prior_of, [None, *scenarios] if truths else []):
-        point = np.array(
-            [truths.get(name, low) for name, low in zip(prior.parameters, prior.bounds[:, 0], strict=True)]
-        )
-        if (point != point.clip(*prior.bounds.T)).any():
+        low, high = prior.bounds.T
+        point = np.array(list(map(truths.get, prior.parameters, low)))
+        if ((point < low) | (point > high)).any():
             raise InputError(f"{outside_prior(prior, point)}. Move the truth, or widen the prior.")
     return truths
 

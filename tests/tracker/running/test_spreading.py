@@ -71,3 +71,20 @@ def test_the_neyman_interval_of_a_derived_parameter_undoes_a_covariance_that_is_
     exact = 2 * stats.norm.ppf(0.84) * ERROR * 1.25**0.5
     assert lengths["nominal"] == pytest.approx(exact * 0.3**0.5, rel=0.03)
     assert lengths["neyman"] == pytest.approx(exact, rel=0.3)
+
+
+def test_a_drawn_nuisance_that_the_fit_ignores_widens_the_neyman_interval():
+    """The datum is a + m, with as much variance in m as in the noise."""
+    experiment = {
+        "name": "drawn",
+        "measure": ["a"],
+        "data": {"observed": [1.0], "covariance": [[1.0]]},
+        "model": {"kind": "linear", "design": [[1.0, 1.0]]},
+        "parameters": {"a": {"prior": {"uniform": [-30, 30]}}, "m": {"prior": {"normal": [0, 1]}}},
+        "simulations": {"count": 3000},
+        "scenarios": [{"name": "ignored", "fixed": {"m": 0}}],
+    }
+    regions = covertrack.calibrate(covertrack.run(experiment, workers=1).runs[0], levels=[0.68])
+    (neyman,) = (each for each in regions.contours if each.kind == "neyman")
+    assert neyman.outline.size == pytest.approx(2 * stats.norm.ppf(0.84) * 2**0.5, rel=0.08)
+    assert "draws m from the prior" in regions.words
