@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
+from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.samples.axes import Axis
 from covertrack.tracker.inference.samples.marginal import Marginal, share_below
 from covertrack.tracker.inference.samples.troughs import find_trough
@@ -32,6 +33,9 @@ def tail_by_probits(
         Axis(ends, has_trough=find_trough(row, counts) is not None)
         for row, ends in zip(points[:, 1:], bounds, strict=True)
     ]
-    marginal = Marginal(points[:, 1:], counts, axes)
+    try:
+        marginal = Marginal(points[:, 1:], counts, axes)
+    except np.linalg.LinAlgError as error:
+        raise FitError("the samples crowd too closely to have a density") from error
     height = marginal.log_density(points[:, :1])[0] + log_slopes[0]
     return share_below(marginal.heights + log_slopes[1:], counts, height, rng)
