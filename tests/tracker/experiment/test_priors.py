@@ -50,6 +50,14 @@ def test_fits_agree_with_quadrature(prior, observed, error, size, engine):
     assert rms(fits.tail[:, 0] - exact[:, 1]) < (0.003 if engine == "lattice" else 0.02)
 
 
+def test_a_pair_is_measured_where_a_prior_is_too_sharp_for_the_lattice():
+    experiment = shaped(prior := {"scipy": "lognorm", "s": 3}, 4, 1, 2, measure=["a", "n0"], simulations={"count": 4})
+    _, simulations, fits = fitted(experiment, 4)
+    exact = [by_quadrature(frozen(prior), data, 1, 4)[1] for data in simulations.data]
+    assert fits.regions == (("a", "n0"), ("a",), ("n0",))
+    np.testing.assert_allclose(fits.tail[:, 1], exact, atol=0.03)
+
+
 @pytest.mark.parametrize("size", [1, 5])
 @pytest.mark.parametrize(("observed", "error"), [(300, 1), (0, 100)])
 def test_a_heavy_tail_is_followed_as_far_as_the_data_allow(size, observed, error):

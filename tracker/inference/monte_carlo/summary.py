@@ -91,6 +91,7 @@ class Question:
         if first := int(fits.joint is not None):
             fits.tail[0, 0] = share_below(draws.log_posterior, weights, self.height, rng)
         bounds, regions = self._marginals
+        regions = regions[first if len(measures.free) <= 2 else 0 :]
         fits.tail[0, first:] = marginal_tails(values, weights, self._truth, bounds, regions)
         priors = [*self.prior.distributions, *[None] * len(fits.derived)]
         for column, rows in enumerate(map(list, regions), first):
