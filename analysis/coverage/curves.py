@@ -210,7 +210,8 @@ def verdict_in_words(run: StoredRun, measurement: Measurement) -> str:
 
 
 def where_it_holds(run: StoredRun) -> str:
-    return f"at {_truth_in_words(run)}" if run.truth else "on average over the prior"
+    drawn = f", on average over the prior of {names_text(run.drawn)}" if run.drawn else ""
+    return f"at {_truth_in_words(run)}{drawn}" if run.truth else "on average over the prior"
 
 
 def _truth_in_words(run: StoredRun) -> str:

@@ -35,8 +35,7 @@ def null_point(planned: PlannedRun, at: Mapping[str, float]) -> dict[str, float]
     if missing:
         if setup.experiment.pipeline is not None:
             raise InputError(f"A pipeline cannot be fitted at a point. Give {', '.join(missing)} too, and --params.")
-        priors = {name: prior for name, prior in scenario.priors.items() if name in missing}
-        fixed = scenario.model_copy(update={"fixed": point, "priors": priors})
+        fixed = scenario.model_copy(update={"fixed": point})
         rest = PlannedRun(setup.changed(simulations=None, measure=tuple(missing[:1])), fixed)
         posterior = fit_observed(rest)
         best, sd = posterior.summary.best[0, : len(missing)], posterior.summary.sd[0, : len(missing)]

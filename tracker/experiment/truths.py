@@ -1,6 +1,7 @@
 """Where the simulations' truths lie."""
 
 import difflib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, Self
@@ -8,16 +9,18 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
+from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.assumptions import Completion
+from covertrack.tracker.experiment.nuisances import DrawnNuisances, drawable, given_truths, unmeasured
 from covertrack.tracker.experiment.scenarios import Scenario
 from covertrack.tracker.experiment.schema import TruthSettings
 from covertrack.tracker.experiment.setup import Setup
-from covertrack.tracker.experiment.spread import Territory, draw_spread
+from covertrack.tracker.experiment.spread import MOST_IN_CELLS, Territory, draw_spread
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.readers.tables import TextTable, read_table
 from covertrack.tracker.records.runs import Truths
-from covertrack.tracker.streams import drawn
+from covertrack.tracker.streams import by_block, drawn
 
 # What a scenario may change without changing the fit of the observed data.
 _NOT_OF_THE_FIT: dict[str, Any] = {"name": "any", "truth": {}, "systematic": None, "noise": None}
@@ -28,6 +31,11 @@ class TruthPlan(Protocol):
 
     @property
     def mode(self) -> Truths: ...
+
+    @property
+    def drawn(self) -> tuple[str, ...]:
+        """The nuisance parameters that have no truth, so that each simulation draws its own."""
+        ...
 
     @property
     def identity(self) -> Any:
@@ -46,6 +54,10 @@ class ListedTruths:
     points: Floats
 
     @property
+    def drawn(self) -> tuple[str, ...]:
+        return ()
+
+    @property
     def mode(self) -> Truths:
         return "fixed" if (self.points == self.points[0]).all() else "list"
 
@@ -58,12 +70,33 @@ class ListedTruths:
 
 
 @dataclass(frozen=True)
+class PartlyDrawnTruths(ListedTruths):
+    """Listed points, which hold zeros in place of the ``nuisances``."""
+
+    nuisances: DrawnNuisances
+    prior_identity: Any
+
+    @property
+    def drawn(self) -> tuple[str, ...]:
+        return self.nuisances.names
+
+    @property
+    def identity(self) -> Any:
+        return [self.points, self.drawn, self.prior_identity]
+
+    def at(self, numbers: range) -> Floats:
+        listed = super().at
+        return by_block(numbers, lambda block: self.nuisances.put_into(listed(block), block.start))
+
+
+@dataclass(frozen=True)
 class PriorTruths:
     prior: Prior
     complete: Completion
     seed: int
     identity: Any
     mode: Truths
+    drawn: tuple[str, ...] = ()
 
     def at(self, numbers: range) -> Floats:
         return self.complete(drawn(self.seed, "truths", numbers, lambda rng, n: self.prior.draw(n, rng)))
@@ -75,6 +108,12 @@ class SpreadTruths:
 
     Their identity is that of the fits' inputs. So planning a run fits nothing, and a pipeline
     that never gives quite the same answer twice still resumes.
+
+    Attributes
+    ----------
+    over_measured
+        Whether they are placed by the measured parameters alone, and not by cells of all the sampled ones.
+        The others are then ``held`` at their truths or drawn as ``nuisances``, if they can be.
     """
 
     scenarios: tuple[Scenario, ...]
@@ -83,26 +122,70 @@ class SpreadTruths:
     identity: Any
     territories: tuple[Territory, ...] = ()
     mode: Truths = "spread"
+    over_measured: bool = False
+    nuisances: DrawnNuisances | None = None
 
     @classmethod
-    def of(cls, setup: Setup, held: dict[str, float]) -> Self:
+    def of(cls, setup: Setup, maker: Scenario, held: dict[str, float]) -> Self:
         experiment = setup.experiment
         scenarios = (each.model_copy(update=_NOT_OF_THE_FIT) for each in experiment.scenarios)
         fits = dict(sorted({setup.contents.identity(each): each for each in scenarios}.items()))
         priors = [[name, each.prior, each.nuisance] for name, each in experiment.parameters.items()]
         fitting = [experiment.model, setup.fingerprint, experiment.data, experiment.likelihood, experiment.pipeline]
-        marks = {mark for each in fits.values() for mark in each.identity_marks}
+        marks: list[Any] = [*{mark for each in fits.values() for mark in each.identity_marks}]
+        marks += filter(None, [experiment.correlated_priors])
+        most_free = max(len(setup.parameters) - len(each.fixed) for each in fits.values())
+        # A pipeline's stored runs are dear, so only a new key moves their truths.
+        over_measured = bool(experiment.measure) or (most_free > MOST_IN_CELLS and experiment.pipeline is None)
+        nuisances = None
+        if over_measured:
+            held = _unmeasured_truths(setup, fits.values(), held) | held
+            nuisances = _nuisances(setup, maker, [name for name in drawable(setup, maker) if name not in held])
+            marks.append([experiment.measure, experiment.derived, nuisances and prior_identity(setup, maker, {})])
         identity = setup.contents.identity(list(fits), priors, experiment.constraints, fitting, held, *marks)
-        return cls(tuple(fits.values()), held, experiment.seed, identity)
+        return cls(
+            tuple(fits.values()), held, experiment.seed, identity, over_measured=over_measured, nuisances=nuisances
+        )
+
+    @property
+    def drawn(self) -> tuple[str, ...]:
+        return self.nuisances.names if self.nuisances else ()
+
+    @property
+    def settled(self) -> set[str]:
+        """The parameters whose truths do not depend on any posterior."""
+        return {*self.held, *self.drawn}
 
     def at(self, numbers: range) -> Floats:
-        return drawn(self.seed, "truths", numbers, partial(draw_spread, self.territories))
+        return by_block(numbers, self._block)
+
+    def _block(self, numbers: range) -> Floats:
+        truths = drawn(self.seed, "truths", numbers, partial(draw_spread, self.territories))
+        return self.nuisances.put_into(truths, numbers.start) if self.nuisances else truths
+
+
+def _unmeasured_truths(setup: Setup, scenarios: Iterable[Scenario], held: dict[str, float]) -> dict[str, float]:
+    given = given_truths(setup)
+    truths = {name: given[name] for name in unmeasured(setup) if name in given and name not in held}
+    for prior in map(setup.prior_of, [None, *scenarios] if truths else []):
+        low, high = prior.bounds.T
+        point = np.array(list(map(truths.get, prior.parameters, low)))
+        if ((point < low) | (point > high)).any():
+            raise InputError(f"{outside_prior(prior, point)}. Move the truth, or widen the prior.")
+    return truths
+
+
+def _nuisances(setup: Setup, maker: Scenario, names: list[str]) -> DrawnNuisances | None:
+    known = np.array([name not in names for name in setup.parameters])
+    return DrawnNuisances(setup.prior_of(maker), known, setup.experiment.seed) if names else None
 
 
 def prior_identity(setup: Setup, scenario: Scenario | None, held: dict[str, float]) -> Any:
     """Equal for two scenarios exactly when their priors are the same."""
-    priors = {name: prior for name, prior in setup.priors_of(scenario).items() if name not in held}
-    return [priors, held, setup.constraints_of(scenario)]
+    priors = {name: prior for name, prior in setup.own_priors_of(scenario).items() if name not in held}
+    joint = setup.correlated.without(scenario.priors if scenario else ())
+    correlated = [digest(joint.parameters, joint.mean, joint.covariance)] if joint.parameters else []
+    return [priors, held, setup.constraints_of(scenario), *correlated]
 
 
 def truths_of(setup: Setup, scenario: Scenario) -> TruthPlan:
@@ -110,8 +193,8 @@ def truths_of(setup: Setup, scenario: Scenario) -> TruthPlan:
     assert simulations is not None
     maker = next((each for each in setup.experiment.scenarios if each.name == simulations.model), None)
     held = (maker.fixed if maker else {}) | scenario.truth
-    given = {name: each.truth for name, each in setup.experiment.parameters.items() if each.truth is not None}
-    settings = simulations.truths or TruthSettings(rule="fixed" if given or scenario.truth else "spread")
+    unfixed = (maker or Scenario(name="truths")).model_copy(update={"fixed": {}})
+    settings = simulations.truths or TruthSettings(rule="fixed" if given_truths(setup) or scenario.truth else "spread")
     if settings.rule in ("prior", "spread"):
         if simulations.file is not None:
             raise InputError(
@@ -119,31 +202,53 @@ def truths_of(setup: Setup, scenario: Scenario) -> TruthPlan:
                 'or set truths = { file = "truths.csv" } with one row for each simulation.'
             )
         if settings.rule == "spread" and setup.observed is not None:
-            return SpreadTruths.of(setup, held)
-        prior = setup.prior_of((maker or Scenario(name="truths")).model_copy(update={"fixed": held}))
+            return SpreadTruths.of(setup, unfixed, held)
+        prior = setup.prior_of(unfixed.model_copy(update={"fixed": held}))
         complete = Completion.of(setup.parameters, held)
         return PriorTruths(prior, complete, setup.experiment.seed, prior_identity(setup, maker, held), settings.rule)
-    points = _listed_points(setup.parameters, settings, given, held)
-    _check_allowed(setup, points)
-    return ListedTruths(points)
+    return _listed(setup, settings, unfixed, held)
 
 
-def _listed_points(
-    parameters: tuple[str, ...], settings: TruthSettings, given: dict[str, float], held: dict[str, float]
-) -> Floats:
+def _listed(setup: Setup, settings: TruthSettings, maker: Scenario, held: dict[str, float]) -> ListedTruths:
+    simulations, given = setup.experiment.simulations, given_truths(setup)
+    assert simulations is not None
+    # What went into the user's own simulations cannot be drawn afterwards.
+    optional = drawable(setup, maker) if simulations.file is None and len(given) < len(setup.parameters) else []
+    columns = _listed_columns(setup.parameters, settings, given, held, optional)
+    points = np.column_stack(np.broadcast_arrays(*(columns.get(name, 0.0) for name in setup.parameters)))
+    for extreme in (np.min, np.max):
+        setup.check_in_domain({name: extreme(column) for name, column in columns.items()}, "the truth")
+    truths, prior = ListedTruths(points), setup.prior_of(None)
+    if nuisances := _nuisances(setup, maker, [name for name in setup.parameters if name not in columns]):
+        truths, prior = PartlyDrawnTruths(points, nuisances, prior_identity(setup, maker, {})), nuisances.prior
+    points = truths.at(range(len(points)))
+    for point in points[~prior.allows(points)][:1]:
+        raise InputError(f"{outside_prior(prior, point)}. Move the truth, or widen the prior.")
+    return truths
+
+
+def _listed_columns(
+    parameters: tuple[str, ...],
+    settings: TruthSettings,
+    given: dict[str, float],
+    held: dict[str, float],
+    optional: list[str],
+) -> dict[str, Floats]:
+    """Each parameter's truths. One that is ``optional`` is left out if it has none."""
     if settings.file is not None:
         table = read_table(settings.file)
         _check_spelling(table, parameters, [name for name in parameters if name not in table and name not in held])
-        listed = [name for name in parameters if name in table or name not in given | held]
+        listed = [name for name in parameters if name in table or name not in [*given, *held, *optional]]
         if not listed:
             raise InputError(f"{settings.file} has no column named after a parameter. Add a header line.")
         columns = given | {name: table.numbers(name) for name in listed} | held
-        return np.column_stack([np.broadcast_to(columns[name], len(table)) for name in parameters])
+        return {name: np.broadcast_to(columns[name], len(table)) for name in parameters if name in columns}
     points = [given | point | held for point in settings.points or ({},)]
-    for name in parameters:
+    needed = [name for name in parameters if name not in optional or any(name in point for point in points)]
+    for name in needed:
         if not all(name in point for point in points):
             raise InputError(f'{name} has no truth. Give it one, or set truths = "spread" under [simulations].')
-    return np.array([[point[name] for name in parameters] for point in points])
+    return {name: np.array([point[name] for point in points]) for name in needed}
 
 
 def _check_spelling(table: TextTable, parameters: tuple[str, ...], lacking: list[str]) -> None:
@@ -157,14 +262,6 @@ def _check_spelling(table: TextTable, parameters: tuple[str, ...], lacking: list
                 f"{table.path}: the column '{column}' is not a parameter. Did you mean '{by_stem[stem]}'? "
                 "Rename the column, or remove it."
             )
-
-
-def _check_allowed(setup: Setup, points: Floats) -> None:
-    for extreme in (points.min(axis=0), points.max(axis=0)):
-        setup.check_in_domain(dict(zip(setup.parameters, extreme, strict=True)), "the truth")
-    prior = setup.prior_of(None)
-    for point in points[~prior.allows(points)][:1]:
-        raise InputError(f"{outside_prior(prior, point)}. Move the truth, or widen the prior.")
 
 
 def outside_prior(prior: Prior, point: Floats) -> str:

@@ -63,6 +63,13 @@ def probes(prior: Prior) -> Floats:
     return prior.draw(_PROBES, stream(0, "probes"))
 
 
+def inputs_of(prior: Prior, derived: Derived) -> dict[str, dict[str, float]]:
+    """The free parameters that each derived one is seen to depend on, and their mean effects, to one scale."""
+    slopes = _slopes(prior, derived)
+    effects = {name: zip(prior.parameters, abs(slopes[name]).mean(axis=0), strict=True) for name in derived.rules}
+    return {name: {key: float(size) for key, size in each if size} for name, each in effects.items()}
+
+
 def _slopes(prior: Prior, derived: Derived) -> dict[str, Floats]:
     """Each parameter's change in a short step along each axis, from each probe: (n_probes, n_free)."""
     size = len(prior.parameters)

@@ -15,7 +15,9 @@ from covertrack.tracker.inference.monte_carlo.target import Target
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import DataSets
 from covertrack.tracker.inference.samples.marginal import share_below
+from covertrack.tracker.inference.samples.probits import tail_by_probits
 from covertrack.tracker.inference.samples.summary import summarise
+from covertrack.tracker.inference.scipy_prior import Scipy
 from covertrack.tracker.records.fits import Fits, Region
 from covertrack.tracker.records.posterior import Samples
 
@@ -94,7 +96,14 @@ class Question:
         fits.cdf[0] = np.less(values, self._truth[:, None], out=offsets, casting="unsafe") @ weights
         if first := int(fits.joint is not None):
             fits.tail[0, 0] = share_below(draws.log_posterior, weights, self.height, rng)
-        fits.tail[0, first:] = marginal_tails(values, weights, self._truth, *self._marginals)
+        bounds, regions = self._marginals
+        regions = regions[first if len(measures.free) <= 2 else 0 :]
+        fits.tail[0, first:] = marginal_tails(values, weights, self._truth, bounds, regions)
+        priors = [*self.prior.distributions, *[None] * len(fits.derived)]
+        for column, rows in enumerate(map(list, regions), first):
+            if any(isinstance(priors[row], Scipy) for row in rows):
+                own = values[rows], weights, self._truth[rows], bounds[rows], [priors[row] for row in rows]
+                fits.tail[0, column] = tail_by_probits(*own, rng)
         if len(hard := np.flatnonzero(np.isnan(fits.tail[0]))):
             samples = replace(draws.samples(self.prior), names=fits.parameters, values=values.T, derived=fits.derived)
             fits.tail[0, hard] = self._of_samples(samples, [measures.regions[each] for each in hard], rng).tail[0]
