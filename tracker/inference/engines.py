@@ -10,7 +10,7 @@ from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.pipelines.settings import PipelineSettings
 from covertrack.tracker.inference.priors import Prior
-from covertrack.tracker.inference.problem import Baseline, CustomLikelihood, DataSets, Fitter, Likelihood
+from covertrack.tracker.inference.problem import NO_MEANS, CustomLikelihood, DataSets, Fitter, Likelihood, Means
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.ranges import SLOW_BLOCK, quick_block
 from covertrack.tracker.records.runs import Source
@@ -57,7 +57,7 @@ class Engine:
     def assuming(self, likelihood: Likelihood | None) -> Self:
         return replace(self, problem=replace(self.problem, likelihood=likelihood))
 
-    def fitter(self, pilots: DataSets | None, baseline: Baseline | None = None) -> Fitter:
+    def fitter(self, pilots: DataSets | None, means: Means = NO_MEANS) -> Fitter:
         raise NotImplementedError
 
     def fit_observed(self, data_set: DataSets, hints: Floats) -> Posterior:
@@ -90,7 +90,7 @@ class _Lattice(Engine):
         prior = self.problem.prior
         return self.problem.likelihood is not None and len(prior.parameters) <= 4 and not prior.is_abrupt
 
-    def fitter(self, pilots: DataSets | None, baseline: Baseline | None = None) -> Fitter:
+    def fitter(self, pilots: DataSets | None, means: Means = NO_MEANS) -> Fitter:
         from covertrack.tracker.inference.lattice.engine import LatticeEngine
 
         problem = self.problem
@@ -101,7 +101,7 @@ class _Lattice(Engine):
         from covertrack.tracker.inference.lattice_backed import quicker_of
         from covertrack.tracker.inference.monte_carlo.engine import SamplerEngine
 
-        return quicker_of(SamplerEngine(problem.prior, problem.likelihood, problem.measures), lattice, pilots, baseline)
+        return quicker_of(SamplerEngine(problem.prior, problem.likelihood, problem.measures), lattice, pilots, means)
 
     def fit_observed(self, data_set: DataSets, hints: Floats) -> Posterior:
         from covertrack.tracker.inference.lattice.engine import fit_observed
@@ -132,12 +132,12 @@ class _MonteCarlo(Engine):
     def can_fit(self) -> bool:
         return self.problem.likelihood is not None
 
-    def fitter(self, pilots: DataSets | None, baseline: Baseline | None = None) -> Fitter:
+    def fitter(self, pilots: DataSets | None, means: Means = NO_MEANS) -> Fitter:
         from covertrack.tracker.inference.monte_carlo.engine import SamplerEngine
 
         problem = self.problem
         assert problem.likelihood is not None and pilots is not None
-        return SamplerEngine(problem.prior, problem.likelihood, problem.measures).prepared(pilots, baseline)
+        return SamplerEngine(problem.prior, problem.likelihood, problem.measures).prepared(pilots, means)
 
     def fit_observed(self, data_set: DataSets, hints: Floats) -> Posterior:
         from covertrack.tracker.inference.monte_carlo.observed import fit_observed
@@ -167,7 +167,7 @@ class _Pipeline(Engine):
     def can_fit(self) -> bool:
         return self.problem.pipeline is not None
 
-    def fitter(self, pilots: DataSets | None, baseline: Baseline | None = None) -> "PipelineEngine":
+    def fitter(self, pilots: DataSets | None, means: Means = NO_MEANS) -> "PipelineEngine":
         from covertrack.tracker.inference.pipelines.engine import PipelineEngine
 
         assert self.problem.pipeline is not None

@@ -6,7 +6,7 @@ import numpy as np
 
 from covertrack.tracker.inference.lattice.engine import LatticeEngine
 from covertrack.tracker.inference.monte_carlo.engine import SamplerEngine
-from covertrack.tracker.inference.problem import Baseline, DataSets, Fitter
+from covertrack.tracker.inference.problem import DataSets, Fitter, Means
 from covertrack.tracker.records.fits import Fits
 
 _AIMED_ERROR, _WORST_ERROR = 0.005, 0.012
@@ -30,7 +30,7 @@ class LatticeBacked:
         return fits
 
 
-def quicker_of(sampler: SamplerEngine, lattice: LatticeEngine, pilots: DataSets, baseline: Baseline | None) -> Fitter:
+def quicker_of(sampler: SamplerEngine, lattice: LatticeEngine, pilots: DataSets, means: Means) -> Fitter:
     """The sampler, if the pilots show that it is about as accurate and can share its work."""
-    sampler = replace(sampler, wanted=_FEWEST_WANTED).prepared(pilots, baseline, _AIMED_ERROR)
+    sampler = replace(sampler, wanted=_FEWEST_WANTED).prepared(pilots, means, _AIMED_ERROR)
     return LatticeBacked(sampler, lattice) if sampler.worst_error <= _WORST_ERROR else lattice

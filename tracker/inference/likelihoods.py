@@ -13,6 +13,7 @@ from covertrack.tracker.inference.problem import CustomLikelihood, DataSets, Gau
 from covertrack.tracker.models.factors import Factors, factors_of
 
 _LARGEST_BATCH = 2**20  # predicted values held at once
+_FEWEST_TO_A_CALL = 128
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class BoundGaussian:
 
     def __call__(self, theta: Floats) -> Floats:
         values, chi2 = np.empty(len(theta)), self._factored_chi2
-        for rows in batches(len(theta), 1 if chi2 else len(self.data)):
+        for rows in batches(len(theta), 1) if chi2 else model_batches(len(theta), len(self.data)):
             if chi2:
                 values[rows] = log_likelihood_of_chi2(self.likelihood, chi2(theta[rows]))
             else:
@@ -43,7 +44,10 @@ class BoundGaussian:
 
     def residuals(self, theta: Floats) -> Floats:
         """Whitened predictions less data, of shape (m, n_data)."""
-        return self._whitened(self.likelihood.model.predict(theta))
+        residuals = np.empty((len(theta), len(self.data)))
+        for rows in model_batches(len(theta), len(self.data)):
+            residuals[rows] = self._whitened(self.likelihood.model.predict(theta[rows]))
+        return residuals
 
     def of_predictions(self, predictions: Floats) -> Floats:
         residuals = self._whitened(predictions)
@@ -146,6 +150,11 @@ def log_normalisation(likelihood: GaussianLikelihood, log_det_whitener: Floats) 
         return log_det_whitener - 0.5 * size * math.log(2 * math.pi)
     gammas = math.lgamma(mocks / 2) - math.lgamma((mocks - size) / 2)
     return log_det_whitener + gammas - 0.5 * size * math.log(math.pi * (mocks - 1))
+
+
+def model_batches(n_points: int, n_data: int) -> list[slice]:
+    """Fewer still, so that a model's own arrays stay in the processor's cache."""
+    return batches(n_points, min(16 * n_data, _LARGEST_BATCH // _FEWEST_TO_A_CALL))
 
 
 def batches(n_rows: int, row_size: int) -> list[slice]:

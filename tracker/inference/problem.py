@@ -1,6 +1,6 @@
 """What an engine is asked to fit: a likelihood, and data sets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Literal, Protocol, Self
@@ -111,6 +111,24 @@ class Baseline:
     kept: Integers | slice
     identity: str
     shelf: dict[str, Any]
+
+
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
+
+
+def in_turn(job: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    return list(map(job, items))
+
+
+@dataclass(frozen=True)
+class Means:
+    """What may make an engine's preparation cheaper. ``mapper`` does a picklable job on each item, on any cores."""
+
+    baseline: Baseline | None = None
+    mapper: Mapper = in_turn
+
+
+NO_MEANS = Means()
 
 
 class Fitter(Protocol):

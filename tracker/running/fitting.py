@@ -14,7 +14,7 @@ from covertrack.tracker.experiment.assumptions import Assumptions, RestrictedMod
 from covertrack.tracker.experiment.planning import PlannedRun
 from covertrack.tracker.experiment.truths import prior_identity
 from covertrack.tracker.inference.engines import Engine
-from covertrack.tracker.inference.problem import Baseline, DataSets, Fitter, GaussianLikelihood
+from covertrack.tracker.inference.problem import Baseline, DataSets, Fitter, GaussianLikelihood, Mapper, Means, in_turn
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.ranges import SLOW_BLOCK
@@ -88,7 +88,12 @@ class FitJob:
         return replace(self._blank(n), failures=dict.fromkeys(range(n), reason))
 
 
-def fit_job(planned: PlannedRun, pilot: Callable[[], Simulations], assumptions: Assumptions | None = None) -> FitJob:
+def fit_job(
+    planned: PlannedRun,
+    pilot: Callable[[], Simulations],
+    assumptions: Assumptions | None = None,
+    mapper: Mapper = in_turn,
+) -> FitJob:
     """Prepare the engine on the first few simulations, so that no later one can change how the rest are fitted."""
     assumptions = assumptions or planned.assumptions
     each_alone = FitJob(engine := planned.engine.assuming(assumptions.likelihood), assumptions)
@@ -102,7 +107,8 @@ def fit_job(planned: PlannedRun, pilot: Callable[[], Simulations], assumptions: 
     if not len(usable):
         return each_alone
     try:
-        shared = engine.fitter(assumptions.data_sets(simulations).take(usable), _baseline(planned, assumptions))
+        means = Means(_baseline(planned, assumptions), mapper)
+        shared = engine.fitter(assumptions.data_sets(simulations).take(usable), means)
     except FitError:
         return each_alone
     block = engine.block(simulations.data.shape[1])

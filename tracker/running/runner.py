@@ -15,6 +15,7 @@ from covertrack.tracker.experiment.planning import PlannedRun
 from covertrack.tracker.experiment.simulating import Drawn, FromSimulator, Source
 from covertrack.tracker.inference import peak_values
 from covertrack.tracker.inference.likelihoods import bind
+from covertrack.tracker.inference.problem import Mapper, in_turn
 from covertrack.tracker.models.python import PythonModel
 from covertrack.tracker.progress import progress_bar
 from covertrack.tracker.records.fits import Fits
@@ -82,6 +83,12 @@ class Runner:
     def _source(self) -> Source:
         return placed_source(self.planned)
 
+    @property
+    def _mapper(self) -> Mapper:
+        tracer = self._tracer
+        must_stay = self.workers.are_remote or any(map(tracer.must_stay_here, tracer.called_with("model")))
+        return in_turn if must_stay else self.workers.in_order
+
     def _run(self, count: int) -> Run:
         planned, store, plan = self.planned, self.store, self.edition.plan
         known = runs.run_of_plan(store, plan)
@@ -100,7 +107,7 @@ class Runner:
                 plan = replace(plan, notes=(*plan.notes, f"The observed data could not be fitted: {error}"))
         source = planned.source
         if source and not isinstance(source, FromSimulator) and (known is None or known.n < count):
-            job = fit_job(planned, partial(self._source, range(_PILOT)))
+            job = fit_job(planned, partial(self._source, range(_PILOT)), mapper=self._mapper)
         # A scenario's own files are read when its turn comes.
         settings = planned.setup.experiment.simulations
         refuse_edits(planned.setup.contents.edited(planned.scenario, settings and settings.truths))
@@ -138,7 +145,8 @@ class Runner:
             pilot = partial(self._first_simulations, set_id)
             if job is None:
                 self._tracer.has_simulated(run, pilot())
-            self._work_through(run, self._fitting(run, set_id, job or fit_job(self.planned, pilot), share), gaps)
+                job = fit_job(self.planned, pilot, mapper=self._mapper)
+            self._work_through(run, self._fitting(run, set_id, job, share), gaps)
 
     def _simulate_and_fit(self, run: Run, set_id: int, job: FitJob, share: range) -> None:
         """Both at once for blocks that are wholly new, since reading them back costs a fifth of a quick fit."""

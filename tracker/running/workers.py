@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from covertrack.tracker.errors import InputError
@@ -23,6 +23,7 @@ Outcome = TypeVar("Outcome")
 
 # Each commit waits for the disk, so results are gathered until the last one is this old.
 _SECONDS_TO_GATHER = 0.1
+_SECONDS_WORTH_SENDING = 0.3
 _LARGEST_KEPT_ALLOCATION = 31 * 2**20
 _MOST_WORKERS = 4096
 
@@ -55,6 +56,7 @@ class Workers:
         self._cluster: Cluster | None = None
         self._processes: Processes | None = None
         self._cleanup = ExitStack()
+        self._has_dear_work = False
 
     def __enter__(self) -> Self:
         if self._scheduler is not None:
@@ -115,6 +117,19 @@ class Workers:
         finally:
             for future in running:
                 future.cancel()
+
+    def in_order(self, job: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+        """Here for as long as each item is quick, and the rest on the workers."""
+        waiting, outcomes = iter(items), list[Outcome]()
+        while self.count == 1 or not self._has_dear_work:
+            if (item := next(waiting, None)) is None:
+                return outcomes
+            started = time.monotonic()
+            outcomes.append(job(item))
+            self._has_dear_work = time.monotonic() - started > _SECONDS_WORTH_SENDING
+        rest = list(waiting)
+        done = dict(chain.from_iterable(self.map(job, enumerate(rest), in_threads=False)))
+        return outcomes + [job(item) if isinstance(each := done[key], Lost) else each for key, item in enumerate(rest)]
 
     def _submitter(
         self, job: Callable[[Any], Any], in_threads: bool, timeout: float | None

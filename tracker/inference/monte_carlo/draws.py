@@ -20,7 +20,8 @@ from covertrack.tracker.weights import kish_count
 
 # Weights with a Pareto tail of shape 0.5 have no variance, and from 0.7 are of no use (Vehtari et al. 2024).
 _LIGHT_TAIL, _HEAVIEST_TAIL = 0.45, 0.65
-_LARGEST_WEIGHT, _MOST_SMOOTHED = 0.02, 0.05
+_LARGEST_WEIGHT = 0.02
+_TRUNCATED_AT, _MOST_TRUNCATED = 0.008, 0.035
 _EDGE = 0.02  # standard deviations
 FEWEST_EFFECTIVE = 1000
 
@@ -112,22 +113,13 @@ class Draws:
         """And sound by a wide margin."""
         return self.efficiency >= efficiency and self.is_sound and self.tail_shape < _LIGHT_TAIL
 
-    def smoothed(self) -> Self:
-        """With no weight above what their Pareto tail expects, unless that would take away much (Vehtari et al. 2024).
-
-        It is for samples that are not enough, most often because of a single point in a gap of the proposal.
-        """
-        if self.is_enough or len(self.theta) < 256:
+    def truncated(self) -> Self:
+        """Samples that fall short for one or two heavy points, with those cut down if that takes little mass."""
+        if self.is_enough or (self.weights - _TRUNCATED_AT).clip(min=0).sum() > _MOST_TRUNCATED:
             return self
-        rows = np.argsort(-self.log_weights)[: int(3 * math.sqrt(len(self.theta)))]
-        excesses = self.log_weights[rows] - self.log_weights[rows[-1]]
-        expected = -np.log((np.arange(len(rows)) + 0.5) / len(rows)) * min(excesses.mean(), _HEAVIEST_TAIL)
-        cuts = (excesses - expected).clip(min=0)
-        if -np.expm1(-cuts) @ self.weights[rows] > _MOST_SMOOTHED:
-            return self
-        log_weights = self.log_weights.copy()
-        log_weights[rows] -= cuts
-        return replace(self, log_weights=log_weights)
+        ceiling = self.log_evidence + math.log(_TRUNCATED_AT * self.n_drawn)
+        cut = replace(self, log_weights=np.minimum(self.log_weights, ceiling))
+        return cut if cut.is_enough else self
 
     def blended(self, other: Self) -> Self:
         """With those of another proposal, each in proportion to its worth."""

@@ -13,7 +13,7 @@ from covertrack.tracker.inference.likelihoods import BoundGaussian, bind, bind_g
 from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.monte_carlo.alone import sample_alone
 from covertrack.tracker.inference.monte_carlo.draws import FEWEST_EFFECTIVE, Draws, EvenPoints
-from covertrack.tracker.inference.monte_carlo.importance import grown, importance_sample
+from covertrack.tracker.inference.monte_carlo.importance import importance_sample
 from covertrack.tracker.inference.monte_carlo.landmarks import Landmarks
 from covertrack.tracker.inference.monte_carlo.least_squares import LeastSquares
 from covertrack.tracker.inference.monte_carlo.peaks import find_summits, thorough_starts
@@ -21,9 +21,17 @@ from covertrack.tracker.inference.monte_carlo.pool import Reweighting
 from covertrack.tracker.inference.monte_carlo.sharing import MOST_WANTED, Shared, shared_trial
 from covertrack.tracker.inference.monte_carlo.summary import Question
 from covertrack.tracker.inference.monte_carlo.target import Points, Target
+from covertrack.tracker.inference.monte_carlo.topping_up import topped_up
 from covertrack.tracker.inference.optimiser import Optimiser
 from covertrack.tracker.inference.priors import Prior
-from covertrack.tracker.inference.problem import Baseline, DataSets, GaussianLikelihood, Likelihood, differ_in_whitening
+from covertrack.tracker.inference.problem import (
+    NO_MEANS,
+    DataSets,
+    GaussianLikelihood,
+    Likelihood,
+    Means,
+    differ_in_whitening,
+)
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.posterior import Samples
 from covertrack.tracker.streams import stream
@@ -34,7 +42,6 @@ _SKEWED = 0.4
 # Effective samples times data points. A long data vector is the mark of a model too dear for more than the usual.
 _MOST_VALUES = 4e6
 _FEWEST_PILOTS, _TRIED = 8, 6
-_MOST_ADDED = 2**14
 _TOLERANCE = 1e-3  # in ln posterior
 _FEW_STARTS, _MORE_STARTS = 8, 32
 
@@ -62,15 +69,15 @@ class SamplerEngine:
     worst_error: float = math.inf
     releases_gil = False
 
-    def prepared(self, pilots: DataSets, baseline: Baseline | None = None, error: float | None = None) -> Self:
+    def prepared(self, pilots: DataSets, means: Means = NO_MEANS, error: float | None = None) -> Self:
         """For mocks that are distributed as these are. An rms ``error`` of credibilities to aim at rules out a pool."""
         if len(pilots) < _FEWEST_PILOTS:
             return self
         assert pilots.truths is not None
         engine, trial = self, None
         if isinstance(self.likelihood, GaussianLikelihood):
-            trial = shared_trial(self.prior, self.likelihood, self.measures, pilots, baseline, self.wanted)
-        if trial and error is None and (pooled := trial.pooled()):
+            trial = shared_trial(self.prior, self.likelihood, self.measures, pilots, means, self.wanted)
+        if trial and error is None and (pooled := trial.pooled(means.mapper)):
             engine = replace(self, shared=pooled[0], wanted=pooled[1])
         elif trial and (shared := trial.unpooled()).atlas:
             engine = replace(self, shared=shared)._tuned(pilots, error)
@@ -143,7 +150,7 @@ class SamplerEngine:
     @property
     def _is_thrifty(self) -> bool:
         """Whether a thorough climb would cost more than the rest of a mock's fit."""
-        return bool(self.shared and self.shared.pool and self.wanted <= _WANTED)
+        return bool(self.shared and self.shared.pool and self.wanted < _WANTED)
 
     def _climb(self, optimiser: Optimiser, fits: Fits, rows: Integers, starts: Floats, *shifts: Floats) -> None:
         """From ``starts`` (n, m, k). In many dimensions even the highest sample lies well below the peak."""
@@ -188,28 +195,20 @@ class SamplerEngine:
     def _by_shared_work(
         self, target: Target, known: Points, reweighting: Reweighting | None, rng: np.random.Generator
     ) -> Draws | None:
-        pooled = reweighting.draws(self.wanted, rng.random()).smoothed() if reweighting else None
+        pooled = reweighting.draws(self.wanted, rng.random()) if reweighting else None
         if (
             pooled
             and reweighting
             and pooled.neglects(known, reweighting.pool.proposal, reweighting.log_density_at_truth[: len(known.theta)])
         ):
             return None
-        if pooled and pooled.is_enough:
+        if pooled and (pooled := pooled.truncated() if self._is_thrifty else pooled).is_enough:
             return pooled
         if not (self.shared and self.shared.atlas and isinstance(bound := target.log_likelihood, BoundGaussian)):
             return None
         moved = self.shared.atlas.proposal(self.shared.quadratic(bound))
-        if not pooled:
-            return importance_sample(target, moved, self.wanted, known, EvenPoints(self.prior, rng))
+        if pooled and (enough := topped_up(target, self.measures, pooled, moved, rng)):
+            return enough
         # The few mocks that a pool leaves short would cost more than all the rest if they got the usual samples.
-        cube = EvenPoints(self.prior, rng)
-        more = Draws.of(target, moved, cube(1024))
-        for lacking in (1.1 * FEWEST_EFFECTIVE - pooled.effective, FEWEST_EFFECTIVE):
-            more = grown(target, moved, more, lacking, _MOST_ADDED, cube)
-            if not more.effective:
-                break
-            few = more.smoothed().thinned(3 * FEWEST_EFFECTIVE, rng.random())
-            if pooled.blended(few).is_enough:
-                return pooled.blended(replace(few, derived=self.measures.derive(few.theta)))
-        return importance_sample(target, moved, FEWEST_EFFECTIVE, known, EvenPoints(self.prior, rng))
+        wanted = FEWEST_EFFECTIVE if pooled and self._is_thrifty else self.wanted
+        return importance_sample(target, moved, wanted, known, EvenPoints(self.prior, rng))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from covertrack.tracker.inference.problem import GaussianLikelihood
 # Mocks to one matrix product. It always has this shape, so that no mock's last digits depend on the others.
 GROUP = 16
 BATCH = 2**14
+_BY_ROW = ("theta", "derived", "log_density", "log_ratio")
 _FAINTEST = -40.0
 # Light points are thinned out until at most so many are left for each effective sample, which loses a few of those.
 _POINTS_KEPT, _THINNING_LOSS = 2.2, 1.25
@@ -47,14 +48,16 @@ class Pool:
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        arrays = {
-            name: np.concatenate([getattr(part, name) for part in parts])
-            for name in ("theta", "derived", "log_density", "log_ratio")
-        }
-        ends = np.cumsum([len(part.theta) for part in parts]).tolist()
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _BY_ROW}
+        ends = np.cumsum(np.concatenate([np.diff([0, *part.ends]) for part in parts])).tolist()
         return cls(
             parts[0].proposal, coefficients=np.hstack([part.coefficients for part in parts]), ends=tuple(ends), **arrays
         )
+
+    def first(self, n_batches: int) -> Self:
+        rows = slice(self.ends[n_batches - 1])
+        arrays = {name: getattr(self, name)[rows] for name in _BY_ROW}
+        return replace(self, coefficients=self.coefficients[:, rows], ends=self.ends[:n_batches], **arrays)
 
     def squares(self, square: Floats) -> Singles:
         """c @ square @ c at each point."""
@@ -87,8 +90,13 @@ class Reweighting:
 
     def draws(self, wanted: int, offset: float) -> Draws:
         """From as many batches as give the ``wanted`` effective samples, if there are enough."""
+        most = len(self.pool.ends)
+        n_batches = min(math.ceil(_THINNING_LOSS * wanted / self.worth(min(2, most))), most)
+        draws = self._draws(n_batches, wanted, offset)
+        return draws if n_batches == most or draws.is_enough else self._draws(most, wanted, offset)
+
+    def _draws(self, n_batches: int, wanted: int, offset: float) -> Draws:
         pool = self.pool
-        n_batches = min(math.ceil(_THINNING_LOSS * wanted / self.worth(min(2, len(pool.ends)))), len(pool.ends))
         weights, highest = self._weights(n_batches)
         least = float(weights.sum()) / (_POINTS_KEPT * wanted)
         rows = thinned(weights, least, offset)

@@ -18,17 +18,16 @@ from covertrack.tracker.inference.monte_carlo.atlas import Atlas
 from covertrack.tracker.inference.monte_carlo.draws import FEWEST_EFFECTIVE, Draws, EvenPoints
 from covertrack.tracker.inference.monte_carlo.pool import GROUP, Pool, Reweighting
 from covertrack.tracker.inference.monte_carlo.proposal import Singles
-from covertrack.tracker.inference.monte_carlo.survey import Survey
+from covertrack.tracker.inference.monte_carlo.survey import FEW_DIRECTIONS, Survey
 from covertrack.tracker.inference.monte_carlo.target import Target
 from covertrack.tracker.inference.monte_carlo.window import Directions, Quadratic, Whitened
 from covertrack.tracker.inference.priors import Prior
-from covertrack.tracker.inference.problem import Baseline, DataSets, GaussianLikelihood
+from covertrack.tracker.inference.problem import Baseline, DataSets, GaussianLikelihood, Mapper, Means
 from covertrack.tracker.streams import stream
 
 _LARGEST_ERROR = 0.08  # of ln L, from the directions left out and from single precision
 _USUAL_BATCHES, _MOST_BATCHES = 28, 64
-_FEW_DIRECTIONS = 16
-MOST_WANTED = 40_000
+_THRIFTY_WANTED, MOST_WANTED = 5000, 40_000
 # A moved proposal below the first efficiency is no better than starting from the peak.
 _POOR, _GOOD = 0.08, 0.3
 
@@ -123,18 +122,17 @@ class Trial:
     def unpooled(self) -> Shared:
         return replace(self.shared, atlas=self.survey.atlas if self.efficiency > _POOR else None, pool=None)
 
-    def pooled(self) -> tuple[Shared, int] | None:
+    def pooled(self, mapper: Mapper) -> tuple[Shared, int] | None:
         """With a pool, and the effective samples that it can give a typical mock cheaply."""
         if self.batches_needed > _MOST_BATCHES:
             return None
         typical = float(np.median(self.worths))
-        # Few directions make a pool cheap to reweight, and are the mark of a cheap model.
-        is_cheap = len(self.shared.directions.basis) <= _FEW_DIRECTIONS
-        wanted = round(np.clip(_MOST_BATCHES * typical, self.wanted, MOST_WANTED)) if is_cheap else self.wanted
+        is_cheap = len(self.shared.directions.basis) <= FEW_DIRECTIONS
+        wanted = round(np.clip(_MOST_BATCHES * typical, self.wanted, MOST_WANTED)) if is_cheap else _THRIFTY_WANTED
         # A mock that the pool cannot serve costs as much as a hundred that it can.
         generous = max(1.5 * FEWEST_EFFECTIVE / self.worths[0], 1.3 * wanted / typical)
         n_batches = max(self.batches_needed, min(generous, _MOST_BATCHES if is_cheap else _USUAL_BATCHES))
-        return replace(self.unpooled(), pool=self.survey.pool(math.ceil(n_batches))), wanted
+        return replace(self.unpooled(), pool=self.survey.pool(math.ceil(n_batches), mapper)), wanted
 
 
 def shared_trial(
@@ -142,24 +140,30 @@ def shared_trial(
     likelihood: GaussianLikelihood,
     measures: Measures,
     pilots: DataSets,
-    baseline: Baseline | None,
+    means: Means,
     wanted: int,
 ) -> Trial | None:
     """From the survey that the experiment's scenarios have in common, if it serves these mocks; or from their own."""
     with suppress(FitError):
-        if baseline is not None:
+        if (baseline := means.baseline) is not None:
             trial = Trial.of(
-                _common_survey(prior, measures, pilots, baseline), likelihood, baseline.kept, pilots, wanted
+                _common_survey(prior, measures, pilots, baseline, means.mapper),
+                likelihood,
+                baseline.kept,
+                pilots,
+                wanted,
             )
             # Where no pool could serve even the typical mock, a survey of its own would bring none either.
             is_hopeless = np.median(trial.worths) * 4 * _MOST_BATCHES < wanted and trial.efficiency > _GOOD
             if trial.batches_needed <= 1.5 * _USUAL_BATCHES or is_hopeless:
                 return trial
-        return Trial.of(Survey(prior, likelihood, measures, pilots), likelihood, slice(None), pilots, wanted)
+        return Trial.of(
+            Survey(prior, likelihood, measures, pilots, means.mapper), likelihood, slice(None), pilots, wanted
+        )
     return None
 
 
-def _common_survey(prior: Prior, measures: Measures, pilots: DataSets, baseline: Baseline) -> Survey:
+def _common_survey(prior: Prior, measures: Measures, pilots: DataSets, baseline: Baseline, mapper: Mapper) -> Survey:
     """For mocks with no fault at the pilots' truths. So it is the same whichever scenario asks for it first."""
     assert pilots.truths is not None
     pilots = pilots.take(np.flatnonzero(prior.allows(pilots.truths)))
@@ -173,6 +177,6 @@ def _common_survey(prior: Prior, measures: Measures, pilots: DataSets, baseline:
         )
         faultless = DataSets(likelihood.model.predict(pilots.truths) + noise, pilots.seeds, pilots.truths)
         baseline.shelf.clear()
-        baseline.shelf[key] = Survey(prior, likelihood, measures, faultless)
+        baseline.shelf[key] = Survey(prior, likelihood, measures, faultless, mapper)
     survey: Survey = baseline.shelf[key]
     return survey

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from covertrack.tracker.arrays import Floats, Integers
-from covertrack.tracker.inference.likelihoods import BoundGaussian, batches
+from covertrack.tracker.inference.likelihoods import BoundGaussian, model_batches
 from covertrack.tracker.inference.monte_carlo.least_squares import LeastSquares
 from covertrack.tracker.inference.priors import Prior
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood
@@ -92,7 +92,7 @@ class Directions:
     def coefficients(self, likelihood: GaussianLikelihood, theta: Floats) -> Floats:
         """Not finite where the model is unphysical."""
         found = np.empty((len(theta), len(self.basis)))
-        for rows in batches(len(theta), len(self.centre)):
+        for rows in model_batches(len(theta), len(self.centre)):
             with np.errstate(invalid="ignore", over="ignore"):
                 found[rows] = (likelihood.model.predict(theta[rows]) - self.centre) @ self.projector
         return found

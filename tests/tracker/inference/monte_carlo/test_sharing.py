@@ -7,7 +7,7 @@ import pytest
 
 import covertrack
 from covertrack.tracker.inference.monte_carlo import sharing
-from covertrack.tracker.inference.monte_carlo.draws import FEWEST_EFFECTIVE, Draws
+from covertrack.tracker.inference.monte_carlo.draws import FEWEST_EFFECTIVE
 from covertrack.tracker.inference.monte_carlo.engine import SamplerEngine
 from covertrack.tracker.records.fits import ARRAYS
 from support.many_parameters import Extended, as_function, rms
@@ -57,15 +57,6 @@ def test_mocks_far_from_the_pool_get_points_of_their_own():
     # 1,000 samples give 0.016.
     assert errors["joint"] < 0.03
     assert errors["ln Z"] < 0.05
-
-
-def test_one_heavy_point_is_smoothed_and_a_missed_peak_is_not():
-    log_weights = np.random.default_rng(0).standard_normal(5000) / 2
-    for share, is_mended in ((0.04, True), (0.3, False)):
-        log_weights[0] = np.log(share * np.exp(log_weights[1:]).sum())
-        draws = Draws(np.zeros((5000, 1)), log_weights, log_weights, 5000)
-        assert not draws.is_enough
-        assert draws.smoothed().is_enough == is_mended
 
 
 def experiment(count, scenarios=({"name": "a"},)):
