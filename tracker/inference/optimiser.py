@@ -91,14 +91,15 @@ class Optimiser:
             shape = _positive(curvature, self.widths) + _diagonal((gradient * pinned) ** 2) + broadest
             precisions[active[valid]] = shape[valid]
             wanted = np.minimum(self.fineness / np.sqrt(np.einsum("mii->mi", shape)), steps[active] * 30)
-            unsettled = valid & (wanted < steps[active] / 10).any(axis=1)
+            # Differences are trusted once their steps suit the peak.
+            unsettled = ((iteration == 0) | valid & (wanted < steps[active] / 10).any(axis=1)) & (not self.derivatives)
             steps[active] = np.where(valid[:, None], wanted, steps[active] / 30)
             if self.thorough:
                 length = np.maximum(_STEP_LENGTHS[best] * (gain > 0), 0.1)
                 overshot = (length < 1) & ~blocked[active]
                 damping[active] = np.maximum(damping[active] * np.where(overshot, length**-2, 0.2), 1e-6)
                 unsettled |= overshot & (np.vecdot(gradient, move) > self.tolerance)
-            if not len(active := active[(gain > self.tolerance) | unsettled | (iteration == 0)]):
+            if not len(active := active[(gain > self.tolerance) | unsettled]):
                 break
         return points, values, precisions, blocked
 

@@ -7,6 +7,7 @@ import warnings
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Protocol
@@ -27,6 +28,7 @@ class _Site:
         self._version = covertrack_version
         self._is_same_version = covertrack_version == version("covertrack")
         self._processes = Processes()
+        self._file_of = lru_cache(maxsize=1)(lambda job: self._processes.pack(job.run))
         weakref.finalize(self, lambda close: threading.Thread(target=close).start(), self._processes.close)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -40,7 +42,7 @@ class _Site:
         # The user's code runs as it does locally: alone in a process, which can crash or be stopped.
         # Dask marks its workers as daemons, which Python would not allow to have children.
         multiprocessing.current_process().daemon = False
-        return self._processes.run(job, item, timeout)
+        return self._processes.run(self._file_of(job), item, timeout)
 
 
 class ClusterManager(Protocol):

@@ -155,11 +155,21 @@ def _fit_observed(engine: Engine, hints: Hints, data: DataSets) -> Posterior:
 
 def fit_observed(planned: PlannedRun) -> Posterior:
     """The posterior of the observed data, with the derived parameters among its samples."""
+    return observed_fit(planned)()
+
+
+def observed_fit(planned: PlannedRun, aside: Workers | None = None) -> Callable[[], Posterior]:
+    """A function that gives that posterior. With workers ``aside``, the fit begins there at once."""
     assumptions = planned.assumptions
     assert planned.setup.observed is not None
     data = assumptions.observed_data_set(planned.setup.observed)
     engine = planned.engine.assuming(assumptions.observed_likelihood)
-    posterior = _safely(planned, partial(_fit_observed, engine, Hints.of(planned)), data)
+    fit = partial(_fit_observed, engine, Hints.of(planned))
+    outcome = aside.started(fit, data) if aside else partial(_safely, planned, fit, data)
+    return lambda: _with_all_derived(planned, outcome())
+
+
+def _with_all_derived(planned: PlannedRun, posterior: Posterior) -> Posterior:
     done = set(posterior.samples.derived) & set(planned.measured)
     others = planned.derived.only(name for name in planned.derived.rules if name not in done)
     return replace(posterior, samples=others.added_to(posterior.samples))

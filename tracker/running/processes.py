@@ -1,5 +1,6 @@
 """A worker process of our own, which can crash or hang without harming the others."""
 
+import itertools
 import multiprocessing
 import os
 import threading
@@ -7,8 +8,10 @@ from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from multiprocessing.connection import Connection
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import cloudpickle
@@ -22,6 +25,8 @@ from covertrack.tracker.running.tasks import Lost
 # A worker may be killed from outside, so one death does not condemn its task.
 _ATTEMPTS = 3
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# By default loky restarts a worker that grows by 300 MB, as one does when it loads a large job.
+_ENVIRONMENT = _ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
 
 
 @dataclass(frozen=True)
@@ -40,22 +45,27 @@ class PackedJob:
 
 @lru_cache(maxsize=1)
 def _unpacked(content: bytes) -> Any:
-    job = cloudpickle.loads(content)
+    return _on_one_thread(cloudpickle.loads(content))
+
+
+def _on_one_thread(job: Any) -> Any:
     # BLAS rounds differently on several threads.
     threadpool_limits(1, "blas")
     return job
 
 
-# In a worker: the job that its tasks belong to.
-_installed: list[Callable[[Any], Any]] = []
+@lru_cache(maxsize=1)
+def _loaded(file: Path) -> Any:
+    with file.open("rb") as stream:
+        return _on_one_thread(cloudpickle.load(stream))
 
 
-def _install(job: PackedJob) -> None:
-    _installed[:] = [_unpacked(job.content)]
+def _load(file: Path) -> None:
+    _loaded(file)
 
 
-def _run_installed(item: Any) -> Any:
-    return _installed[0](item)
+def _run_from(file: Path, item: Any) -> Any:
+    return _loaded(file)(item)
 
 
 def _start_worker(reading_end: Connection) -> None:
@@ -71,18 +81,18 @@ class Process:
 
     def __init__(self) -> None:
         self._executor: Any = None
-        self._job: PackedJob | None = None
+        self._job: Path | None = None
         self._lifeline: tuple[Connection, ...] = ()
         self._closed = False
         self._lock = threading.Lock()
 
-    def run(self, job: PackedJob, item: Any, timeout: float | None) -> Any:
+    def run(self, job: Path, item: Any, timeout: float | None) -> Any:
         for _ in range(_ATTEMPTS):
             try:
                 if self._job != job:
-                    self._submit(_install, job).result()
+                    self._submit(_load, job).result()
                     self._job = job
-                future = self._submit(_run_installed, item)
+                future = self._submit(partial(_run_from, job), item)
                 if wait([future], timeout).done:
                     return future.result()
                 self._stop()
@@ -99,7 +109,7 @@ class Process:
                 self._lifeline = multiprocessing.Pipe(duplex=False)
                 lifeline.hold(self._lifeline[1])
                 self._executor = loky.ProcessPoolExecutor(
-                    1, initializer=_start_worker, initargs=self._lifeline[:1], env=_ONE_THREAD
+                    1, initializer=_start_worker, initargs=self._lifeline[:1], env=_ENVIRONMENT
                 )
             return self._executor.submit(function, argument)
 
@@ -122,10 +132,19 @@ class Processes:
     def __init__(self) -> None:
         self._idle: list[Process] = []
         self._all = ExitStack()
+        self._folder = self._all.enter_context(TemporaryDirectory(prefix="covertrack-jobs-"))
+        self._numbers = itertools.count()
         self._closed = False
         self._lock = threading.Lock()
 
-    def run(self, job: PackedJob, item: Any, timeout: float | None) -> Any:
+    def pack(self, job: Callable[[Any], Any]) -> Path:
+        """Into a file, since a pipe would hold several copies of a large job in memory."""
+        file = Path(self._folder, str(next(self._numbers)))
+        with file.open("wb") as stream:
+            cloudpickle.dump(job, stream)
+        return file
+
+    def run(self, job: Path, item: Any, timeout: float | None) -> Any:
         with self._lock:
             if self._closed:
                 raise CovertrackError("The workers were stopped.")

@@ -20,13 +20,13 @@ from covertrack.tracker.models.python import PythonModel
 from covertrack.tracker.progress import progress_bar
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.posterior import Posterior
-from covertrack.tracker.records.ranges import in_blocks, missing, quick_block
+from covertrack.tracker.records.ranges import SLOW_BLOCK, in_blocks, missing, quick_block
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.records.simulations import Simulations
 from covertrack.tracker.records.traces import Role
 from covertrack.tracker.running.checking import Checker
 from covertrack.tracker.running.editions import Edition, edition_of
-from covertrack.tracker.running.fitting import FitJob, fit_job, fit_observed
+from covertrack.tracker.running.fitting import FitJob, fit_job, may_hang, observed_fit
 from covertrack.tracker.running.repeating import Repeater
 from covertrack.tracker.running.spreading import placed_source
 from covertrack.tracker.running.tasks import Lost, Pace, Part, Stage
@@ -89,6 +89,11 @@ class Runner:
         must_stay = self.workers.are_remote or any(map(tracer.must_stay_here, tracer.called_with("model")))
         return in_turn if must_stay else self.workers.in_order
 
+    def _gains_by_overlap(self, count: int) -> bool:
+        """Whether to fit the observed data on a worker while the engine is prepared, since both may be slow."""
+        is_sampled = self.planned.engine.name == "sampler" and not may_hang(self.planned)
+        return is_sampled and count > SLOW_BLOCK and self.workers.count > 1 and self._mapper is not in_turn
+
     def _run(self, count: int) -> Run:
         planned, store, plan = self.planned, self.store, self.edition.plan
         known = runs.run_of_plan(store, plan)
@@ -97,17 +102,20 @@ class Runner:
         count = max([count, *(done.stop for done in (fits.fitted_numbers(store, known) if known else ()))])
         # Whatever can find a fault in the model comes first, before there is a run to leave behind.
         posterior = job = None
-        fits_observed = planned.setup.observed is not None and self.part.number == 1
+        source, fits_observed = planned.source, planned.setup.observed is not None and self.part.number == 1
+        prepares = source and not isinstance(source, FromSimulator) and (known is None or known.n < count)
+        observed = None
         if fits_observed and not (known and arrays.has_posterior(store, known)):
+            observed = observed_fit(planned, self.workers if prepares and self._gains_by_overlap(count) else None)
+        if prepares:
+            job = fit_job(planned, partial(self._source, range(_PILOT)), mapper=self._mapper)
+        if observed:
             try:
-                posterior = fit_observed(planned)
+                posterior = observed()
             except FitError as error:
                 if planned.source is None:
                     raise FitError(f"{plan.name}: the observed data could not be fitted: {error}") from error
                 plan = replace(plan, notes=(*plan.notes, f"The observed data could not be fitted: {error}"))
-        source = planned.source
-        if source and not isinstance(source, FromSimulator) and (known is None or known.n < count):
-            job = fit_job(planned, partial(self._source, range(_PILOT)), mapper=self._mapper)
         # A scenario's own files are read when its turn comes.
         settings = planned.setup.experiment.simulations
         refuse_edits(planned.setup.contents.edited(planned.scenario, settings and settings.truths))

@@ -118,6 +118,11 @@ class Workers:
             for future in running:
                 future.cancel()
 
+    def started(self, job: Callable[[Item], Outcome], item: Item) -> Callable[[], Outcome]:
+        """Begin on a worker. The function that is returned waits for the outcome."""
+        future = self._submitter(partial(_with_entries, job), False, None)(item)
+        return lambda: job(item) if isinstance(outcome := _entered(future.result()), Lost) else outcome
+
     def in_order(self, job: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
         """Here for as long as each item is quick, and the rest on the workers."""
         waiting, outcomes = iter(items), list[Outcome]()
@@ -138,8 +143,8 @@ class Workers:
             return lambda item: self._threads.submit(job, item)
         from covertrack.tracker.running.processes import PackedJob, Processes
 
-        packed = PackedJob.of(job)
         if self._cluster is not None:
-            return self._cluster.submitter(packed, in_threads, timeout)
+            return self._cluster.submitter(PackedJob.of(job), in_threads, timeout)
         processes = self._processes = self._processes or self._cleanup.enter_context(closing(Processes()))
+        packed = processes.pack(job)
         return lambda item: self._threads.submit(processes.run, packed, item, timeout)

@@ -35,7 +35,7 @@ def fit_observed(
     target, (summits, known) = Target(prior, bound), summits_of(prior, likelihood, data_set)
     summits = summits.with_hints(target, hints)
     found = sample_alone(target, summits, known, _WANTED, rng)
-    samples = found.thinned(3 * _WANTED, rng.random()).samples(prior) if isinstance(found, Draws) else found
+    samples = found.thinned(2 * _WANTED, rng.random()).samples(prior) if isinstance(found, Draws) else found
     posterior = posterior_of(measures.derived.added_to(samples), measures.parameters, measures.regions)
     fits = replace(
         posterior.summary, derived=tuple(measures.derived.rules), derived_truth=measures.blank(1).derived_truth

@@ -28,7 +28,7 @@ _TRIAL_BATCHES = 4
 # In ln weight below the window's mean.
 _NEGLIGIBLE = 9.0
 # A pool's proposal is refitted if the trial gives a typical pilot so many samples. The window keeps a share of it.
-_FEWEST_TO_REFIT, _WINDOW_SHARE, _REFITS = 300, 0.3, 2
+_FEWEST_TO_REFIT, _WINDOW_SHARE = 300, 0.3
 # With more directions than this a pool is dear to reweight, and most likely to predict.
 FEW_DIRECTIONS = 16
 
@@ -93,9 +93,7 @@ class Survey:
         self._batches = _Batches(proposal, likelihood, self.directions, quadratic, draws.log_evidence - _NEGLIGIBLE)
         self._cube, self._pool = EvenPoints(prior, rng), list[Pool]()
         self.trial = Pool.join(self._next(self._batches, _TRIAL_BATCHES, mapper))
-        for _ in range(_REFITS * (len(self.directions.basis) > FEW_DIRECTIONS)):
-            if (better := self._refitted(pilots)) is None:
-                break
+        if len(self.directions.basis) > FEW_DIRECTIONS and (better := self._refitted(pilots)):
             self._batches = replace(self._batches, proposal=better)
             self.trial = Pool.join(self._next(self._batches, _TRIAL_BATCHES, mapper))
 
