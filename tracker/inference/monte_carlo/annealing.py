@@ -53,11 +53,10 @@ def annealed(target: Target, start: Mixture, cube: EvenPoints) -> Mixture | None
     size, proposal = len(target.prior.parameters), Proposal((start,))
     power, efficiency, waits, each = 0.0, 0.5, 0, points_to_fix(size)
     for _ in range(_MOST_STAGES):
-        n = int(
-            np.clip(
-                each * (1 + len(proposal.parts[0])) / (_KEPT_BY_A_STEP * efficiency), first_size(target), _MOST_POINTS
-            )
-        )
+        # One heavy point is enough for a low efficiency, so it is believed only when it persists.
+        expected = efficiency if waits > 1 else max(efficiency, _TO_SPLIT * 0.8)
+        needed = each * (1 + len(proposal.parts[0])) / (_KEPT_BY_A_STEP * expected)
+        n = int(np.clip(needed, first_size(target), _MOST_POINTS))
         theta, log_density = proposal.draw(cube(n))
         log_start = start.log_density(theta)
         with np.errstate(invalid="ignore"):

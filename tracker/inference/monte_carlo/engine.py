@@ -20,6 +20,7 @@ from covertrack.tracker.inference.monte_carlo.peaks import find_summits, thoroug
 from covertrack.tracker.inference.monte_carlo.pool import Reweighting
 from covertrack.tracker.inference.monte_carlo.sharing import MOST_WANTED, Shared, shared_trial
 from covertrack.tracker.inference.monte_carlo.summary import Question
+from covertrack.tracker.inference.monte_carlo.survey import MANY_DATA
 from covertrack.tracker.inference.monte_carlo.target import Points, Target
 from covertrack.tracker.inference.monte_carlo.topping_up import topped_up
 from covertrack.tracker.inference.optimiser import Optimiser
@@ -39,8 +40,6 @@ from covertrack.tracker.streams import stream
 _WANTED = 8000
 _USUAL_ERROR, _HOPELESS_ERROR = 0.006, 0.04
 _SKEWED = 0.4
-# Effective samples times data points. A long data vector is the mark of a model too dear for more than the usual.
-_MOST_VALUES = 4e6
 _FEWEST_PILOTS, _TRIED = 8, 6
 _TOLERANCE = 1e-3  # in ln posterior
 _FEW_STARTS, _MORE_STARTS = 8, 32
@@ -99,7 +98,7 @@ class SamplerEngine:
 
     def _tuned(self, pilots: DataSets, error: float | None) -> Self:
         """With as many samples as its marginals need, judged by fitting a few pilots again with far more."""
-        most = round(np.clip(_MOST_VALUES / pilots.data.shape[1], self.wanted, MOST_WANTED))
+        most = round(np.clip(MOST_WANTED * MANY_DATA / pilots.data.shape[1], self.wanted, MOST_WANTED))
         if error is None and most == self.wanted:
             return self
         table, skewness, generous = [np.full(1, np.nan)], 0.0, replace(self, wanted=MOST_WANTED)

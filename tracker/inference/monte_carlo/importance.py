@@ -16,8 +16,8 @@ _MOST_POINTS = 2**19
 _MOST_TO_LEARN_FROM = 2**17
 _IDLE_ROUNDS = 3
 _KEPT = 0.15
-# Efficiencies to adapt until: enough for one fit; and worth reaching if that fit was not sound, or for many fits.
-_USABLE, _GOOD = 0.15, 0.65
+# Efficiencies to adapt until: for one fit; for many of a dear model; and for other many, or one that was not sound.
+_USABLE, _FAIR, _GOOD = 0.15, 0.3, 0.65
 
 
 def first_size(target: Target) -> int:
@@ -63,6 +63,10 @@ def _with_gaussian(proposal: Proposal, draws: Draws) -> Proposal:
 
 def is_usable(draws: Draws) -> bool:
     return draws.efficiency >= _USABLE and draws.is_sound
+
+
+def is_fair(draws: Draws) -> bool:
+    return draws.is_efficient(_FAIR)
 
 
 def is_good(draws: Draws) -> bool:

@@ -12,7 +12,7 @@ from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.monte_carlo.alone import first_proposals
 from covertrack.tracker.inference.monte_carlo.atlas import Atlas
 from covertrack.tracker.inference.monte_carlo.draws import Draws, EvenPoints, thinned
-from covertrack.tracker.inference.monte_carlo.importance import adapted, is_good
+from covertrack.tracker.inference.monte_carlo.importance import adapted, is_fair, is_good
 from covertrack.tracker.inference.monte_carlo.learning import refitted
 from covertrack.tracker.inference.monte_carlo.peaks import find_summits, thorough_starts
 from covertrack.tracker.inference.monte_carlo.pool import BATCH, Pool
@@ -28,9 +28,11 @@ _TRIAL_BATCHES = 4
 # In ln weight below the window's mean.
 _NEGLIGIBLE = 9.0
 # A pool's proposal is refitted if the trial gives a typical pilot so many samples. The window keeps a share of it.
-_FEWEST_TO_REFIT, _WINDOW_SHARE = 300, 0.3
+_FEWEST_TO_REFIT, _WINDOW_SHARE, _REFITS = 300, 0.3, 2
 # With more directions than this a pool is dear to reweight, and most likely to predict.
 FEW_DIRECTIONS = 16
+# A longer data vector is the mark of a model too dear for more than the usual effort.
+MANY_DATA = 100
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,9 @@ class Survey:
         self._batches = _Batches(proposal, likelihood, self.directions, quadratic, draws.log_evidence - _NEGLIGIBLE)
         self._cube, self._pool = EvenPoints(prior, rng), list[Pool]()
         self.trial = Pool.join(self._next(self._batches, _TRIAL_BATCHES, mapper))
-        if len(self.directions.basis) > FEW_DIRECTIONS and (better := self._refitted(pilots)):
+        for _ in range(_REFITS * (len(self.directions.basis) > FEW_DIRECTIONS)):
+            if (better := self._refitted(pilots)) is None:
+                break
             self._batches = replace(self._batches, proposal=better)
             self.trial = Pool.join(self._next(self._batches, _TRIAL_BATCHES, mapper))
 
@@ -127,8 +131,9 @@ class Survey:
 
 def _mixture_of(window: Target, truths: Floats, rng: np.random.Generator) -> tuple[Proposal, Draws]:
     summits, known = find_summits(window, truths, thorough_starts(window.prior), EvenPoints(window.prior, rng))
+    is_done = is_fair if len(window.log_likelihood.data) > MANY_DATA else is_good
     for first in first_proposals(window, summits, rng):
-        proposal, draws = adapted(window, first, is_good, EvenPoints(window.prior, rng))
+        proposal, draws = adapted(window, first, is_done, EvenPoints(window.prior, rng))
         if draws.is_sound and not draws.neglects(known, proposal):
             return proposal, draws
     raise FitError("no mixture follows the mocks' posteriors")
