@@ -9,7 +9,7 @@ import numpy as np
 
 import covertrack
 from benchmarks.harness import scratch
-from tests.support import many_parameters, mock_chains
+from tests.support import mock_chains
 from tests.support.experiments import paper_coverage
 from tests.support.point_densities import CASES, estimates
 from tests.support.shapes import SHAPES, getdist_tails, our_tails, rms
@@ -79,16 +79,7 @@ def cobaya() -> None:
     real_sampler("cobaya", lambda seed, data: mock_chains.run_cobaya(f"mocks/mock{seed}", data, seed, rows=2000))
 
 
-def twelve(n: int = 500) -> None:
-    for scale in (1, 0.5):
-        with scratch():
-            covertrack.run(many_parameters.linear_experiment(n, scale), mirror=False)
-            print(f"Covariance scaled by {scale}")
-            expected = many_parameters.biased_coverage(np.array(LEVELS), scale, 2)
-            report("many/default", expected, many_parameters.exact_pair_tails("many/default", scale))
-
-
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (credibility, savage_dickey, emcee, cobaya, twelve)}
+    studies = {study.__name__: study for study in (credibility, savage_dickey, emcee, cobaya)}
     for name in sys.argv[1:] or studies:
         studies[name]()

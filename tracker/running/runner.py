@@ -223,7 +223,9 @@ class Runner:
         def load(numbers: range) -> Simulations:
             # A block is always fitted from its start, so that resuming changes no bit of any result.
             start = max(share.start, numbers.start - numbers.start % (job.block or 1))
-            return simulations.load_simulations(self.store, set_id, range(start, numbers.stop))
+            # A copy, since a waiting task would else keep alive the whole chunk that it was cut from.
+            loaded = simulations.load_simulations(self.store, set_id, range(start, numbers.stop))
+            return loaded if job.is_quick else replace(loaded, data=loaded.data.copy())
 
         def commit(fitted: list[tuple[range, Fits]]) -> None:
             new = {numbers.start: _last(summaries, len(numbers)) for numbers, summaries in fitted}

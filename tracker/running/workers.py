@@ -90,8 +90,10 @@ class Workers:
         Items are drawn only as needed: two for each worker, and ``ahead`` more to work on during a commit.
         An exception from the job is raised here, after the results that came with it.
         """
+        if not (first := list(islice(items := iter(items), 1))):
+            return
         submit = self._submitter(job if in_threads else partial(_with_entries, job), in_threads, timeout)
-        waiting = iter(items)
+        waiting = chain(first, items)
         running: dict[Future[Any], Key] = {}
 
         def top_up() -> None:
