@@ -27,8 +27,8 @@ class _Site:
     def __init__(self, covertrack_version: str) -> None:
         self._version = covertrack_version
         self._is_same_version = covertrack_version == version("covertrack")
-        self._processes = Processes()
-        self._file_of = lru_cache(maxsize=1)(lambda job: self._processes.pack(job.run))
+        self._processes = processes = Processes()
+        self._file_of = lru_cache(maxsize=1)(lambda job: processes.pack(job.run))
         weakref.finalize(self, lambda close: threading.Thread(target=close).start(), self._processes.close)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -22,10 +22,8 @@ SOURCES = {
     "pipeline": (3, 24, 0.03),
     "chains": (3, 24, 0.03),
 }
-
-
-def s_of(theta):
-    return theta[:, 0] + 0.5 * theta[:, 1]
+# A lambda reaches a worker by value, which cannot import this module.
+S_AS_FUNCTION = {"S": {"function": lambda theta: theta[:, 0] + 0.5 * theta[:, 1]}}
 
 
 @dataclass
@@ -65,7 +63,7 @@ def fitted(request, tmp_path_factory):
         covertrack.ingest_samples("survey/default", mocks, [TRUTH] * size, observed=observed, store=store, **options)
         return Fitted(source, survey, experiment, data, store)
     if source == "pipeline":
-        experiment |= {"pipeline": {"function": survey.pipeline}, "derived": {"S": {"function": s_of}}}
+        experiment |= {"pipeline": {"function": survey.pipeline}, "derived": S_AS_FUNCTION}
     covertrack.run(experiment, store=store, workers=1)
     return Fitted(source, survey, experiment, covertrack.simulations("survey", store=store).data, store)
 
@@ -159,7 +157,7 @@ def test_one_that_changes_only_in_steps_is_not_measured_wherever_they_lie():
 
 
 def test_by_default_it_is_measured_alone():
-    (run,) = covertrack.run(Survey(2).experiment(100, derived={"S": {"function": s_of}}), workers=1).runs
+    (run,) = covertrack.run(Survey(2).experiment(100, derived=S_AS_FUNCTION), workers=1).runs
     assert run.regions == (("p0", "p1"), ("p0",), ("p1",), ("S",))
     with pytest.raises(InputError, match="measures S and p0 only alone"):
         covertrack.contours(run, params=["S", "p0"])

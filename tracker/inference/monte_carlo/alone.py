@@ -27,9 +27,10 @@ def first_proposals(target: Target, summits: Summits, rng: np.random.Generator) 
     first = Draws.of(target, laplace, cube(first_size(target)))
     if first.is_efficient(_NEARLY_GAUSSIAN):
         yield laplace
-    starts = [envelope(target, summits, rng), whole_prior(target.prior)]
-    for start in filter(None, starts if summits.is_lone(target) else reversed(starts)):
-        if broad := annealed(target, start, cube):
+    near, everywhere = envelope(target, summits, rng), [(whole_prior(target.prior), False)]
+    around = [(near, False), (near, True)] if near else []
+    for start, careful in around + everywhere if summits.is_lone(target) else everywhere + around:
+        if broad := annealed(target, start, cube, careful):
             yield Proposal((broad.with_share(0.8), peaks.with_share(0.2)))
 
 

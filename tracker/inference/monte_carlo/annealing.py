@@ -18,6 +18,7 @@ _MOST_STAGES = 400
 _MOST_POINTS = 2**17
 # Below the first efficiency the mixture gains components. Below the second the power also waits, for a few stages.
 _TO_SPLIT, _TO_WAIT, _MOST_WAITS = 0.55, 0.25, 3
+_CAREFUL_SPLIT, _FIRST_POWER = 0.7, 0.01
 _KEPT_BY_A_STEP = 0.45
 _STEADY = 0.15  # the rms change of a curvature, as a share of the peak's
 
@@ -48,8 +49,8 @@ def envelope(target: Target, summits: Summits, rng: np.random.Generator) -> Mixt
     return Summits(peak[None], summits.values[:1], opened[None], summits.visits[:1]).mixture(prior)
 
 
-def annealed(target: Target, start: Mixture, cube: EvenPoints) -> Mixture | None:
-    """None if the posterior is lost on the way."""
+def annealed(target: Target, start: Mixture, cube: EvenPoints, careful: bool) -> Mixture | None:
+    """None if the posterior is lost on the way. To be ``careful`` it takes short steps, and gains components early."""
     size, proposal = len(target.prior.parameters), Proposal((start,))
     power, efficiency, waits, each = 0.0, 0.5, 0, points_to_fix(size)
     for _ in range(_MOST_STAGES):
@@ -70,8 +71,12 @@ def annealed(target: Target, start: Mixture, cube: EvenPoints) -> Mixture | None
         waits = waits + 1 if efficiency < _TO_WAIT and waits < _MOST_WAITS else 0
         rest = (1 - power) * log_ratio
         step = 0 if waits else highest_power(log_weights, rest, _KEPT_BY_A_STEP * effective)
+        if careful or (power and efficiency < _TO_SPLIT):
+            # Samples that miss an arm cannot show that a long step would lose it.
+            step = min(step, max(power * (0.7 if careful else 2), _FIRST_POWER) / (1 - power))
+        split = efficiency < (_CAREFUL_SPLIT if careful else _TO_SPLIT)
         try:
-            proposal = refitted(proposal, theta, weights_of(log_weights + step * rest), split=efficiency < _TO_SPLIT)
+            proposal = refitted(proposal, theta, weights_of(log_weights + step * rest), split)
         except np.linalg.LinAlgError:
             return None
         if step == 1:

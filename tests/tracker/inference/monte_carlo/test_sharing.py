@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import covertrack
 from covertrack.tracker.inference.monte_carlo import sharing
-from covertrack.tracker.inference.monte_carlo.draws import FEWEST_EFFECTIVE
+from covertrack.tracker.inference.monte_carlo.draws import FEWEST_EFFECTIVE, Draws
 from covertrack.tracker.inference.monte_carlo.engine import SamplerEngine
 from covertrack.tracker.records.fits import ARRAYS
+from covertrack.tracker.running import workers
 from support.many_parameters import Extended, as_function, rms
 from support.posteriors import PROBLEMS
 
@@ -57,6 +59,36 @@ def test_mocks_far_from_the_pool_get_points_of_their_own():
     # 1,000 samples give 0.016.
     assert errors["joint"] < 0.03
     assert errors["ln Z"] < 0.05
+
+
+def test_one_heavy_point_is_cut_down_and_a_missed_peak_is_not():
+    log_weights = np.random.default_rng(0).standard_normal(5000) / 2
+    for share, is_mended in ((0.035, True), (0.1, False)):
+        log_weights[0] = np.log(share * np.exp(log_weights[1:]).sum())
+        draws = Draws(np.zeros((5000, 1)), log_weights, log_weights, 5000)
+        assert not draws.is_enough
+        assert draws.truncated().is_enough == is_mended
+
+
+def test_a_pool_of_many_directions_is_refitted_and_made_on_the_workers(monkeypatch):
+    design = np.random.default_rng(3).standard_normal((120, 20)) * np.geomspace(0.3, 0.01, 20)
+    weak = experiment(70) | {
+        "data": {"covariance": np.eye(120), "observed": design.sum(axis=1)},
+        "model": {"kind": "linear", "design": design * (np.arange(20) < 3) + design / 10},
+        "parameters": {f"p{i}": {"prior": {"normal": [0, 1]}, "truth": 0.5} for i in range(20)},
+    }
+    monkeypatch.setattr(workers, "_SECONDS_WORTH_SENDING", 0)
+    for count in (1, 2):
+        covertrack.run(weak, mirror=False, workers=count, store=f"{count}.db")
+    here, there = (covertrack.fits("five/a", store=store).fits for store in ("1.db", "2.db"))
+    np.testing.assert_array_equal(here.tail, there.tail)
+    assert FEWEST_EFFECTIVE <= here.effective_samples.min() <= np.median(here.effective_samples) < 8000
+    model = weak["model"]["design"]
+    covariance = np.linalg.inv(model.T @ model + np.eye(20))
+    means = covertrack.simulations("five/a", store="2.db").data @ model @ covariance
+    assert rms(there.tail[:, 1] - stats.chi2.sf((means[:, 0] - 0.5) ** 2 / covariance[0, 0], 1)) < 0.015
+    observed = covertrack.posterior("five/a", store="2.db").summary.mean[0, 0]
+    assert observed == pytest.approx((design.sum(axis=1) @ model @ covariance)[0], abs=0.05 * covariance[0, 0] ** 0.5)
 
 
 def experiment(count, scenarios=({"name": "a"},)):
