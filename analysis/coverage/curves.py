@@ -140,7 +140,8 @@ def finding_in_words(run: StoredRun, row: Row) -> str:
     words = f"The {region_name(row['level'], row['parameters'])} {covers_text(row)}"
     if run.has_one_calibration:
         return words
-    worst = run.at_worst(tuple(row["parameters"]), row["level"])
+    # With too few simulations for a verdict, the lowest point of a map is mostly noise.
+    worst = None if run.verdict == "undecided" else run.at_worst(tuple(row["parameters"]), row["level"])
     at_worst = "" if worst is None else f", and {percent(worst) if worst else 'never'} at worst"
     return f"{words} on average over its truths{at_worst}"
 

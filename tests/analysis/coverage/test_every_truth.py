@@ -289,3 +289,15 @@ def test_a_region_that_is_open_says_so_wherever_it_goes():
     assert [(row["kind"], row["level"]) for row in found.to_json() if row["open"]] == [("neyman", 0.99)]
     assert "at least" in str(found)
     assert "open" in covertrack.table(RUN, "contours").to_pandas()
+
+
+def test_few_simulations_name_no_worst_truth():
+    experiment = {
+        "name": "few",
+        "data": {"covariance": [[1.0]], "observed": [0.3]},
+        "model": {"kind": "linear", "design": [[1.0]]},
+        "parameters": {"a": {"prior": {"uniform": [-50, 50]}}},
+    }
+    for count, is_named in ((80, False), (2000, True)):
+        covertrack.run(experiment | {"simulations": {"count": count}}, mirror=False, workers=1)
+        assert ("at worst" in covertrack.coverage("few").summary()) == is_named
