@@ -18,10 +18,14 @@ BENCH = PUBLISHED_DATA.parent / "bench"
 _stores = counter()
 
 
+def _processor_time() -> float:
+    """With that of the workers and commands that have ended."""
+    return sum(os.times()[:4])
+
+
 def _with_processor_time(work: Callable[[], Cost]) -> tuple[Cost, float]:
-    before, cost = os.times(), work()
-    after = os.times()
-    return cost, after.children_user + after.children_system - before.children_user - before.children_system
+    started, cost = _processor_time(), work()
+    return cost, _processor_time() - started
 
 
 def _des_run(count: int) -> tuple[Cost, float]:
@@ -43,12 +47,13 @@ def des_y1() -> Iterator[Case]:
 
 
 def _each_further(experiment: dict, few: int, many: int) -> Cost:
+    """Both counts must be large enough to start a worker. The first run fills the compiler's cache."""
     seconds = []
     for count in (few, few, many):
-        experiment["simulations"]["count"], started = count, time.process_time()
+        experiment["simulations"]["count"], started = count, _processor_time()
         (run,) = covertrack.run(experiment, mirror=False, workers=1, store=f"{next(_stores)}.db").runs
         assert not run.n_failed
-        seconds.append(time.process_time() - started)
+        seconds.append(_processor_time() - started)
     return Cost((seconds[2] - seconds[1]) / (many - few))
 
 
@@ -76,7 +81,7 @@ def twenty_five() -> Iterator[Case]:
             "parameters": {name: {"prior": {"uniform": [-5, 5]}, "truth": 0} for name in names},
             "simulations": {},
         }
-        each = _each_further({"name": "linear"} | experiment, 16, 144)
+        each = _each_further({"name": "linear"} | experiment, 65, 193)
         yield Case(f"Each further simulation of 25 parameters, {measured} measured", each, "nautilus", peer, 1000)
 
 
@@ -91,7 +96,7 @@ def scattered_truths() -> Iterator[Case]:
             "parameters": {f"c{axis}": {"prior": {"uniform": [-2, 2]}} for axis in range(4)},
             "simulations": {"truths": "spread"},
         }
-        yield Case(f"Each further spread truth of four parameters, {name}", _each_further(experiment, 50, 450))
+        yield Case(f"Each further spread truth of four parameters, {name}", _each_further(experiment, 100, 500))
 
 
 def cases(quick: bool) -> Iterator[Case]:
