@@ -96,7 +96,7 @@ def scattered_truths() -> Iterator[Case]:
             "parameters": {f"c{axis}": {"prior": {"uniform": [-2, 2]}} for axis in range(4)},
             "simulations": {"truths": "spread"},
         }
-        yield Case(f"Each further spread truth of four parameters, {name}", _each_further(experiment, 100, 500))
+        yield Case(f"Each further spread truth of four parameters, {name}", _each_further(experiment, 300, 900))
 
 
 def cases(quick: bool) -> Iterator[Case]:
