@@ -4,6 +4,7 @@ import itertools
 import multiprocessing
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, wait
 from contextlib import ExitStack, closing
@@ -52,6 +53,16 @@ def _on_one_thread(job: Any) -> Any:
     # BLAS rounds differently on several threads.
     threadpool_limits(1, "blas")
     return job
+
+
+class JobFile:
+    """A job on disk, for as long as a task may need it. A pipe would hold several copies of a large one in memory."""
+
+    def __init__(self, job: Callable[[Any], Any], path: Path) -> None:
+        self.path = path
+        weakref.finalize(self, path.unlink, missing_ok=True)
+        with path.open("wb") as stream:
+            cloudpickle.dump(job, stream)
 
 
 @lru_cache(maxsize=1)
@@ -137,20 +148,16 @@ class Processes:
         self._closed = False
         self._lock = threading.Lock()
 
-    def pack(self, job: Callable[[Any], Any]) -> Path:
-        """Into a file, since a pipe would hold several copies of a large job in memory."""
-        file = Path(self._folder, str(next(self._numbers)))
-        with file.open("wb") as stream:
-            cloudpickle.dump(job, stream)
-        return file
+    def pack(self, job: Callable[[Any], Any]) -> JobFile:
+        return JobFile(job, Path(self._folder, str(next(self._numbers))))
 
-    def run(self, job: Path, item: Any, timeout: float | None) -> Any:
+    def run(self, job: JobFile, item: Any, timeout: float | None) -> Any:
         with self._lock:
             if self._closed:
                 raise CovertrackError("The workers were stopped.")
             process = self._idle.pop() if self._idle else self._all.enter_context(closing(Process()))
         try:
-            return process.run(job, item, timeout)
+            return process.run(job.path, item, timeout)
         finally:
             self._idle.append(process)
 
