@@ -132,7 +132,9 @@ class Study:
 
     def recorded(self, answer: Result, store: StoreLike) -> Result:
         """Store an answer with what it rests on, and beside the scenario's run if that has been made."""
-        plan, run = plan_in(open_store(store, create=True), self.planned), self.run_in(store)
+        opened = open_store(store, create=True)
+        plan = plan_in(opened, self.planned)
+        run = run_of_plan(opened, plan)
         return replace(
             answer,
             inputs={"scenario": self.name, "identity": plan.identity} | answer.inputs,

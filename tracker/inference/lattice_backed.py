@@ -31,6 +31,6 @@ class LatticeBacked:
 
 
 def quicker_of(sampler: SamplerEngine, lattice: LatticeEngine, pilots: DataSets, means: Means) -> Fitter:
-    """The sampler, if the pilots show that it is about as accurate and can share its work."""
+    """The sampler, if the pilots show that it is about as accurate."""
     sampler = replace(sampler, wanted=_FEWEST_WANTED).prepared(pilots, means, _AIMED_ERROR)
     return LatticeBacked(sampler, lattice) if sampler.worst_error <= _WORST_ERROR else lattice

@@ -57,7 +57,7 @@ def edition_of(checker: Checker) -> Edition:
 
 
 def _forms_of(store: Store, planned: PlannedRun) -> list[PlannedRun]:
-    """Itself, and the same with its callables known as in release 0.2, whose runs may be in the store."""
+    """Itself, and the same with its callables known as in release 0.1, whose runs may be in the store."""
     has_callables = any(isinstance(each, SessionFunction) for each in planned.setup.code.values())
     if not has_callables or not runs.list_runs(store, planned.plan.experiment):
         return [planned]

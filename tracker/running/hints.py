@@ -9,6 +9,7 @@ import numpy as np
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.experiment.assumptions import Completion
+from covertrack.tracker.experiment.nuisances import given_truths
 from covertrack.tracker.experiment.planning import PlannedRun
 from covertrack.tracker.inference.engines import Engine
 from covertrack.tracker.inference.problem import DataSets
@@ -29,7 +30,7 @@ class Hints:
         setup, scenario, fit = planned.setup, planned.scenario, planned.assumptions
         names, nested = fit.prior.parameters, []
         middle = dict(zip(names, fit.prior.from_unit_cube(np.full(len(names), 0.5)).tolist(), strict=True))
-        given = {name: each.truth for name, each in setup.experiment.parameters.items() if each.truth is not None}
+        truth = middle | given_truths(setup) | scenario.truth
         tables = {frozenset(each.fixed.items()) for each in setup.experiment.scenarios}
         for fixed in sorted(sorted(each) for each in tables if each > scenario.fixed.items())[:_MOST_NESTED]:
             # A value that this scenario's constraints rule out nests nothing.
@@ -38,9 +39,7 @@ class Hints:
                 nested.append(
                     (other.engine.assuming(other.assumptions.observed_likelihood), other.assumptions.complete)
                 )
-        return cls(
-            np.array([(middle | given | scenario.truth)[name] for name in names]), fit.complete.free, tuple(nested)
-        )
+        return cls(np.array([truth[name] for name in names]), fit.complete.free, tuple(nested))
 
     def points(self, observed: DataSets) -> Floats:
         points = [self.truth]
