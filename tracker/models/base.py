@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol, get_args
 
+from numpy.typing import NDArray
+
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.settings import Settings
@@ -31,6 +33,8 @@ class BuiltModel:
     domain : where the model can be evaluated, for the parameters that are limited.
     derived : expressions for the parameters that this model derives, by name.
     labels : a description of each data point.
+    columns : what is known of each data point, for cuts: ``likelihood``, ``statistic``, ``bin1`` and ``bin2`` from 1,
+        ``angle`` in arcmin, ``multipole`` or ``redshift``. Where one does not apply it is empty text, or NaN.
     """
 
     model: Model
@@ -39,6 +43,7 @@ class BuiltModel:
     domain: Ranges = field(default_factory=dict)
     derived: Mapping[str, str] = field(default_factory=dict)
     labels: tuple[str, ...] = ()
+    columns: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
 
 class ModelChange(Settings):
