@@ -6,6 +6,7 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.errors import InputError
+from covertrack.tracker.experiment.points import REFERENCE, Columns, Selection, chosen, members, references_chosen
 from covertrack.tracker.experiment.scenarios import Bias, Scenario
 from covertrack.tracker.inference.likelihoods import wishart_factor
 from covertrack.tracker.readers.numbers import covariance_of, matrix_of, origin_of, vector_of
@@ -77,15 +78,24 @@ def biased(covariance: Floats, factors: Floats) -> Floats:
     return np.asarray((product + product.T) / 2, dtype=float)
 
 
-def kept_points(scenario: Scenario, n_data: int) -> Integers:
+def kept_points(scenario: Scenario, columns: Columns, n_data: int) -> Integers:
     """The positions of the data points that the fit uses."""
-    named = (*(scenario.keep or ()), *(scenario.drop or ()))
-    if max(named, default=0) > n_data:
-        raise InputError(f"the data cut names point {max(named)}, but there are only {n_data}.")
-    kept = np.setdiff1d(scenario.keep or np.arange(1, n_data + 1), scenario.drop or ()) - 1
-    if not len(kept):
+    kept, has_reference = np.ones((2, n_data), dtype=bool)
+    if scenario.keep is not None:
+        kept = chosen(scenario.keep, columns, n_data)
+        if all(isinstance(each, Selection) and each.label is None for each in members(scenario.keep)):
+            has_reference = references_chosen(scenario.keep, columns, n_data)
+    if scenario.drop is not None:
+        kept &= ~chosen(scenario.drop, columns, n_data)
+        has_reference &= ~references_chosen(scenario.drop, columns, n_data)
+    if not kept.any():
         raise InputError("the data cut leaves no data. Keep at least one point.")
-    return kept.astype(np.int64)
+    if REFERENCE in columns and (kept & ~has_reference & np.isfinite(columns[REFERENCE])).any():
+        raise InputError(
+            "the data cut leaves out the nearest supernova, from which the others' magnitudes are taken. "
+            "Cut low redshifts with z_min under [model]."
+        )
+    return np.flatnonzero(kept)
 
 
 def sample_covariance(covariance: Floats, n_mocks: int, rng: np.random.Generator) -> Floats:

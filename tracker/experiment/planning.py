@@ -18,6 +18,7 @@ from covertrack.tracker.experiment.measuring import measures_of
 from covertrack.tracker.experiment.scenarios import Scenario
 from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.experiment.simulating import Drawn, FromFile, FromSimulator, Source, source_of
+from covertrack.tracker.experiment.systematics import with_vector
 from covertrack.tracker.experiment.truths import SpreadTruths, outside_prior, prior_identity, truths_of
 from covertrack.tracker.inference.derived import Derived
 from covertrack.tracker.inference.engines import Engine, Problem, engine_for
@@ -47,7 +48,7 @@ class PlannedRun:
     def source(self) -> Source | None:
         if self.setup.experiment.simulations is None:
             return None
-        return source_of(self.setup, self.scenario, truths_of(self.setup, self.scenario))
+        return source_of(self.setup, with_vector(self.setup, self.scenario), truths_of(self.setup, self.scenario))
 
     @cached_property
     def assumptions(self) -> Assumptions:
@@ -189,6 +190,8 @@ class PlannedRun:
 
     def _notes(self) -> Iterator[str]:
         prior = self.assumptions.prior
+        if self.scenario.changes("keep", "drop") and isinstance(self.assumptions.kept, slice):
+            yield "The data cut leaves out no point."
         for name, each in zip(prior.parameters, prior.distributions, strict=True):
             if (cut := 1 - share_kept(each)) > _CUT_WORTH_A_NOTE:
                 yield (

@@ -2,8 +2,7 @@
 
 import copy
 import math
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -22,27 +21,12 @@ from pydantic import (
 
 from covertrack.tracker import limits
 from covertrack.tracker.experiment.parameters import Name, PriorSettings
+from covertrack.tracker.experiment.points import DataPoints
 from covertrack.tracker.models.base import ModelChange, ModelSettings
 from covertrack.tracker.settings import Numbers, Settings
 
 # A path or a list, where a table could stand, is short for { file = ... }.
 FileOrTable = BeforeValidator(lambda value: value if isinstance(value, dict | Settings) else {"file": value})
-
-
-def _data_points(value: Any) -> tuple[int, ...]:
-    """From 3, "1-50, 60" or [1, 2, "10-20"]."""
-    parts = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    numbers: set[int] = set()
-    for part in ",".join(map(str, parts)).split(","):
-        span = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
-        first, last = (int(span[1]), int(span[2] or span[1])) if span else (0, 0)
-        if not 1 <= first <= last <= limits.DATA_POINTS.most:
-            raise ValueError(f"'{part.strip()}' is no data point. Count from 1, as in \"1-50, 60\"")
-        numbers.update(range(first, last + 1))
-    return tuple(sorted(numbers))
-
-
-DataPoints = Annotated[tuple[int, ...], BeforeValidator(_data_points)]
 
 
 class Vector(Settings):
@@ -52,10 +36,23 @@ class Vector(Settings):
     column: int | str | None = None
 
 
-class Systematic(Vector):
-    """A vector that is added to every simulation, ``scale`` times over."""
+class Systematic(Settings):
+    """A vector or a constant ``offset``, which is added ``scale`` times over to some ``points``, or else to all."""
 
+    file: Numbers | None = None
+    column: int | str | None = None
+    offset: float | None = None
+    points: DataPoints | None = None
     scale: float = 1.0
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        sources = [key for key in ("file", "offset", "scenario") if key in type(self).model_fields]
+        if len(self.changes(*sources)) != 1:
+            raise ValueError(f"give one of: {', '.join(sources)}")
+        if self.file is None and self.column is not None:
+            raise ValueError("column needs a file")
+        return self
 
 
 class Bias(Settings):
@@ -177,6 +174,8 @@ def _swept(table: Any) -> Iterator[Any]:
             inner: Any = scenario
             for parent in parents:
                 found = inner.get(parent, {})
+                if parent in ("keep", "drop", "points") and not isinstance(found, dict):
+                    raise ValueError(f"to sweep a key of {parent}, make {parent} one table. Or sweep {parent} itself")
                 inner[parent] = found if isinstance(found, dict) else {"file": found}
                 inner = inner[parent]
             inner[key] = value

@@ -1,0 +1,39 @@
+"""The vector that a scenario's systematic adds to the data."""
+
+import numpy as np
+
+from covertrack.tracker.arrays import Floats
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.experiment.points import chosen, columns_of, references_chosen
+from covertrack.tracker.experiment.scenarios import Scenario, Systematic
+from covertrack.tracker.experiment.setup import Setup
+from covertrack.tracker.readers.numbers import vector_of
+
+
+def systematic_vector(setup: Setup, systematic: Systematic, n_data: int, given: Floats | None = None) -> Floats:
+    """``given`` stands for a file."""
+    if systematic.file is not None:
+        given = vector_of(systematic.file, "systematic", n_data, systematic.column)
+    points, columns = systematic.points or tuple(range(1, n_data + 1)), columns_of(setup.built)
+    if given is not None:
+        shares = chosen(points, columns, n_data).astype(float)
+    else:
+        given = np.full(n_data, systematic.offset)
+        # An offset of the measurement that others are taken from moves those the other way.
+        shares = chosen(points, columns, n_data) - references_chosen(points, columns, n_data).astype(float)
+    if not shares.any():
+        raise InputError(
+            "the systematic moves no data point. Check its points: angles are in arcmin, "
+            "and an offset common to all supernovae cancels."
+        )
+    return np.asarray(systematic.scale * given * shares)
+
+
+def with_vector(setup: Setup, scenario: Scenario) -> Scenario:
+    """The scenario, with a systematic on chosen points written out in full."""
+    if (systematic := scenario.systematic) is None or not systematic.changes("offset", "points"):
+        return scenario
+    if setup.n_data is None:
+        raise InputError("an offset needs the length of the data vector. Give data.observed, or a [model].")
+    vector = systematic_vector(setup, systematic, setup.n_data)
+    return scenario.model_copy(update={"systematic": Systematic(file=vector)})
