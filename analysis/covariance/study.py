@@ -97,7 +97,7 @@ class Study:
     @cached_property
     def surface(self) -> Chi2Surface:
         """That of the observed data, with the covariance that the scenario assumes."""
-        if (observed := self.planned.setup.observed) is None:
+        if (observed := self.planned.observed) is None:
             raise InputError("This needs observed data. Give data.observed in the experiment file.")
         return self.surface_of(observed[self.kept])
 

@@ -17,6 +17,7 @@ from covertrack.analysis.coverage.curves import (
     told_beside,
     where_it_holds,
 )
+from covertrack.analysis.coverage.mean_shifts import by_parameter, mean_shift_rows, mean_shift_table
 from covertrack.analysis.coverage.shortlist import leading_curve, shortlist, shown_parameters, worst_curve
 from covertrack.analysis.levels import (
     CURVE_LEVELS,
@@ -49,6 +50,8 @@ class Comparison(Result):
     best_fits
         For each run and parameter, the observed best fit and its shift from the first run's,
         and the mean shift from the truth in the simulations.
+    mean_shifts
+        For each run and parameter, the shift of the posterior mean in sigmas: in the simulations, and as observed.
     headlines
         For each measured run, the first level of its worst marginal of one or two parameters.
         Under ``derived`` it has the same of its first few derived parameters.
@@ -56,6 +59,7 @@ class Comparison(Result):
 
     runs: tuple[StoredRun, ...]
     best_fits: list[Row]
+    mean_shifts: list[Row]
     headlines: list[Row]
 
 
@@ -197,25 +201,36 @@ def compare(
     if params is not None:
         params = _region_among(found, params)
     first = _Compared(found[0])
-    rows, best_fits, headlines, shown_fits = [], [], [], []
+    rows, best_fits, headlines, shown_fits, mean_shifts, shown_shifts = [], [], [], [], [], []
     for run in found:
         other = first if run is first.run else _Compared(run)
-        rows += _coverage_rows(first, other, params or other.leading_region(), steps)
+        moved = mean_shift_rows((first.run, first.posterior), (run, other.posterior))
+        own = _coverage_rows(first, other, params or other.leading_region(), steps)
+        rows += [row | by_parameter(moved, run.measured) for row in own]
         headlines += other.headline(params, CURVE_LEVELS[steps[0]])
         own, names = _best_fit_rows(first, other), other.shown_parameters(params)
         best_fits += own
+        mean_shifts += moved
+        shown_shifts += [row for row in moved if row["parameter"] in names]
         shown_fits += [spelt_out(row) for row in own if row["parameter"] in names]
     fewer = f", {len(shown_fits):,} of {len(best_fits):,}. `show RUN` has every observed one"
     shown = [
         Table([_for_people(row) for row in rows if row["coverage"] is not None], "Coverage"),
         filled(shown_fits, "Best fits" + fewer * (len(shown_fits) < len(best_fits))),
+        mean_shift_table(shown_shifts),
     ]
     words = _summary(found, headlines)
     if many := [run for run in found if run.has_many_marginals and run.is_measurable and not params]:
         total = max(sum(len(each) <= 2 for each in run.regions) for run in many)
         words += f"\nOnly the worst of {total:,} marginals is shown. `compare --params A,B` gives any other."
     return Comparison(
-        words=words, content=rows, shown=shown, runs=tuple(found), best_fits=best_fits, headlines=headlines
+        words=words,
+        content=rows,
+        shown=shown,
+        runs=tuple(found),
+        best_fits=best_fits,
+        mean_shifts=mean_shifts,
+        headlines=headlines,
     )
 
 

@@ -13,11 +13,11 @@ _log = logging.getLogger(__name__)
 
 @cache
 def _drawers() -> dict[str, Callable[[Finding], dict[str, Figure]]]:
-    from covertrack.analysis.figures import bayes, covariance, every_truth, forecasts
+    from covertrack.analysis.figures import bayes, covariance, every_truth, forecasts, shifts
 
     return {
         kind: draw
-        for each in (bayes, covariance, every_truth, forecasts)
+        for each in (bayes, covariance, every_truth, forecasts, shifts)
         for kind, draw in each.FINDING_FIGURES.items()
     }
 

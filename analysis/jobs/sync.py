@@ -176,9 +176,10 @@ def _finding_entry(stored: StoredFinding, runs: Sequence[Run], is_current: bool,
     from covertrack.analysis.figures.style import save_figures
 
     finding = stored.finding
+    experiment = runs[0].experiment if runs else finding.inputs.get("experiment")
     return MirrorEntry(
         key=stored.identity,
-        experiment=f"{runs[0].experiment} {_FINDINGS_EXPERIMENT}" if runs else _FINDINGS_EXPERIMENT,
+        experiment=f"{experiment} {_FINDINGS_EXPERIMENT}" if experiment else _FINDINGS_EXPERIMENT,
         name=f"{finding.kind} {stored.id}" + ("" if is_current else " (superseded)"),
         version=_finding_version(stored, runs, is_current),
         state="finished",

@@ -22,7 +22,13 @@ from covertrack.analysis.figures.registry import finding_figures
 from covertrack.analysis.figures.scenarios import ranking_figure, sweep_figure
 from covertrack.analysis.figures.style import checked_formats, save_figures
 from covertrack.analysis.levels import PUBLISHED_LEVELS, checked_levels
-from covertrack.analysis.runs.selection import file_stem, findings_about, short_names, superseded_basis
+from covertrack.analysis.runs.selection import (
+    file_stem,
+    findings_about,
+    shifts_without_runs,
+    short_names,
+    superseded_basis,
+)
 from covertrack.analysis.runs.sweeps import sweeps_among
 from covertrack.analysis.stored_run import RunsLike, StoredRun
 from covertrack.tracker.errors import InputError
@@ -31,7 +37,7 @@ from covertrack.tracker.records.measurements import Curve, Finding
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store.findings import load_findings
 from covertrack.tracker.store.opening import StoreLike, open_store
-from covertrack.tracker.store.runs import list_runs
+from covertrack.tracker.store.runs import RunLike, list_runs
 
 # Unless they are asked for by name, more parameters get their intervals alone.
 _LARGEST_TRIANGLE = 4
@@ -238,7 +244,11 @@ def _asked_for(
     for number in findings:
         if number not in stored:
             raise InputError(f"{store.path} has no finding {number}. `covertrack findings` lists them.")
-    if runs or not findings:
+    runs = runs if isinstance(runs, RunLike) else list(runs)
+    if alone := shifts_without_runs(store, runs):
+        for each in alone:
+            yield from _of_finding(each.id, each.finding, ())
+    elif runs or not findings:
         yield from _all_figures(
             stored_runs(runs, store, shrink), params, PUBLISHED_LEVELS if levels is None else levels
         )

@@ -47,17 +47,17 @@ def predict(
     prediction = setup.model.predict(theta)[0]
     if not np.isfinite(prediction).all():
         raise InputError(f"The model is unphysical at {cell_text(point)}. Choose another point.")
-    chi2 = None
-    if setup.observed is not None and planned and planned.assumptions.observed_likelihood:
+    chi2, observed = None, planned.observed if planned else setup.observed
+    if observed is not None and planned and planned.assumptions.observed_likelihood:
         fit = planned.assumptions
-        log_likelihood = bind(planned.assumptions.observed_likelihood, fit.observed_data_set(setup.observed))
+        log_likelihood = bind(planned.assumptions.observed_likelihood, fit.observed_data_set(observed))
         chi2 = -2 * log_likelihood(theta[:, fit.complete.free]).item()
-    elif setup.observed is not None and setup.covariance is not None:
-        data = DataSets(setup.observed[None], np.zeros(1, dtype=np.int64))
+    elif observed is not None and setup.covariance is not None:
+        data = DataSets(observed[None], np.zeros(1, dtype=np.int64))
         chi2 = -2 * bind(GaussianLikelihood(setup.model, setup.covariance), data)(theta).item()
     labels = setup.built.labels if setup.built else ()
     columns = {"point": np.arange(len(prediction)) + 1, "label": np.array(labels, object) if labels else None}
-    columns |= {"prediction": prediction, "observed": setup.observed}
+    columns |= {"prediction": prediction, "observed": observed}
     found = "the model predicts:" if chi2 is None else f"the observed data have chi2 = {chi2:.3f}."
     columns_at = dict(zip(point, theta.T, strict=True))
     derived = {name: each.item() for name, each in Derived(setup.derived)(columns_at).items()}
@@ -68,7 +68,7 @@ def predict(
         point=point,
         derived=derived,
         prediction=prediction,
-        observed=setup.observed,
+        observed=observed,
         chi2=chi2,
     )
 

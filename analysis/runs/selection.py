@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
-from covertrack.analysis.stored_run import StoredRun
+from covertrack.analysis.stored_run import RunsLike, StoredRun
 from covertrack.tracker.digests import digest
 from covertrack.tracker.filenames import file_name
-from covertrack.tracker.records.measurements import NEYMAN_CHECK, Finding
+from covertrack.tracker.records.measurements import NEYMAN_CHECK, SHIFTS, Finding
 from covertrack.tracker.records.runs import Run
+from covertrack.tracker.store.connection import Store
 from covertrack.tracker.store.findings import StoredFinding, load_findings
-from covertrack.tracker.store.runs import list_runs
+from covertrack.tracker.store.runs import RunLike, list_runs
 
 
 def experiments_of(runs: Sequence[Run]) -> list[str]:
@@ -52,3 +53,10 @@ def findings_about(runs: Sequence[StoredRun]) -> list[StoredFinding]:
         if _basis(each.finding, runs) and not superseded_basis(each.finding, others)
     }
     return list(latest.values())
+
+
+def shifts_without_runs(store: Store, references: RunsLike) -> list[StoredFinding]:
+    """Those of one named experiment, if it has not been run."""
+    name, *others = [references] if isinstance(references, RunLike) else list(references) or [""]
+    found = [each for each in load_findings(store, SHIFTS) if each.finding.inputs["experiment"] == name]
+    return found if found and not others and not list_runs(store, str(name)) else []

@@ -97,6 +97,8 @@ class Assumptions:
         The sd of a B that each simulation draws for itself.
     draws
         A B or an estimated covariance that all simulations share.
+    other_observed
+        What the scenario fits in place of the experiment's observed data.
     """
 
     seed: int
@@ -109,6 +111,7 @@ class Assumptions:
     variation: Variation | None = None
     with_references: bool = False
     draws: Mapping[str, Floats] = field(default_factory=dict)
+    other_observed: Floats | None = None
 
     def data_sets(self, simulations: Simulations) -> DataSets:
         numbers, n_data = simulations.numbers, simulations.data.shape[1]
@@ -123,6 +126,7 @@ class Assumptions:
         return DataSets(simulations.data[:, self.kept], seeds.astype(np.int64), truths, scales, references)
 
     def observed_data_set(self, observed: Floats) -> DataSets:
+        observed = observed if self.other_observed is None else self.other_observed
         return DataSets(observed[None, self.kept], stream(self.seed, "observed").integers(_SEED_RANGE, size=1))
 
     def likelihood_of(self, simulation: int) -> Likelihood | None:

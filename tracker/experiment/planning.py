@@ -15,10 +15,11 @@ from covertrack.tracker.experiment.assumptions import Assumptions, assumptions_o
 from covertrack.tracker.experiment.identity import flattened, recorded
 from covertrack.tracker.experiment.loading import ExperimentLike, load_experiment, origin
 from covertrack.tracker.experiment.measuring import measures_of
+from covertrack.tracker.experiment.noiseless import at_one_truth, noiseless_data
 from covertrack.tracker.experiment.scenarios import Scenario
 from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.experiment.simulating import Drawn, FromFile, FromSimulator, Source, source_of
-from covertrack.tracker.experiment.systematics import with_vector
+from covertrack.tracker.experiment.systematics import other_observed
 from covertrack.tracker.experiment.truths import SpreadTruths, outside_prior, prior_identity, truths_of
 from covertrack.tracker.inference.derived import Derived
 from covertrack.tracker.inference.engines import Engine, Problem, engine_for
@@ -48,11 +49,38 @@ class PlannedRun:
     def source(self) -> Source | None:
         if self.setup.experiment.simulations is None:
             return None
-        return source_of(self.setup, with_vector(self.setup, self.scenario), truths_of(self.setup, self.scenario))
+        return source_of(self.setup, self.scenario, truths_of(self.setup, self.scenario))
 
     @cached_property
     def assumptions(self) -> Assumptions:
-        return replace(assumptions_of(self.setup, self.scenario), with_references=self._truths_from_fitted_prior)
+        return replace(
+            assumptions_of(self.setup, self.scenario),
+            with_references=self._truths_from_fitted_prior,
+            other_observed=self.observed if self.scenario.observed else None,
+        )
+
+    @cached_property
+    def observed(self) -> Floats | None:
+        """The whole observed vector, as this scenario has it."""
+        if self.scenario.observed is None:
+            return self.setup.observed
+        vectors = [noiseless_data(each.source, 1)[0] for each in self._contaminated if each.source]
+        return other_observed(self.setup, self.scenario.observed, vectors[1] - vectors[0] if vectors else None)
+
+    @cached_property
+    def _contaminated(self) -> tuple["PlannedRun", ...]:
+        """The first scenario and the one whose systematic is taken off the observed data, each at one truth."""
+        subtract = self.scenario.observed and self.scenario.observed.subtract
+        if subtract is None or subtract.scenario is None:
+            return ()
+        first, *others = self.setup.experiment.scenarios
+        if (named := next((each for each in others if each.name == subtract.scenario), None)) is None:
+            hint = suggestion(subtract.scenario, (each.name for each in others))
+            raise InputError(f"observed.subtract: no scenario after the first is named '{subtract.scenario}'. {hint}")
+        pair = tuple(PlannedRun(at_one_truth(self.setup, each, {}), each) for each in (first, named))
+        if not isinstance(pair[0].source, Drawn) or (self.source and self.source.truths.mode == "spread"):
+            raise InputError("observed.subtract: with spread truths or your own simulations, give the vector itself.")
+        return pair
 
     @property
     def count(self) -> int:
@@ -102,7 +130,8 @@ class PlannedRun:
     @cached_property
     def plan(self) -> RunPlan:
         setup, experiment = self.setup, self.setup.experiment
-        observed = None if setup.observed is None else digest(setup.observed[self.assumptions.kept])
+        observed = None if self.observed is None else digest(self.observed[self.assumptions.kept])
+        own = (self.scenario, *(each.scenario for each in self._contaminated))
         specification = recorded(experiment.model_copy(update={"scenarios": self._scenarios_needed()}))
         return RunPlan(
             experiment=experiment.name,
@@ -117,7 +146,7 @@ class PlannedRun:
             truths_from_fitted_prior=self._truths_from_fitted_prior,
             settings=self._settings(),
             specification=specification,
-            inputs=setup.contents.files(experiment.model_copy(update={"scenarios": (self.scenario,)})),
+            inputs=setup.contents.files(experiment.model_copy(update={"scenarios": own})),
             observed_identity=observed,
             labels={name: each.label for name, each in experiment.parameters.items() if each.label},
             notes=tuple(self._notes()),
@@ -151,14 +180,19 @@ class PlannedRun:
             *([self.measures.regions] if experiment.measure else []),
             *filter(None, [self.engine.revision]),
             *self.scenario.identity_marks * (setup.observed is not None),
+            *(each.simulation_set.identity for each in self._contaminated if each.simulation_set),
         )
 
     def _scenarios_needed(self) -> tuple[Scenario, ...]:
-        """This one, and those that decide its simulations."""
+        """This one, and those that decide its simulations or its observed data."""
         if self.source is not None and self.source.truths.mode == "spread":
             return self.setup.experiment.scenarios
         simulations = self.setup.experiment.simulations
-        names = (self.scenario.name, simulations and simulations.model)
+        names = (
+            self.scenario.name,
+            simulations and simulations.model,
+            *(each.scenario.name for each in self._contaminated),
+        )
         return tuple(each for each in self.setup.experiment.scenarios if each.name in names)
 
     def _settings(self) -> dict[str, Any]:
@@ -224,7 +258,7 @@ def _check_poles(prior: Prior) -> None:
 
 
 @contextmanager
-def _at(place: str) -> Iterator[None]:
+def located(place: str) -> Iterator[None]:
     """Say where in the experiment an error arose."""
     try:
         yield
@@ -234,7 +268,7 @@ def _at(place: str) -> Iterator[None]:
 
 def setup_of(source: ExperimentLike) -> Setup:
     experiment = load_experiment(source)
-    with _at(origin(source)):
+    with located(origin(source)):
         return Setup(experiment, Path(source).resolve() if isinstance(source, str | PathLike) else None)
 
 
@@ -256,7 +290,7 @@ def plan_runs(source: ExperimentLike, scenarios: tuple[str, ...] = ()) -> Iterat
         yield from (PlannedRun(setup, setup.experiment.scenarios[position], position) for position in chosen[1:])
 
     for planned in each_planned():
-        with _at(f"{origin(source)}, scenario '{planned.scenario.name}'"):
+        with located(f"{origin(source)}, scenario '{planned.scenario.name}'"):
             planned.check()
     return each_planned()
 

@@ -55,6 +55,26 @@ class Systematic(Settings):
         return self
 
 
+class Contamination(Systematic):
+    """A systematic, which may also be what another ``scenario`` adds to the first one's noiseless data."""
+
+    scenario: str | None = None
+
+
+class Observed(Settings):
+    """Other observed data: those of a ``file``, or else the experiment's, less a systematic."""
+
+    file: Numbers | None = None
+    column: int | str | None = None
+    subtract: Annotated[Contamination, FileOrTable] | None = None
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if self.file is None and (self.subtract is None or self.column is not None):
+            raise ValueError("give a file, or a systematic to subtract")
+        return self
+
+
 class Bias(Settings):
     """B, in the precision matrix B^T C^-1 B: from a file, or diagonal and drawn from N(1, sigma^2).
 
@@ -93,7 +113,7 @@ class Noise(Settings):
 
 
 class Scenario(Settings):
-    """One run. The keys from ``covariance`` to ``fixed`` change the fit, and the rest change the simulations."""
+    """One run. The keys from ``covariance`` to ``observed`` change the fit, and the rest change the simulations."""
 
     name: Name
 
@@ -110,6 +130,7 @@ class Scenario(Settings):
     priors: dict[str, PriorSettings] = {}
     constraints: tuple[str, ...] = ()
     fixed: dict[str, float] = {}
+    observed: Annotated[Observed, FileOrTable] | None = None
 
     truth: dict[str, float] = {}
     systematic: Annotated[Systematic, FileOrTable] | None = None

@@ -1,11 +1,11 @@
-"""The vector that a scenario's systematic adds to the data."""
+"""What a scenario adds to its simulations, or takes off the observed data."""
 
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.points import chosen, columns_of, references_chosen
-from covertrack.tracker.experiment.scenarios import Scenario, Systematic
+from covertrack.tracker.experiment.scenarios import Observed, Systematic
 from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.readers.numbers import vector_of
 
@@ -29,11 +29,12 @@ def systematic_vector(setup: Setup, systematic: Systematic, n_data: int, given: 
     return np.asarray(systematic.scale * given * shares)
 
 
-def with_vector(setup: Setup, scenario: Scenario) -> Scenario:
-    """The scenario, with a systematic on chosen points written out in full."""
-    if (systematic := scenario.systematic) is None or not systematic.changes("offset", "points"):
-        return scenario
-    if setup.n_data is None:
-        raise InputError("an offset needs the length of the data vector. Give data.observed, or a [model].")
-    vector = systematic_vector(setup, systematic, setup.n_data)
-    return scenario.model_copy(update={"systematic": Systematic(file=vector)})
+def other_observed(setup: Setup, settings: Observed, contamination: Floats | None) -> Floats:
+    """``contamination`` is that of the scenario which it names."""
+    if (observed := setup.observed) is None:
+        raise InputError("'observed' changes the experiment's observed data, and it has none. Give data.observed.")
+    if settings.file is not None:
+        observed = vector_of(settings.file, "observed", len(observed), settings.column)
+    if settings.subtract is None:
+        return observed
+    return observed - systematic_vector(setup, settings.subtract, len(observed), contamination)

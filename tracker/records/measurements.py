@@ -108,5 +108,6 @@ class Finding:
 
 # The kind of finding that says how Neyman regions fared on fresh simulations.
 NEYMAN_CHECK = "neyman check"
+SHIFTS = "shifts"
 # What leads a finding whose runs an edit has replaced.
 SUPERSEDED = "Superseded: the inputs of a run that this rests on have changed."

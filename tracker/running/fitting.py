@@ -161,8 +161,8 @@ def fit_observed(planned: PlannedRun) -> Posterior:
 def observed_fit(planned: PlannedRun, aside: Workers | None = None) -> Callable[[], Posterior]:
     """A function that gives that posterior. With workers ``aside``, the fit begins there at once."""
     assumptions = planned.assumptions
-    assert planned.setup.observed is not None
-    data = assumptions.observed_data_set(planned.setup.observed)
+    assert planned.observed is not None
+    data = assumptions.observed_data_set(planned.observed)
     engine = planned.engine.assuming(assumptions.observed_likelihood)
     fit = partial(_fit_observed, engine, Hints.of(planned))
     outcome = aside.started(fit, data) if aside else partial(_safely, planned, fit, data)
@@ -177,10 +177,10 @@ def _with_all_derived(planned: PlannedRun, posterior: Posterior) -> Posterior:
 
 def fit_observed_at_truth(planned: PlannedRun) -> Fits:
     """The observed data as one more simulation, so that the credibility of the truth is measured in the same way."""
-    assert planned.source is not None and planned.setup.observed is not None
+    assert planned.source is not None and planned.observed is not None
     fit = planned.assumptions
     as_observed = replace(fit, likelihood=fit.observed_likelihood, redrawn_sigma=None, variation=None)
-    data = Simulations(0, planned.setup.observed[None], planned.source.truths.at(range(1)))
+    data = Simulations(0, planned.observed[None], planned.source.truths.at(range(1)))
     fits = _safely(planned, fit_job(planned, lambda: data, as_observed), data)
     if fits.failures:
         raise FitError(f"The observed data could not be fitted: {fits.failures[0]}")

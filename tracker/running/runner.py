@@ -180,7 +180,7 @@ class Runner:
         return isinstance(source, Drawn) and isinstance(source.model, PythonModel) and not source.has_one_truth
 
     def _keep_observed(self, run: Run, posterior: Posterior | None) -> None:
-        observed = self.planned.setup.observed
+        observed = self.planned.observed
         inputs = {**self.planned.assumptions.draws, **({} if observed is None else {"observed": observed})}
         if inputs and arrays.load_bundle(self.store, run, "inputs") is None:
             arrays.save_bundle(self.store, run, "inputs", arrays.Bundle(inputs, {}))

@@ -13,7 +13,7 @@ from covertrack.analysis.results.tables import cell_text, filled
 from covertrack.analysis.runs.selection import superseded_basis
 from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.errors import FitError, InputError
-from covertrack.tracker.records.measurements import NEYMAN_CHECK, SUPERSEDED, Finding
+from covertrack.tracker.records.measurements import NEYMAN_CHECK, SHIFTS, SUPERSEDED, Finding
 from covertrack.tracker.store.findings import StoredFinding
 from covertrack.tracker.store.runs import find_run
 
@@ -45,11 +45,21 @@ def bayes_blocks(runs: Sequence[StoredRun], findings: Sequence[StoredFinding]) -
         return [Words(str(error), "warning")]
 
 
+def shift_blocks(runs: Sequence[StoredRun], findings: Sequence[StoredFinding]) -> list[Block]:
+    """The latest, and any earlier ones folded."""
+    if not (found := [each for each in reversed(findings) if each.finding.kind == SHIFTS]):
+        return []
+    earlier = [
+        Section(f"finding-{each.id}", f"Earlier: finding {each.id}", _stored(runs, each), True) for each in found[1:]
+    ]
+    return [*_stored(runs, found[0]), *earlier]
+
+
 def other_blocks(runs: Sequence[StoredRun], findings: Sequence[StoredFinding]) -> list[Block]:
     return [
         Section(f"finding-{each.id}", each.finding.kind.replace("-", " ").title(), _stored(runs, each))
         for each in findings
-        if each.finding.kind not in (_BAYES_FACTORS, NEYMAN_CHECK)
+        if each.finding.kind not in (_BAYES_FACTORS, NEYMAN_CHECK, SHIFTS)
     ]
 
 
@@ -80,7 +90,7 @@ def _shown(finding: Finding, is_current: bool = True) -> list[Block]:
     rows = finding.values.get("rows") or [{"quantity": key, "value": each} for key, each in finding.metrics.items()]
     tables = finding.values.get("tables") or [{"title": "", "rows": rows}]
     lines = finding.title.splitlines()
-    sentences: list[Block] = [Words(line) for line in lines]
+    sentences: list[Block] = [Words(line) for line in lines if line]
     if len(lines) > _MOST_SENTENCES:
         sentences = [Section(f"{finding.kind}-in-words", "In words", sentences, folded=True)]
     listings = [

@@ -15,7 +15,8 @@ from covertrack.analysis.levels import PUBLISHED_LEVELS
 from covertrack.analysis.output import overview
 from covertrack.analysis.output.plotting import Drawing
 from covertrack.analysis.output.report.blocks import Block, Section, Words, gallery, listing, told
-from covertrack.analysis.output.report.findings import bayes_blocks, other_blocks
+from covertrack.analysis.output.report.findings import bayes_blocks, other_blocks, shift_blocks
+from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table, filled
 from covertrack.analysis.runs.description import show
 from covertrack.analysis.runs.selection import findings_about, short_names
@@ -61,6 +62,7 @@ def sections_of(runs: Sequence[StoredRun]) -> list[Section]:
         Section("verdicts", "Verdicts", _verdicts(comparison)),
         Section("calibration", "Calibration", _calibration(drawing, comparison)),
         Section("sweeps", "Sweeps", gallery(drawing.sweeps_of(runs))),
+        Section("shifts", "Shifts", shift_blocks(runs, findings)),
         Section("contours", "Observed contours", _contours(drawing, comparison)),
         Section("every-truth", "At every truth", _every_truth(drawing, runs, detailed, checks)),
         Section("bayes-factors", "Bayes factors", bayes_blocks(runs, findings)),
@@ -140,7 +142,9 @@ def _calibration(drawing: Drawing, comparison: Comparison) -> list[Block]:
     numbers = Section(
         "differences-in-coverage", "Against the first run", [*tables, Words(_READING_COMPARISON, "guide")], True
     )
-    return [*pictures, Words(_READING_CURVES, "guide"), numbers]
+    moved = listing(comparison.tables()[2], Result(content=comparison.mean_shifts))
+    shifts = [Section("mean-shifts", "Mean shifts", moved, True)] if moved else []
+    return [*pictures, Words(_READING_CURVES, "guide"), numbers, *shifts]
 
 
 def _contours(drawing: Drawing, comparison: Comparison) -> list[Block]:

@@ -87,7 +87,7 @@ def test_a_selection_that_cannot_be_meant_is_refused(keys, message):
 
 
 def test_a_model_without_columns_says_how_to_choose():
-    with pytest.raises(covertrack.InputError, match="no angle. Choose them by number"):
+    with pytest.raises(covertrack.InputError, match=r"no angle\. Choose them by number"):
         plan_run(two_means(scenarios=[{"name": "it", "drop": {"angle": 1}}]))
 
 

@@ -1,0 +1,1 @@
+"""How far each scenario moves a noiseless fit, how large a systematic may be, and which cut removes it."""
