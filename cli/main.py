@@ -11,12 +11,12 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from covertrack.cli import bayes, covariance, coverage, forecast, jobs, output, runs, upkeep
+from covertrack.cli import bayes, covariance, coverage, forecast, jobs, output, runs, shifts, upkeep
 from covertrack.tracker.errors import CovertrackError, InputError
 
 GROUPS = {
     "Start: see an example, write an experiment file, get public data": "demo init fetch",
-    "Run: fit simulations, or take in chains from elsewhere": "run ingest rerun tension covariance redshifts",
+    "Run: fit simulations, or take in chains from elsewhere": "run shifts ingest rerun tension covariance redshifts",
     "Ask: how often contours hold the truth, and which to draw": (
         "coverage compare contours calibrate map diagnose chain predict sql"
     ),
@@ -36,7 +36,7 @@ class _InGroups(TyperGroup):
 app = typer.Typer(
     cls=_InGroups, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
 )
-for _module in (jobs, coverage, runs, output, bayes, forecast, covariance, upkeep):
+for _module in (jobs, shifts, coverage, runs, output, bayes, forecast, covariance, upkeep):
     app.add_typer(_module.app)
 
 

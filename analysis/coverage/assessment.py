@@ -25,7 +25,7 @@ from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_run, find_runs, set_metrics
 
 # Raise this whenever the same fits would be judged otherwise. Stored runs are then judged again when next read.
-RULES = 3
+RULES = 4
 _FIELDS = (*CREDIBILITY_FIELDS, "mean", "sd", "best", "cdf", "chi2", "effective_samples")
 
 
@@ -123,9 +123,14 @@ def _headline_metrics(run: StoredRun, measurement: Measurement) -> dict[str, flo
 
 
 def _best_fit_shifts(mocks: Mocks) -> dict[str, float]:
-    """How far the best fit lies from the truth, on average over the simulations."""
-    metrics = {}
-    for name, best, sd in zip(mocks.fits.parameters, mocks.fits.best.T, mocks.fits.sd.T, strict=True):
+    """How far the best fit and the posterior mean lie from the truth, on average over the simulations."""
+    metrics, fits = {}, mocks.fits
+    for name, best, mean, sd in zip(fits.parameters, fits.best.T, fits.mean.T, fits.sd.T, strict=True):
+        offsets = mean - mocks.truths.column(name)
+        if len(offsets := offsets[known := ~np.isnan(offsets)]) and (unit := sd.mean(where=known)) > 0:
+            metrics[f"offset_sigma/{name}"] = offsets.mean() / unit
+            metrics[f"offset_sigma_error/{name}"] = offsets.std() / np.sqrt(len(offsets)) / unit
+            metrics[f"mean_sd/{name}"] = unit
         shifts = best - mocks.truths.column(name)
         known = ~np.isnan(shifts)
         if len(shifts := shifts[known]):

@@ -53,6 +53,7 @@ from .analysis.output.report.page import report as report
 from .analysis.jobs.rerun import rerun as rerun
 from .analysis.results.result import Result as Result
 from .analysis.jobs.run import run as run
+from .analysis.shifts.answer import shifts as shifts
 from .analysis.jobs.init import demo as demo
 from .analysis.jobs.init import init as init
 from .analysis.coverage.maps import coverage_map as coverage_map

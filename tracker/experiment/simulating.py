@@ -13,10 +13,11 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.scenarios import Noise, Scenario
 from covertrack.tracker.experiment.setup import Setup
+from covertrack.tracker.experiment.systematics import systematic_vector
 from covertrack.tracker.experiment.truths import ListedTruths, TruthPlan
 from covertrack.tracker.experiment.variations import Variation, variation_of
 from covertrack.tracker.models.base import Model
-from covertrack.tracker.readers.numbers import origin_of, vector_of
+from covertrack.tracker.readers.numbers import origin_of
 from covertrack.tracker.records.simulations import Simulations
 from covertrack.tracker.streams import by_block, stream
 from covertrack.tracker.user_code import check_loads, describe_failure, function_name
@@ -46,7 +47,7 @@ class Drawn:
         rng = stream(self.seed, "noise", numbers.start)
         data = unit_noise(self.noise, rng, (len(numbers), len(self.covariance))) @ self._colouring
         if not self.has_one_truth:
-            data += self._mean(numbers)
+            data += self.mean(numbers)
         elif self.variation is None:
             data += self._fixed_mean(0)
         else:
@@ -59,10 +60,11 @@ class Drawn:
 
     def _fixed_mean(self, realisation: int) -> Floats:
         if realisation not in self._fixed_means:
-            self._fixed_means[realisation] = self._mean(range(realisation, realisation + 1))
+            self._fixed_means[realisation] = self.mean(range(realisation, realisation + 1))
         return self._fixed_means[realisation]
 
-    def _mean(self, numbers: range) -> Floats:
+    def mean(self, numbers: range) -> Floats:
+        """These simulations without their noise."""
         truths = self.truths.at(numbers)
         if self.variation is None:
             mean = self.model.predict(truths)
@@ -151,7 +153,7 @@ def source_of(setup: Setup, scenario: Scenario, truths: TruthPlan) -> Source:
     if simulations.file is None and simulations.simulator is None:
         if setup.built is None or setup.covariance is None:
             raise InputError("drawing simulations needs a [model] and data.covariance. Or give a file or a simulator.")
-        offset = _systematic(scenario, len(setup.covariance))
+        offset = _systematic(setup, scenario, len(setup.covariance))
         return Drawn(truths, offset, seed, setup.model, setup.covariance, scenario.noise or Noise(), variation)
     of_drawing = ["noise"] if simulations.file is None else ["noise", "truth"]
     for key in [*scenario.changes(*of_drawing), *scenario.model_changes("simulations")]:
@@ -159,7 +161,7 @@ def source_of(setup: Setup, scenario: Scenario, truths: TruthPlan) -> Source:
     if simulations.simulator is not None:
         check_loads(simulations.simulator)
         n_data = setup.n_data or _probe_size(simulations.simulator, truths, seed)
-        return FromSimulator(truths, _systematic(scenario, n_data), seed, simulations.simulator, n_data)
+        return FromSimulator(truths, _systematic(setup, scenario, n_data), seed, simulations.simulator, n_data)
     assert simulations.file is not None
     source = _from_file(setup, simulations.file, truths, scenario)
     if (simulations.count or 0) > len(source.rows):
@@ -167,10 +169,8 @@ def source_of(setup: Setup, scenario: Scenario, truths: TruthPlan) -> Source:
     return source
 
 
-def _systematic(scenario: Scenario, n_data: int) -> Floats | float:
-    if (systematic := scenario.systematic) is None:
-        return 0.0
-    return systematic.scale * vector_of(systematic.file, "systematic", n_data, systematic.column)
+def _systematic(setup: Setup, scenario: Scenario, n_data: int) -> Floats | float:
+    return 0.0 if scenario.systematic is None else systematic_vector(setup, scenario.systematic, n_data)
 
 
 def _probe_size(function: Callable[..., Any], truths: TruthPlan, seed: int) -> int:
@@ -190,4 +190,4 @@ def _from_file(setup: Setup, file: Path | Floats, truths: TruthPlan, scenario: S
         raise InputError(f"{origin} has shape {rows.shape}. Give one simulation of {setup.n_data} values to a row.")
     if isinstance(truths, ListedTruths) and len(truths.points) not in (1, len(rows)):
         raise InputError(f"{origin} has {len(rows)} simulations, but there are {len(truths.points)} truths.")
-    return FromFile(truths, _systematic(scenario, rows.shape[1]), rows, origin)
+    return FromFile(truths, _systematic(setup, scenario, rows.shape[1]), rows, origin)
