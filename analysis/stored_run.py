@@ -13,6 +13,7 @@ from covertrack.tracker.errors import InputError
 from covertrack.tracker.expressions import Expression
 from covertrack.tracker.inference.joint_normal import JointNormal
 from covertrack.tracker.inference.priors import Distribution, Normal, distribution_of
+from covertrack.tracker.records.emulation import emulator_obstacle
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import Assessment
 from covertrack.tracker.records.posterior import Posterior, has_many_pairs
@@ -225,4 +226,9 @@ def cautions_about(runs: Iterable[StoredRun | None]) -> list[str]:
     outliers = [f"{run.title}: {run.assessment.outlier}" for run in known if run.assessment.outlier]
     if (others := len(outliers) - _MOST_OUTLIERS_TOLD) > 1:
         outliers[_MOST_OUTLIERS_TOLD:] = [f"The observed data are an outlier in {others} more runs too."]
-    return outliers + [f"{run.title} is superseded: its inputs have changed." for run in known if not run.current]
+    doubted = [f"{run.title}: {obstacle}" for run in known if (obstacle := emulator_obstacle(run.metrics))]
+    return (
+        doubted[:_MOST_OUTLIERS_TOLD]
+        + outliers
+        + [f"{run.title} is superseded: its inputs have changed." for run in known if not run.current]
+    )

@@ -45,14 +45,20 @@ def demo(
 
 @app.command()
 def init(
-    template: Annotated[str, typer.Argument(help="linear, python, table, distances, shear or paper.")] = "linear",
-    path: Annotated[Path, typer.Argument(help="The file to write, or a folder for it.")] = Path("experiment.toml"),
+    template: Annotated[
+        str, typer.Argument(help="cobaya, cosmosis, linear, python, table, distances, shear or paper.")
+    ] = "linear",
+    path: Annotated[
+        Path, typer.Argument(help="The file to write, or a folder for it. For cobaya and cosmosis, your own input.")
+    ] = Path("experiment.toml"),
+    target: Annotated[Path | None, typer.Option("--output", "-o", help="The file to write for such an input.")] = None,
+    python: Annotated[str | None, typer.Option(metavar="PATH", help="The interpreter that holds its pipeline.")] = None,
 ) -> None:
     """Write a commented experiment file that runs.
 
-    Example: covertrack init python decay
+    Example: covertrack init cobaya analysis.yaml
     """
-    written = covertrack.init(template, path)
+    written = covertrack.init(template, path, output=target, python=python)
     print(written)
     print(f"Run it with: covertrack run {written}", file=sys.stderr)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 
 def plain(value: Any) -> Any:
@@ -33,6 +34,13 @@ def digest(*parts: Any) -> str:
 def _array_digest(array: Any) -> list[Any]:
     values = np.ascontiguousarray(array, dtype="<f8")
     return [values.shape, hashlib.sha256(values.data).hexdigest()]
+
+
+def rounded(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A model's answers, without the last digits in which machines differ."""
+    values = np.nan_to_num(values, nan=0, posinf=0, neginf=0)
+    mantissa, exponent = np.frexp(np.where(abs(values) > 1e-13 * abs(values).max(), values, 0))
+    return np.ldexp(mantissa.round(7), exponent)
 
 
 def file_digest(path: Path) -> str:

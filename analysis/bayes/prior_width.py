@@ -11,7 +11,8 @@ from covertrack.analysis.stats.odds import strength
 from covertrack.tracker.errors import FitError, InputError, check_between
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.experiment.parameters import PriorSettings
-from covertrack.tracker.experiment.planning import PlannedRun, plan_runs
+from covertrack.tracker.experiment.planning import PlannedRun
+from covertrack.tracker.running.emulating import ready_runs
 from covertrack.tracker.store.opening import StoreLike, open_store
 
 SCALES = (0.03, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0)
@@ -33,7 +34,7 @@ def prior_width(
     check_between("scale", scales, 1e-6, 1e6)
     if null == alternative:
         raise InputError("Name two different scenarios: the null model, then the one that frees its parameters.")
-    simple, extended = plan_runs(experiment, (null, alternative))
+    simple, extended = ready_runs(experiment, (null, alternative), progress=True)
     tested = {name: value for name, value in simple.scenario.fixed.items() if name not in extended.scenario.fixed}
     if not tested:
         raise InputError(f"'{alternative}' frees no parameter that '{null}' fixes. Name the simpler scenario first.")

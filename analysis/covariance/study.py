@@ -15,13 +15,14 @@ from covertrack.analysis.stats.outlines import credible_outline
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.loading import ExperimentLike
-from covertrack.tracker.experiment.planning import PlannedRun, plan_run, plan_runs
+from covertrack.tracker.experiment.planning import PlannedRun
 from covertrack.tracker.inference.problem import GaussianLikelihood
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.running.editions import plan_in
+from covertrack.tracker.running.emulating import ready_run, ready_runs
 from covertrack.tracker.running.fitting import fit_observed
 from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import run_of_plan
@@ -43,7 +44,7 @@ class Study:
     @classmethod
     def unbiased(cls, experiment: ExperimentLike, scenario: str | None) -> Self:
         """A scenario, by default the first, to which a B is still to be applied."""
-        study = cls(plan_run(experiment, scenario))
+        study = cls(ready_run(experiment, scenario))
         for key in study.planned.scenario.changes("bias", "estimated"):
             raise InputError(f"{study.name} sets '{key}'. Choose a scenario without it, with --scenario.")
         return study
@@ -51,7 +52,7 @@ class Study:
     @classmethod
     def approximate(cls, experiment: ExperimentLike, scenario: str | None) -> Self:
         """A scenario, by default the first such, that assumes another covariance than the true one."""
-        for study in map(cls, plan_runs(experiment, () if scenario is None else (scenario,))):
+        for study in map(cls, ready_runs(experiment, () if scenario is None else (scenario,), progress=True)):
             if not np.array_equal(study.likelihood.whitener, study.true_whitener):
                 return study
         raise InputError(

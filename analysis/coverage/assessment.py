@@ -16,6 +16,7 @@ from covertrack.analysis.coverage.verdicts import about_edges
 from covertrack.analysis.levels import HEADLINE_LEVELS, PUBLISHED_LEVELS
 from covertrack.analysis.stored_run import CREDIBILITY_FIELDS, DERIVED_TRUTH, RunsLike, StoredRun
 from covertrack.tracker.errors import StoreError
+from covertrack.tracker.records.emulation import emulator_obstacle
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.measurements import Assessment, Measurement
 from covertrack.tracker.records.runs import Run
@@ -66,7 +67,7 @@ def _assess(run: StoredRun, writing: AbstractContextManager[None]) -> StoredRun:
     posterior, stored = run.posterior(), run.fits(_FIELDS) if run.is_measurable else None
     truths = stored and VariedTruths.load(run, stored.simulations)
     mocks = Mocks.of(run, stored.fits, truths) if stored and truths else None
-    obstacle = mocks.obstacle() if mocks else ""
+    obstacle = emulator_obstacle(run.metrics) or (mocks.obstacle() if mocks else "")
     found = (
         resemblance_of(run, posterior.summary, mocks.fits if mocks and not obstacle else None)
         if posterior

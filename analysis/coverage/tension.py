@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,11 +21,14 @@ from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.experiment.loading import ExperimentLike
 from covertrack.tracker.experiment.planning import PlannedRun, plan_run
+from covertrack.tracker.experiment.scenarios import Scenario
 from covertrack.tracker.experiment.schema import SimulationSettings, TruthSettings
+from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.experiment.simulating import FromFile
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.posterior import has_many_pairs
 from covertrack.tracker.running.editions import plan_in
+from covertrack.tracker.running.emulating import emulated
 from covertrack.tracker.running.fitting import fit_observed_at_truth
 from covertrack.tracker.running.runner import Runner
 from covertrack.tracker.running.workers import Workers
@@ -115,9 +118,11 @@ def tension(
     checked_confidence(confidence)
     given = plan_run(experiment, scenario)
     _check_request(given, at, count)
+    given = _ready(given, progress, _observed_at(given, at))
     measuring, region = _measuring(given, at, params)
     planned = _planned_at(measuring, at, null_point(given, at), count or given.count or _DEFAULT_COUNT)
     planned.check()
+    planned = _ready(planned, progress)
     place, observed = planned.plan.regions.index(region), fit_observed_at_truth(planned)
     store = open_store(store, create=True)
     with Workers(workers) as pool:
@@ -164,6 +169,26 @@ def _check_request(planned: PlannedRun, at: Mapping[str, float], count: int | No
     for name, (low, high) in zip(prior.parameters, prior.bounds, strict=True):
         if name in at and not low <= at[name] <= high:
             raise InputError(f"The prior of {name}, {low:g} to {high:g}, excludes {at[name]:g} whatever the data.")
+
+
+def _observed_at(planned: PlannedRun, at: Mapping[str, float]) -> list[Scenario]:
+    sampled = {name: value for name, value in at.items() if name in planned.setup.parameters}
+    return [planned.scenario, planned.scenario.model_copy(update={"fixed": planned.scenario.fixed | sampled})]
+
+
+def _ready(planned: PlannedRun, progress: bool, observed_in: Sequence[Scenario] = ()) -> PlannedRun:
+    """With any emulator checked for this run, or else for the observed data in some scenarios."""
+
+    def plan(setup: Setup) -> list[PlannedRun]:
+        return [PlannedRun(setup.changed(simulations=None), each) for each in observed_in] or [
+            replace(planned, setup=setup)
+        ]
+
+    return (
+        replace(planned, setup=emulated(planned.setup, plan, progress=progress))
+        if planned.setup.needs_emulator
+        else planned
+    )
 
 
 def _measuring(planned: PlannedRun, at: Mapping[str, float], params: Sequence[str] | None) -> tuple[PlannedRun, Region]:

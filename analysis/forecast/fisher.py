@@ -25,6 +25,7 @@ from covertrack.tracker.inference.derivatives import (
 )
 from covertrack.tracker.inference.likelihoods import bind
 from covertrack.tracker.inference.problem import GaussianLikelihood
+from covertrack.tracker.running.emulating import answering_at
 from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.store.runs import RunLike
 
@@ -87,6 +88,8 @@ def _model_errors(planned: PlannedRun, at: Mapping[str, float], without_priors: 
     point = np.array([whole[each] for each in prior.parameters])
     if not len(point) or not prior.allows(point[None])[0]:
         raise InputError(f"{name} has no free parameter, or its prior does not allow this point. Change --at.")
+    if (setup := answering_at(planned.setup, np.array(list(whole.values())))) is not planned.setup:
+        planned = replace(planned, setup=setup)
     fisher = _likelihood_fisher(planned, point)
     if not np.isfinite(fisher).all():
         raise InputError(f"{name} is unphysical at or beside this point. Choose another with --at.")

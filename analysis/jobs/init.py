@@ -14,6 +14,7 @@ from covertrack.tracker.store.opening import StoreLike
 from covertrack.tracker.streams import stream
 
 _EXPERIMENT = "experiment.toml"
+_PIPELINES = ("cobaya", "cosmosis")
 _TEMPLATES = resources.files(__package__) / "templates"
 
 
@@ -55,20 +56,35 @@ _MADE_DATA: dict[str, Callable[[], dict[str, bytes]]] = {
 }
 
 
-def init(template: str = "linear", path: str | Path = _EXPERIMENT) -> Path:
+def init(
+    template: str = "linear",
+    path: str | Path = _EXPERIMENT,
+    *,
+    output: str | Path | None = None,
+    python: str | None = None,
+) -> Path:
     """Write a commented experiment file that runs, with its inputs beside it. Nothing is overwritten.
 
     Parameters
     ----------
-    template : "linear", "python", "table", "distances", "shear" or "paper".
-    path : the experiment file, or a folder for it.
+    template : "linear", "python", "table", "distances", "shear" or "paper"; or "cobaya" or "cosmosis".
+    path : the experiment file, or a folder for it. For those last two, it is your own input.
+    output, python : for those two, the experiment file or its folder, and the interpreter that holds the pipeline.
     """
     known = sorted(each.name for each in _TEMPLATES.iterdir() if (each / _EXPERIMENT).is_file())
-    if template not in known:
-        raise InputError(f"There is no template '{template}'. {suggestion(template, known)}")
-    target = Path(path) if Path(path).suffix == ".toml" else Path(path) / _EXPERIMENT
-    contents = {each.name: each.read_bytes() for each in (_TEMPLATES / template).iterdir() if each.is_file()}
-    contents |= _MADE_DATA.get(template, dict)()
+    if template not in (*known, *_PIPELINES):
+        raise InputError(f"There is no template '{template}'. {suggestion(template, [*known, *_PIPELINES])}")
+    if python and template not in _PIPELINES:
+        raise InputError("Only cobaya and cosmosis take an interpreter. Leave out --python.")
+    place = Path(output or (_EXPERIMENT if template in _PIPELINES else path))
+    target = place if place.suffix == ".toml" else place / _EXPERIMENT
+    if template in _PIPELINES:
+        from covertrack.analysis.jobs.init_pipeline import experiment_text
+
+        contents = {_EXPERIMENT: experiment_text(template, Path(path), python, target.parent).encode()}
+    else:
+        contents = {each.name: each.read_bytes() for each in (_TEMPLATES / template).iterdir() if each.is_file()}
+        contents |= _MADE_DATA.get(template, dict)()
     files = {target if name == _EXPERIMENT else target.with_name(name): data for name, data in contents.items()}
     for file, data in files.items():
         if file.exists() and file.read_bytes() != data:

@@ -13,11 +13,12 @@ from covertrack.analysis.results.result import Result
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.identity import flattened
 from covertrack.tracker.experiment.loading import load_experiment
-from covertrack.tracker.experiment.planning import PlannedRun, plan_run
+from covertrack.tracker.experiment.planning import PlannedRun
 from covertrack.tracker.inputs.files import content_of
 from covertrack.tracker.records.fits import ARRAYS, Fits
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.records.traces import family_of
+from covertrack.tracker.running.emulating import ready_runs
 from covertrack.tracker.running.runner import Runner
 from covertrack.tracker.running.workers import Workers
 from covertrack.tracker.store.arrays import load_posterior
@@ -27,7 +28,7 @@ from covertrack.tracker.store.opening import StoreLike, open_store
 from covertrack.tracker.store.runs import RunLike, find_run
 from covertrack.tracker.store.traces import load_traces
 
-_KEYS_THAT_RUN_CODE = (".function", ".simulator", ".command")
+_KEYS_THAT_RUN_CODE = (".function", ".simulator", ".command", "model.input")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +82,8 @@ def _plan_from_record(store: Store, run: Run, trust_code: bool) -> PlannedRun:
     traces = load_traces(store, run)
     # A command runs in its experiment file's folder, which is no setting.
     folder = Path(traces["pipeline"].folder) if "pipeline" in traces else None
-    planned = replace(plan_run(load_experiment(run.specification, folder), run.scenario), position=run.position)
+    experiment = load_experiment({"simulations": False} | run.specification, folder)
+    planned = replace(next(ready_runs(experiment, (run.scenario,), must_be_trusted=False)), position=run.position)
     edited = [path for path, content in planned.plan.inputs.items() if run.inputs.get(path, content) != content]
     for trace in traces.values():
         here = trace.moved(trace.folder, os.getcwd())

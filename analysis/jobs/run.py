@@ -14,7 +14,7 @@ from covertrack.analysis.results.tables import Table
 from covertrack.analysis.stored_run import cautions_about
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.loading import ExperimentLike
-from covertrack.tracker.experiment.planning import plan_runs
+from covertrack.tracker.running.emulating import ready_runs
 from covertrack.tracker.running.runner import Runner
 from covertrack.tracker.running.tasks import Part
 from covertrack.tracker.running.workers import Workers
@@ -50,9 +50,9 @@ def run(
     mirror : without it, MLflow sees the runs at the next `sync`.
     """
     checked_precision(precision)
-    planned_runs = plan_runs(experiment, tuple(scenarios))
     finished = []
     with Workers(workers, scheduler) as pool:
+        planned_runs = ready_runs(experiment, tuple(scenarios), pool, progress, must_be_trusted=False)
         store = open_store(store, create=True)
         if mirror and (target := mirror_of(store)) is not None:
             target.start()
@@ -92,9 +92,9 @@ def run_part(
     store: StoreLike = None,
 ) -> Result:
     """Simulate and fit part ``number``, from 1 to ``n_parts``, of each scenario. `merge` joins the parts."""
-    part, planned_runs, rows = Part(number, n_parts), plan_runs(experiment, tuple(scenarios)), []
+    part, rows = Part(number, n_parts), []
     with Workers(workers, scheduler) as pool:
-        for planned in planned_runs:
+        for planned in ready_runs(experiment, tuple(scenarios), pool, progress, must_be_trusted=False):
             if not planned.count:
                 raise InputError("Only a known number of simulations can be shared out. Give [simulations] a count.")
             store = open_store(store, create=True)

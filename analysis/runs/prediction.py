@@ -1,7 +1,7 @@
 """The model at one point."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.inference.derived import Derived
 from covertrack.tracker.inference.likelihoods import bind
 from covertrack.tracker.inference.problem import DataSets, GaussianLikelihood
+from covertrack.tracker.running.emulating import answering_at
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,8 @@ def predict(
             raise InputError(f"'{scenario}' fixes {name} at {value:g}. Leave it out, or choose another scenario.")
     point = complete_point(setup, {**at, **fixed})
     theta = np.array([list(point.values())])
+    if (ready := answering_at(setup, theta[0])) is not setup:
+        setup, planned = ready, planned and replace(planned, setup=ready)
     prediction = setup.model.predict(theta)[0]
     if not np.isfinite(prediction).all():
         raise InputError(f"The model is unphysical at {cell_text(point)}. Choose another point.")

@@ -15,7 +15,7 @@ def measures_of(setup: Setup, prior: Prior, derived: Derived) -> Measures:
     paired = named or [name for name, each in experiment.parameters.items() if not each.nuisance]
     if not prior.parameters:
         return Measures((), ())
-    wanted = derived.only(name for name in derived.rules if not named or name in named)
+    wanted = derived.only(name for name in derived.rules if not named or name in named).computed_by(None)
     values = wanted(dict(zip(prior.parameters, probes(prior).T, strict=True))) if wanted.rules else {}
     alone = [name for name, each in values.items() if np.isfinite(each).all()]
     if named and (undefined := [name for name in values if name not in alone]):

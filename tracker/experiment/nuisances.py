@@ -66,7 +66,8 @@ def unmeasured(setup: Setup) -> list[str]:
 def drawable(setup: Setup, scenario: Scenario | None) -> list[str]:
     """The parameters that need no truth: the unmeasured ones that have a normal prior."""
     normal = [name for name, prior in setup.priors_of(scenario).items() if isinstance(prior.distribution(), Normal)]
-    return [name for name in unmeasured(setup) if name in normal] if normal else []
+    tied = [name for each in setup.prior_factors for name in each.uses]
+    return [name for name in unmeasured(setup) if name in normal and name not in tied] if normal else []
 
 
 def given_truths(setup: Setup) -> dict[str, float]:
@@ -76,6 +77,9 @@ def given_truths(setup: Setup) -> dict[str, float]:
 def with_centres(setup: Setup, at: Mapping[str, float]) -> dict[str, float]:
     """These values, the truths of other parameters, and for those that would be drawn, the middle of their draws."""
     known = given_truths(setup) | dict(at)
+    if setup.reference.keys() - known.keys():
+        centred = drawable(setup, None)
+        known = {name: value for name, value in setup.reference.items() if name not in centred} | known
     if len(known) == len(setup.parameters) or not (drawn := set(drawable(setup, None)) - known.keys()):
         return known
     prior = setup.prior_of(Scenario(name="centres", fixed=known))

@@ -14,6 +14,7 @@ from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.experiment.assumptions import Assumptions, assumptions_of
 from covertrack.tracker.experiment.identity import flattened, recorded
 from covertrack.tracker.experiment.loading import ExperimentLike, load_experiment, origin
+from covertrack.tracker.experiment.makers import OtherInput, are_few
 from covertrack.tracker.experiment.measuring import measures_of
 from covertrack.tracker.experiment.noiseless import at_one_truth, noiseless_data
 from covertrack.tracker.experiment.scenarios import Scenario
@@ -26,6 +27,8 @@ from covertrack.tracker.inference.engines import Engine, Problem, engine_for
 from covertrack.tracker.inference.measures import Measures
 from covertrack.tracker.inference.priors import Prior, share_kept
 from covertrack.tracker.inference.scipy_prior import Scipy
+from covertrack.tracker.models.slow.model import SlowModel
+from covertrack.tracker.records.emulation import Accuracy
 from covertrack.tracker.records.runs import DRAWN, RunPlan
 from covertrack.tracker.records.simulations import SimulationSet
 from covertrack.tracker.records.traces import Role, is_derived
@@ -122,6 +125,8 @@ class PlannedRun:
             changes = scenario.model_changes("simulations")
             # Stored identities give n(z) a place of its own.
             making = [self._model, noise, source.noise, changes.pop("redshifts", None), *changes.items()]
+            making += [setup.other_input(scenario.simulate_with).identity] if scenario.simulate_with else []
+            making += [] if are_few(source.truths) and isinstance(setup.slow, SlowModel) else self._untrusted
             n_data = len(source.covariance)
         truths = [setup.parameters, source.truths.mode, source.truths.identity]
         identity = setup.contents.identity(METHOD_VERSION, setup.experiment.seed, making, truths, scenario.systematic)
@@ -148,7 +153,7 @@ class PlannedRun:
             specification=specification,
             inputs=setup.contents.files(experiment.model_copy(update={"scenarios": own})),
             observed_identity=observed,
-            labels={name: each.label for name, each in experiment.parameters.items() if each.label},
+            labels=setup.labels,
             notes=tuple(self._notes()),
         )
 
@@ -165,6 +170,27 @@ class PlannedRun:
         return [self.setup.experiment.model, self.setup.fingerprint]
 
     @property
+    def accuracy(self) -> Accuracy | None:
+        """That of the worse of its emulators."""
+        other = self.setup.other_emulations.get(self.scenario.simulate_with or Path())
+        found = [each.accuracy for each in (self.setup.emulation, other) if each]
+        return max(found, key=lambda each: each.badness, default=None)
+
+    @property
+    def _untrusted(self) -> list[Any]:
+        """Any emulator that passed its check may continue a run. One that failed has runs of its own."""
+        accuracy = self.accuracy
+        return [[accuracy.median, accuracy.n_calls]] if accuracy and not accuracy.is_trusted else []
+
+    @property
+    def true_derived(self) -> Derived:
+        """The derived parameters of whichever model makes the simulations."""
+        model, derived = self.source.model if isinstance(self.source, Drawn) else None, Derived(self.setup.derived)
+        if isinstance(model, SlowModel) or (isinstance(model, OtherInput) and model.outputs is not None):
+            return derived.computed_by(model.extras)
+        return derived
+
+    @property
     def _truths_from_fitted_prior(self) -> bool:
         if self.source is None or self.source.truths.mode != "prior":
             return False
@@ -179,6 +205,7 @@ class PlannedRun:
             self.simulation_set and self.simulation_set.identity,
             *([self.measures.regions] if experiment.measure else []),
             *filter(None, [self.engine.revision]),
+            *self._untrusted,
             *self.scenario.identity_marks * (setup.observed is not None),
             *(each.simulation_set.identity for each in self._contaminated if each.simulation_set),
         )
@@ -205,6 +232,8 @@ class PlannedRun:
             "constraints": list(setup.constraints_of(scenario)),
             "truth": (self._fixed_truth() or own["truth"]) | drawn,
         }
+        if setup.built and setup.built.external:
+            own["external_priors"] = list(setup.built.external.uses)
         if (joint := setup.correlated.without(scenario.priors)).parameters:
             own["correlated_priors"] = plain(asdict(joint))
         return flattened(shared | {key: value for key, value in own.items() if key != "name"})
@@ -224,6 +253,8 @@ class PlannedRun:
 
     def _notes(self) -> Iterator[str]:
         prior = self.assumptions.prior
+        if self.accuracy:
+            yield self.accuracy.words
         if self.scenario.changes("keep", "drop") and isinstance(self.assumptions.kept, slice):
             yield "The data cut leaves out no point."
         for name, each in zip(prior.parameters, prior.distributions, strict=True):

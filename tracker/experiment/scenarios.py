@@ -23,7 +23,7 @@ from covertrack.tracker import limits
 from covertrack.tracker.experiment.parameters import Name, PriorSettings
 from covertrack.tracker.experiment.points import DataPoints
 from covertrack.tracker.models.base import ModelChange, ModelSettings
-from covertrack.tracker.settings import Numbers, Settings
+from covertrack.tracker.settings import InputPath, Numbers, Settings
 
 # A path or a list, where a table could stand, is short for { file = ... }.
 FileOrTable = BeforeValidator(lambda value: value if isinstance(value, dict | Settings) else {"file": value})
@@ -133,6 +133,7 @@ class Scenario(Settings):
     observed: Annotated[Observed, FileOrTable] | None = None
 
     truth: dict[str, float] = {}
+    simulate_with: InputPath | None = None
     systematic: Annotated[Systematic, FileOrTable] | None = None
     noise: Noise | None = None
 

@@ -1,7 +1,8 @@
 """The experiment file as a whole."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -19,6 +20,7 @@ from covertrack.tracker import limits
 from covertrack.tracker.errors import suggestion
 from covertrack.tracker.experiment.parameters import CorrelatedPriorSettings, Name, ParameterSettings
 from covertrack.tracker.experiment.scenarios import FileOrTable, Scenario, Vector, scenarios_of
+from covertrack.tracker.experiment.supplying import with_supplied
 from covertrack.tracker.inference.pipelines.settings import PipelineSettings
 from covertrack.tracker.models.base import ModelSettings
 from covertrack.tracker.models.kinds import model_settings
@@ -119,6 +121,19 @@ class Experiment(Settings):
     scenarios: Annotated[tuple[Scenario, ...], PlainValidator(scenarios_of)] = Field(
         default_factory=lambda: (Scenario(name="default"),)
     )
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _completed(cls, table: Any, validate: Callable[[Any], Self], info: ValidationInfo) -> Self:
+        """With what the model's own input supplies."""
+        if not isinstance(table, dict):
+            return validate(table)
+        # A fault of the model's table is named in its turn.
+        with suppress(ValueError):
+            table = table | {"model": model_settings(table.get("model"), info)}
+        if isinstance(model := table.get("model"), ModelSettings) and (supplied := model.supplied()):
+            table = with_supplied(table, supplied)
+        return validate({key: value for key, value in table.items() if not (key == "simulations" and value is False)})
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -1,8 +1,10 @@
 """An experiment with its model built and its data read: what all its scenarios share."""
 
 import copy
-from collections.abc import Mapping
-from functools import cached_property, reduce
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial, reduce
+from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,17 +12,22 @@ import numpy as np
 
 from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats
+from covertrack.tracker.digests import rounded
+from covertrack.tracker.emulation.emulator import Emulation
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.experiment.identity import Contents
 from covertrack.tracker.experiment.parameters import PriorSettings
 from covertrack.tracker.experiment.scenarios import Scenario
 from covertrack.tracker.experiment.schema import DerivedSettings, Experiment
 from covertrack.tracker.expressions import Expression
-from covertrack.tracker.inference.derived import DerivedFunction, Rule
+from covertrack.tracker.inference.derived import Derived, DerivedFunction, ModelDerived, Rule, outputs_in
 from covertrack.tracker.inference.joint_normal import JointNormal
+from covertrack.tracker.inference.prior_factors import Factor
 from covertrack.tracker.inference.priors import Constraints, Distribution, Prior, cut_to, share_kept
-from covertrack.tracker.models.base import BuiltModel, Model, Ranges
+from covertrack.tracker.models.base import BuiltModel, Model, PriorFactor, Ranges
+from covertrack.tracker.models.points import PointsModel
 from covertrack.tracker.models.python import PythonSettings
+from covertrack.tracker.models.slow.model import SlowModel
 from covertrack.tracker.readers.arrays import check_finite
 from covertrack.tracker.readers.numbers import covariance_of, vector_of
 from covertrack.tracker.readers.tables import read_matrix, read_vector
@@ -42,9 +49,18 @@ class Setup:
         self.shelf: dict[str, Any] = {}
         joint = (each.distribution() for each in experiment.correlated_priors or ())
         self.correlated = reduce(JointNormal.beside, joint, JointNormal())
-        self.built: BuiltModel | None = experiment.model.build(self._ranges()) if experiment.model else None
+        self.built: BuiltModel | None = experiment.model.build(self.ranges) if experiment.model else None
         self.domain: Ranges = self.built.domain if self.built else {}
-        derived = {**(self.built.derived if self.built else {}), **experiment.derived}
+        self.reference: Mapping[str, float] = self.built.reference if self.built else {}
+        model = self.built and self.built.model
+        # The model itself, if it is one that derives parameters and may be emulated.
+        self.slow = model if isinstance(model, SlowModel | PointsModel) else None
+        self.emulation: Emulation | None = None
+        self.other_emulations: Mapping[Path, Emulation] = {}
+        self._priors: dict[str, Prior] = {}
+        self._other_inputs: dict[Path, BuiltModel] = {}
+        outputs = {name: repr(name) for name in self.slow.outputs} if self.slow else {}
+        derived = {**outputs, **(self.built.derived if self.built else {}), **experiment.derived}
         self.derived: dict[str, Rule] = {}
         for name, given in derived.items():
             self.derived[name] = self._rule(given)
@@ -64,9 +80,9 @@ class Setup:
     @property
     def code(self) -> dict[Role, UserCode]:
         """The user's functions and command, by what each does."""
-        experiment = self.experiment
+        experiment, model = self.experiment, self.experiment.model
         given: dict[Role, UserCode | None] = {
-            "model": experiment.model.function if isinstance(experiment.model, PythonSettings) else None,
+            "model": model.function if isinstance(model, PythonSettings) and not model.emulate else None,
             "simulator": experiment.simulations.simulator if experiment.simulations else None,
             "likelihood": experiment.likelihood.function if experiment.likelihood else None,
             "pipeline": experiment.pipeline.code if experiment.pipeline else None,
@@ -82,16 +98,55 @@ class Setup:
         other.experiment = self.experiment.model_copy(update=settings)
         return other
 
+    @property
+    def needs_emulator(self) -> bool:
+        return isinstance(self.slow, PointsModel) or (self.slow is not None and self.slow.is_kept)
+
+    def through(self, emulation: Emulation) -> Self:
+        """The same, with an emulator in the place of its slow model."""
+        assert self.built is not None
+        other, unreliable = copy.copy(self), set(emulation.accuracy.unreliable)
+        other.emulation, other.built, other.shelf = emulation, replace(self.built, model=emulation.emulator), {}
+        other._priors = {} if self.slow and self.slow.held else self._priors
+        rules = Derived(self.derived).computed_by(emulation.emulator.extras).rules
+        other.derived = {name: rule for name, rule in rules.items() if not outputs_in(rule) & unreliable}
+        return other
+
+    def other_input(self, path: Path) -> BuiltModel:
+        """The model that ``simulate_with`` names."""
+        assert self.experiment.model is not None
+        if path not in self._other_inputs:
+            self._other_inputs[path] = self.experiment.model.build_from(path)
+        return self._other_inputs[path]
+
+    @property
+    def labels(self) -> dict[str, str]:
+        own = {name: each.label for name, each in self.experiment.parameters.items() if each.label}
+        return own | dict(self.built.derived_labels if self.built else {})
+
+    @property
+    def prior_factors(self) -> list[PriorFactor]:
+        """The input's external priors, and then the likelihoods that are held as a prior."""
+        factors = [self.built.external] if self.built and self.built.external else []
+        if self.slow and self.slow.held:
+            uses = tuple(compress(self.parameters, self.slow.tangent.slopes[:, -1]))
+            extras = self.emulation.emulator.extras if self.emulation else self.slow.extras
+            factors.append(PriorFactor(self.slow.held, partial(_last_column, extras), uses, is_data=True))
+        return factors
+
     def _rule(self, given: str | DerivedSettings) -> Rule:
         if isinstance(given, DerivedSettings):
             # Not a simulator or a pipeline, which are checked by what their own calls cost.
             hosts = [code for role, code in self.code.items() if role not in REPEATED]
             function = given.function.beside(hosts) if isinstance(given.function, FileFunction) else given.function
             return DerivedFunction(function, self.parameters)
-        (expression := Expression(given)).check(self.parameters)
+        (expression := Expression(given)).check([*self.parameters, *(self.slow.outputs if self.slow else ())])
+        if self.slow and not set(expression.names) <= set(self.parameters):
+            return ModelDerived(expression, self.parameters, self.slow.outputs, self.slow.extras, self.slow.tangent)
         return expression
 
-    def _ranges(self) -> Ranges:
+    @cached_property
+    def ranges(self) -> Ranges:
         scenarios = self.experiment.scenarios
         values: dict[str, list[float]] = {name: [] for name in self.parameters}
         for scenario in (None, *(each for each in scenarios if each.priors or each.fixed)):
@@ -131,7 +186,15 @@ class Setup:
         constraint = Constraints(expressions, tuple(priors), fixed) if expressions else None
         distributions = tuple(self._distribution(*each) for each in priors.items())
         correlation = self.correlated_in(scenario).correlation_among(tuple(priors))
-        return Prior(tuple(priors), distributions, constraint, correlation)
+        template = np.array([fixed.get(name, np.nan) for name in self.parameters])
+        factors = tuple(
+            Factor(each.function, template, np.flatnonzero([name in each.uses for name in priors]), each.is_data)
+            for each in self.prior_factors
+        )
+        prior = Prior(tuple(priors), distributions, constraint, correlation, factors)
+        # Normalising an external prior takes many calls of it.
+        key = f"prior {self.contents.identity(priors, fixed, self.constraints_of(scenario))}"
+        return self._priors.setdefault(key, prior) if factors else prior
 
     def _distribution(self, name: str, prior: PriorSettings) -> Distribution:
         """A prior with no end is cut where the model ends. Any other must lie within the model."""
@@ -155,15 +218,13 @@ class Setup:
                 )
 
     @cached_property
-    def fingerprint(self) -> Floats | None:
+    def fingerprint(self) -> Floats | str | None:
         """Rounded predictions at a few points. They change when anything that the model reads does."""
-        if self.built is None:
-            return None
+        if self.built is None or self.built.identity:
+            return self.built.identity if self.built else None
         # More points than parameters, so that a function written for one point cannot pass by chance.
         points = self.prior_of(None).draw(len(self.parameters) + 3, stream(0, "fingerprint"))
-        predictions = np.nan_to_num(self.model.predict(points), nan=0, posinf=0, neginf=0)
-        mantissa, exponent = np.frexp(np.where(abs(predictions) > 1e-13 * abs(predictions).max(), predictions, 0))
-        return np.ldexp(mantissa.round(7), exponent)
+        return rounded(self.model.predict(points))
 
     @cached_property
     def simulation_rows(self) -> Floats:
@@ -180,7 +241,9 @@ class Setup:
     def _count_data(self) -> int | None:
         """From the model, or else from whichever data there are. A simulator alone leaves it open."""
         data, simulations = self.experiment.data, self.experiment.simulations
-        if self.fingerprint is not None:
+        if self.slow is not None:
+            size = self.slow.n_data
+        elif isinstance(self.fingerprint, np.ndarray):
             size = self.fingerprint.shape[1]
         elif data.observed is not None:
             source = data.observed.file
@@ -203,3 +266,7 @@ class Setup:
         if given is None:
             return self.built.covariance if self.built else None
         return covariance_of(given, "data.covariance", self.n_data)
+
+
+def _last_column(function: Callable[[Floats], Floats], theta: Floats) -> Floats:
+    return function(theta)[:, -1]

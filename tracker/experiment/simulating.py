@@ -11,6 +11,7 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
+from covertrack.tracker.experiment.makers import maker_of
 from covertrack.tracker.experiment.scenarios import Noise, Scenario
 from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.experiment.systematics import systematic_vector
@@ -25,7 +26,10 @@ from covertrack.tracker.user_code import check_loads, describe_failure, function
 
 @dataclass(frozen=True)
 class Drawn:
-    """The model's prediction at the truth, plus noise of the true covariance."""
+    """The model's prediction at the truth, plus noise of the true covariance.
+
+    An unphysical truth is an error if it ``is_strict``, and otherwise gives NaN.
+    """
 
     truths: TruthPlan
     offset: Floats | float
@@ -34,6 +38,7 @@ class Drawn:
     covariance: Floats
     noise: Noise
     variation: Variation | None
+    is_strict: bool = True
     _fixed_means: dict[int, Floats] = field(default_factory=dict, init=False)
 
     def __call__(self, numbers: range) -> Simulations:
@@ -71,7 +76,7 @@ class Drawn:
         else:
             models = map(self.variation.model_for, numbers)
             mean = np.concatenate([model.predict(truth[None]) for model, truth in zip(models, truths, strict=True)])
-        for truth in truths[~np.isfinite(mean).all(axis=1)][:1]:
+        for truth in truths[~np.isfinite(mean).all(axis=1)][: self.is_strict]:
             raise InputError(f"The model is unphysical at the truth {truth}. Exclude it by a prior or a constraint.")
         return mean + self.offset
 
@@ -154,8 +159,9 @@ def source_of(setup: Setup, scenario: Scenario, truths: TruthPlan) -> Source:
         if setup.built is None or setup.covariance is None:
             raise InputError("drawing simulations needs a [model] and data.covariance. Or give a file or a simulator.")
         offset = _systematic(setup, scenario, len(setup.covariance))
-        return Drawn(truths, offset, seed, setup.model, setup.covariance, scenario.noise or Noise(), variation)
-    of_drawing = ["noise"] if simulations.file is None else ["noise", "truth"]
+        model = maker_of(setup, scenario, truths)
+        return Drawn(truths, offset, seed, model, setup.covariance, scenario.noise or Noise(), variation)
+    of_drawing = ["noise", "simulate_with", *["truth"] * (simulations.file is not None)]
     for key in [*scenario.changes(*of_drawing), *scenario.model_changes("simulations")]:
         raise InputError(f"'{key}' cannot change simulations that you supply. Remove the key.")
     if simulations.simulator is not None:

@@ -23,7 +23,7 @@ from covertrack.tracker.records.runs import Truths
 from covertrack.tracker.streams import by_block, drawn
 
 # What a scenario may change without changing the fit of the observed data.
-_NOT_OF_THE_FIT: dict[str, Any] = {"name": "any", "truth": {}, "systematic": None, "noise": None}
+NOT_OF_THE_FIT: dict[str, Any] = {"name": "any", "truth": {}, "systematic": None, "noise": None, "simulate_with": None}
 
 
 class TruthPlan(Protocol):
@@ -128,7 +128,7 @@ class SpreadTruths:
     @classmethod
     def of(cls, setup: Setup, maker: Scenario, held: dict[str, float]) -> Self:
         experiment = setup.experiment
-        scenarios = (each.model_copy(update=_NOT_OF_THE_FIT) for each in experiment.scenarios)
+        scenarios = (each.model_copy(update=NOT_OF_THE_FIT) for each in experiment.scenarios)
         fits = dict(sorted({setup.contents.identity(each): each for each in scenarios}.items()))
         priors = [[name, each.prior, each.nuisance] for name, each in experiment.parameters.items()]
         fitting = [experiment.model, setup.fingerprint, experiment.data, experiment.likelihood, experiment.pipeline]
@@ -204,6 +204,8 @@ def truths_of(setup: Setup, scenario: Scenario) -> TruthPlan:
         if settings.rule == "spread" and setup.observed is not None:
             return SpreadTruths.of(setup, unfixed, held)
         prior = setup.prior_of(unfixed.model_copy(update={"fixed": held}))
+        if any(each.is_data for each in prior.factors):
+            raise InputError('truths cannot be drawn from a likelihood in as_prior. Use "spread", or give truths.')
         complete = Completion.of(setup.parameters, held)
         return PriorTruths(prior, complete, setup.experiment.seed, prior_identity(setup, maker, held), settings.rule)
     return _listed(setup, settings, unfixed, held)
@@ -214,6 +216,7 @@ def _listed(setup: Setup, settings: TruthSettings, maker: Scenario, held: dict[s
     assert simulations is not None
     # What went into the user's own simulations cannot be drawn afterwards.
     optional = drawable(setup, maker) if simulations.file is None and len(given) < len(setup.parameters) else []
+    given = {name: value for name, value in setup.reference.items() if name not in optional} | given
     columns = _listed_columns(setup.parameters, settings, given, held, optional)
     points = np.column_stack(np.broadcast_arrays(*(columns.get(name, 0.0) for name in setup.parameters)))
     for extreme in (np.min, np.max):

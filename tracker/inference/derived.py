@@ -21,8 +21,7 @@ class DerivedFunction:
     names: tuple[str, ...]
 
     def __call__(self, values: Mapping[str, Any]) -> Floats:
-        columns = np.broadcast_arrays(*(np.atleast_1d(values[name]) for name in self.names))
-        points, name = np.stack(columns, axis=-1).reshape(-1, len(columns)).astype(float), function_name(self.function)
+        (points, shape), name = _points(values, self.names), function_name(self.function)
         try:
             with ONE_CALL_AT_A_TIME:
                 returned = np.array(self.function(points), dtype=float)
@@ -35,10 +34,40 @@ class DerivedFunction:
             ) from error
         if returned.shape not in ((len(points),), (len(points), 1)):
             raise InputError(f"{name} returned shape {returned.shape} for {len(points)} points. Return one value each.")
-        return returned.reshape(columns[0].shape)
+        return returned.reshape(shape)
 
 
-Rule = Expression | DerivedFunction
+@dataclass(frozen=True)
+class ModelDerived:
+    """An expression of the parameters, ``names``, and of the ``outputs`` that the model itself derives from them.
+
+    ``compute`` gives those, (n, len(outputs)) or wider. ``rough`` does so at no cost, but only near one point.
+    """
+
+    expression: Expression
+    names: tuple[str, ...]
+    outputs: tuple[str, ...]
+    compute: Callable[[Floats], Floats]
+    rough: Callable[[Floats], Floats]
+
+    def __call__(self, values: Mapping[str, Any]) -> Floats:
+        points, shape = _points(values, self.names)
+        columns = dict(zip((*self.names, *self.outputs), (*points.T, *self.compute(points).T), strict=False))
+        return np.broadcast_to(self.expression(columns), len(points)).astype(float).reshape(shape)
+
+
+def _points(values: Mapping[str, Any], names: Sequence[str]) -> tuple[Floats, tuple[int, ...]]:
+    """Columns that broadcast, as rows; and their common shape."""
+    columns = np.broadcast_arrays(*(np.atleast_1d(values[name]) for name in names))
+    return np.stack(columns, axis=-1).reshape(-1, len(columns)).astype(float), columns[0].shape
+
+
+Rule = Expression | DerivedFunction | ModelDerived
+
+
+def outputs_in(rule: Rule) -> set[str]:
+    """What it takes from the model."""
+    return set(rule.expression.names) & set(rule.outputs) if isinstance(rule, ModelDerived) else set()
 
 
 @dataclass(frozen=True)
@@ -56,6 +85,14 @@ class Derived:
             for name, rule in self.rules.items()
             if values.keys() >= set(rule.names)
         }
+
+    def computed_by(self, compute: Callable[[Floats], Floats] | None) -> Self:
+        """With another source of what the model derives. By default its rough form, which serves to probe the prior."""
+        rules = {
+            name: replace(rule, compute=compute or rule.rough) if isinstance(rule, ModelDerived) else rule
+            for name, rule in self.rules.items()
+        }
+        return replace(self, rules=rules)
 
     def only(self, names: Iterable[str]) -> Self:
         return replace(self, rules={name: self.rules[name] for name in names})

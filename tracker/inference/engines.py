@@ -88,7 +88,8 @@ class _Lattice(Engine):
     @property
     def can_fit(self) -> bool:
         prior = self.problem.prior
-        return self.problem.likelihood is not None and len(prior.parameters) <= 4 and not prior.is_abrupt
+        is_smooth = not (prior.is_abrupt or (prior.factors and prior.parameters))
+        return self.problem.likelihood is not None and len(prior.parameters) <= 4 and is_smooth
 
     def fitter(self, pilots: DataSets | None, means: Means = NO_MEANS) -> Fitter:
         from covertrack.tracker.inference.lattice.engine import LatticeEngine

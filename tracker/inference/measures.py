@@ -72,7 +72,7 @@ def inputs_of(prior: Prior, derived: Derived) -> dict[str, dict[str, float]]:
 
 def _slopes(prior: Prior, derived: Derived) -> dict[str, Floats]:
     """Each parameter's change in a short step along each axis, from each probe: (n_probes, n_free)."""
-    size = len(prior.parameters)
+    size, derived = len(prior.parameters), derived.computed_by(None)
     slopes = {name: np.tile(axis, (_PROBES, 1)) for name, axis in zip(prior.parameters, np.eye(size), strict=True)}
     if not (derived.rules and size):
         return slopes

@@ -69,7 +69,11 @@ class Optimiser:
 
     def curvatures(self, points: Floats, sd: Floats) -> Floats:
         """Minus the Hessians at points (m, k), in a peak of these conditional widths; zero beside a wall."""
-        return self._derivatives(points, np.tile(self.fineness * sd, (len(points), 1)), [])[1]
+        return self.slopes(points, self.fineness * sd)[1]
+
+    def slopes(self, points: Floats, steps: Floats, *args: Floats) -> tuple[Floats, Floats]:
+        """The gradients and minus the Hessians at points (m, k), by differences; zero beside a wall."""
+        return self._derivatives(points, np.tile(steps, (len(points), 1)), list(args))[:2]
 
     def _climb(self, starts: Floats, args: list[Floats]) -> tuple[Floats, Floats, Floats, Booleans]:
         points, values, n = starts.copy(), self.objective(starts, *args), len(starts)

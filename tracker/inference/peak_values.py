@@ -73,7 +73,8 @@ def peak_values_of(prior: Prior, log_likelihood: LogDensity, posterior: Posterio
     shaped = [each for each in prior.distributions if isinstance(each, Scipy)]
     # No Gaussian stands for a pole, and no covariance for a tail as heavy as Cauchy's.
     height = math.nan if any(each.poles for each in shaped) else height
-    prior_volume = _log_root_determinant(prior_covariance) if all(each.has_variance for each in shaped) else math.nan
+    has_volume = all(each.has_variance for each in shaped) and not prior.factors
+    prior_volume = _log_root_determinant(prior_covariance) if has_volume else math.nan
     return PeakValues(
         n_data,
         least_chi2=-2 * most_likely,

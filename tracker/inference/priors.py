@@ -13,6 +13,7 @@ from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.expressions import Expression
 from covertrack.tracker.inference.joint_normal import JointNormal
+from covertrack.tracker.inference.prior_factors import Factor
 from covertrack.tracker.inference.scipy_prior import Scipy
 from covertrack.tracker.streams import even_points
 
@@ -154,12 +155,15 @@ class Prior:
         Which of (n, n_parameters) points are allowed. The prior is renormalised over them.
     correlation : (n_parameters, n_parameters)
         That of the normal ones before any cut; None if all are independent.
+    factors
+        Further terms of ln density.
     """
 
     parameters: tuple[str, ...]
     distributions: tuple[Distribution, ...]
     constraint: Callable[[Floats], Booleans] | None = None
     correlation: Floats | None = None
+    factors: tuple[Factor, ...] = ()
 
     @cached_property
     def bounds(self) -> Floats:
@@ -214,6 +218,19 @@ class Prior:
         return np.where(known, points, drawn)
 
     def allows(self, theta: Floats) -> Booleans:
+        allowed = self._is_within(theta)
+        for factor in self._own_factors:
+            allowed[allowed] = factor(theta[allowed]) > -np.inf
+        return allowed
+
+    @property
+    def _own_factors(self) -> list[Factor]:
+        return [each for each in self.factors if not each.is_data]
+
+    def log_factors(self, theta: Floats) -> Floats:
+        return sum((factor(theta) for factor in self.factors), np.zeros(len(theta)))
+
+    def _is_within(self, theta: Floats) -> Booleans:
         allowed = np.asarray(((theta >= self.bounds[:, 0]) & (theta <= self.bounds[:, 1])).all(axis=-1))
         if self.constraint is not None:
             allowed[allowed] = self.constraint(theta[allowed])
@@ -221,14 +238,17 @@ class Prior:
 
     def log_density(self, theta: Floats) -> Floats:
         """Minus infinity outside the prior."""
-        total = np.full(theta.shape[:-1], -math.log(self._allowed_fraction))
+        total = np.full(theta.shape[:-1], -math.log(self._allowed_fraction) - self._highest_factor)
         with np.errstate(invalid="ignore", divide="ignore"):
             for axis, each in enumerate(self.distributions):
                 if self._joint is None or axis not in self._tied:
                     total += each.log_density(theta[..., axis])
             if self._joint:
                 total += self._joint.log_density(theta[..., self._tied])
-        return np.where(self.allows(theta), total, -np.inf)
+        allowed = self._is_within(theta)
+        if self.factors:
+            total[allowed] += self.log_factors(theta[allowed])
+        return np.where(allowed, total, -np.inf)
 
     def slopes(self, theta: Floats) -> tuple[Floats, Floats]:
         """The gradient of ln density and minus its Hessian, at allowed points (n, n_parameters)."""
@@ -238,10 +258,16 @@ class Prior:
         if joint := self._joint:
             gradient[:, self._tied] = (joint.mean - theta[:, self._tied]) @ joint.precision
             curvature[:, self._tied[:, None], self._tied] = joint.precision
+        for factor in (each for each in self.factors if len(each.axes)):
+            first, second = factor.slopes(theta, self.bounds, self.widths)
+            gradient[:, factor.axes] += first
+            curvature[:, factor.axes[:, None], factor.axes] += second
         return gradient, curvature
 
     def precision(self, without: Collection[str] = ()) -> Floats:
         """What it adds to a Fisher matrix, with no prior on some parameters and that of the rest given them."""
+        if any(len(each.axes) for each in self.factors):
+            raise InputError("An external prior has no one precision to add to a Fisher matrix. Name a run instead.")
         sizes = np.zeros(len(self.parameters))
         for axis, (name, each) in enumerate(zip(self.parameters, self.distributions, strict=True)):
             if isinstance(each, Scipy) and name not in without:
@@ -260,17 +286,36 @@ class Prior:
         points = np.empty((0, len(self.parameters)))
         while len(points) < n:
             drawn = self.from_unit_cube(rng.random((batch, len(self.parameters))))
-            points = np.concatenate([points, drawn[self.allows(drawn)]])
+            chances = self._chances(drawn)
+            points = np.concatenate([points, drawn[chances > (rng.random(batch) if self._own_factors else 0)]])
         return points[:n]
+
+    def _log_chances(self, theta: Floats) -> Floats:
+        values = np.where(allowed := self._is_within(theta), 0.0, -np.inf)
+        for factor in self._own_factors:
+            values[allowed] += factor(theta[allowed])
+        return values
+
+    def _chances(self, theta: Floats) -> Floats:
+        """That a point which `from_unit_cube` gives is kept."""
+        return np.exp(self._log_chances(theta) - self._highest_factor)
+
+    @cached_property
+    def _even_log_chances(self) -> Floats:
+        return self._log_chances(self.from_unit_cube(even_points(2**18, len(self.parameters))))
+
+    @cached_property
+    def _highest_factor(self) -> float:
+        return float(self._even_log_chances.max(initial=-1e300)) if self._own_factors else 0.0
 
     @cached_property
     def _allowed_fraction(self) -> float:
         """Of the points that `from_unit_cube` gives."""
         cut = sum(1 - share_kept(self.distributions[axis]) for axis in self._tied)
-        if (self.constraint is None and cut < _SLIGHTEST_CUT) or not self.parameters:
+        if (self.constraint is None and not self._own_factors and cut < _SLIGHTEST_CUT) or not self.parameters:
             return 1.0
-        fraction = float(self.allows(self.from_unit_cube(even_points(2**18, len(self.parameters)))).mean())
+        fraction = float(np.exp(self._even_log_chances - self._highest_factor).mean())
         if fraction < _SMALLEST_ALLOWED_FRACTION:
-            limits = "The constraints" if self.constraint else "The model's limits"
+            limits = "The constraints" if self.constraint or self._own_factors else "The model's limits"
             raise InputError(f"{limits} leave almost none of the prior. Narrow the priors to what they allow.")
         return fraction

@@ -1,10 +1,12 @@
 """What every model provides."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, get_args
 
 from numpy.typing import NDArray
+from pydantic import PositiveInt
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
@@ -25,6 +27,26 @@ class Model(Protocol):
 
 
 @dataclass(frozen=True)
+class PriorFactor:
+    """A further ln prior of points (n, n_parameters), with its terms' ``names`` and the parameters it ``uses``."""
+
+    names: tuple[str, ...]
+    function: Callable[[Floats], Floats]
+    uses: tuple[str, ...]
+    is_data: bool = False
+
+
+@dataclass(frozen=True)
+class Supplied:
+    """What a model's own input, ``origin``, gives the experiment. ``aliases`` are other names of its parameters."""
+
+    origin: str
+    parameters: Mapping[str, Mapping[str, Any]]
+    constraints: tuple[str, ...]
+    aliases: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class BuiltModel:
     """A model, with whatever its input files say about the data.
 
@@ -35,6 +57,9 @@ class BuiltModel:
     labels : a description of each data point.
     columns : what is known of each data point, for cuts: ``likelihood``, ``statistic``, ``bin1`` and ``bin2`` from 1,
         ``angle`` in arcmin, ``multipole`` or ``redshift``. Where one does not apply it is empty text, or NaN.
+    identity : a digest that changes with its answers, where it is too slow to be probed.
+    reference : the truths of parameters that are given none.
+    external : the input's priors on several parameters together.
     """
 
     model: Model
@@ -44,6 +69,10 @@ class BuiltModel:
     derived: Mapping[str, str] = field(default_factory=dict)
     labels: tuple[str, ...] = ()
     columns: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    identity: str | None = None
+    reference: Mapping[str, float] = field(default_factory=dict)
+    derived_labels: Mapping[str, str] = field(default_factory=dict)
+    external: PriorFactor | None = None
 
 
 class ModelChange(Settings):
@@ -81,3 +110,18 @@ class ModelSettings(Settings):
         Each range spans every prior and truth of the experiment; a normal prior counts to six sd.
         """
         raise NotImplementedError
+
+    def supplied(self) -> Supplied | None:
+        """Where the model's input has the parameters and their priors."""
+        return None
+
+    def build_from(self, other: Path) -> BuiltModel:
+        """The same kind of model from another input."""
+        raise InputError("'simulate_with' needs a cobaya or cosmosis model. Or give the difference as a 'systematic'.")
+
+
+class SlowSettings(ModelSettings):
+    """Of a model that may be fitted through an emulator, which stops training at ``max_calls`` slow calls."""
+
+    emulate: bool = False
+    max_calls: PositiveInt = 1500

@@ -8,7 +8,7 @@ from pydantic import ValidationInfo
 from covertrack.tracker.errors import suggestion
 from covertrack.tracker.models.base import ModelSettings
 
-for _module in ("linear", "table", "python", "shear.kind", "distances.kind"):
+for _module in ("linear", "table", "python", "points", "foreign.kind", "shear.kind", "distances.kind"):
     import_module(f"{__package__}.{_module}")
 
 

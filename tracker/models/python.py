@@ -7,9 +7,20 @@ from typing import Any, Literal
 import numpy as np
 
 from covertrack.tracker.arrays import Floats
+from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.models.base import BuiltModel, ModelSettings, Ranges
-from covertrack.tracker.user_code import ONE_CALL_AT_A_TIME, UserFunction, describe_failure, function_name
+from covertrack.tracker.models.base import BuiltModel, Ranges, SlowSettings
+from covertrack.tracker.streams import even_points
+from covertrack.tracker.user_code import (
+    ONE_CALL_AT_A_TIME,
+    UserFunction,
+    check_loads,
+    describe_failure,
+    function_digest,
+    function_name,
+)
+
+_MOST_STARTS = 40
 
 
 @dataclass(frozen=True)
@@ -44,12 +55,30 @@ class PythonModel:
             )
         return prediction
 
+    def row(self, point: Floats, is_one_of_many: bool) -> Floats | str:
+        """As a slow model answers: any failure marks the point as unphysical."""
+        try:
+            prediction = self.predict(point[None])[0]
+        except InputError as error:
+            return str(error)
+        return np.append(prediction, 0) if np.isfinite(prediction).all() else "it returned infinity"
 
-class PythonSettings(ModelSettings):
+
+class PythonSettings(SlowSettings):
     """``function`` maps (n, n_parameters) to (n, n_data), with the parameters in the file's order."""
 
     kind: Literal["python"]
     function: UserFunction
 
     def build(self, ranges: Ranges) -> BuiltModel:
-        return BuiltModel(PythonModel(self.function, tuple(ranges)))
+        model = PythonModel(self.function, tuple(ranges))
+        if not self.emulate:
+            return BuiltModel(model)
+        from covertrack.tracker.models.slow.model import SlowModel
+
+        check_loads(self.function)
+        low, high = np.array(list(ranges.values())).T
+        starts = low + (high - low) * np.vstack([np.full(len(low), 0.501), even_points(_MOST_STARTS, len(low))])
+        version = digest(function_digest(self.function))
+        slow = SlowModel.opened(model.row, tuple(ranges), (), version=version, starts=starts, steps=(high - low) / 100)
+        return BuiltModel(slow, identity=slow.identity)

@@ -13,6 +13,7 @@ from covertrack.tracker.errors import FitError
 from covertrack.tracker.experiment.assumptions import Assumptions, RestrictedModel
 from covertrack.tracker.experiment.planning import PlannedRun
 from covertrack.tracker.experiment.truths import prior_identity
+from covertrack.tracker.inference.derived import Derived
 from covertrack.tracker.inference.engines import Engine
 from covertrack.tracker.inference.problem import Baseline, DataSets, Fitter, GaussianLikelihood, Mapper, Means, in_turn
 from covertrack.tracker.records.fits import Fits
@@ -20,6 +21,7 @@ from covertrack.tracker.records.posterior import Posterior
 from covertrack.tracker.records.ranges import SLOW_BLOCK
 from covertrack.tracker.records.simulations import Simulations
 from covertrack.tracker.running.hints import Hints
+from covertrack.tracker.running.reach import Reach
 from covertrack.tracker.running.tasks import Lost
 from covertrack.tracker.running.workers import Workers
 
@@ -32,6 +34,8 @@ class FitJob:
 
     Attributes
     ----------
+    true_derived
+        The measured derived parameters, from every true value, even of what the fit holds fixed.
     shared
         The fitter that serves every simulation. Without it, each gets its own.
     block
@@ -40,6 +44,8 @@ class FitJob:
 
     engine: Engine
     assumptions: Assumptions
+    true_derived: Derived
+    reach: Reach | None
     shared: Fitter | None = None
     block: int | None = None
 
@@ -64,11 +70,12 @@ class FitJob:
         else:
             for rows in [usable] if self.block and len(usable) else usable[:, None]:
                 fits.put(rows, self._fit(data_sets.take(rows), simulations.first + int(rows[0])))
+        if self.reach:
+            self.reach.fail_beyond(fits)
         return replace(fits, derived_truth=derived_truths)
 
     def _derived_truths(self, truths: Floats) -> Floats:
-        """From every true value, even of what the fit holds fixed."""
-        derived, names = replace(self.engine.problem.measures.derived, fixed={}), self.assumptions.complete.parameters
+        derived, names = self.true_derived, self.assumptions.complete.parameters
         if not derived.rules or (truths == truths[0]).all():
             return derived.at(names, truths[:1]).repeat(len(truths), axis=0)
         # A function's last digits may depend on how many points it is given.
@@ -96,7 +103,10 @@ def fit_job(
 ) -> FitJob:
     """Prepare the engine on the first few simulations, so that no later one can change how the rest are fitted."""
     assumptions = assumptions or planned.assumptions
-    each_alone = FitJob(engine := planned.engine.assuming(assumptions.likelihood), assumptions)
+    engine = planned.engine.assuming(assumptions.likelihood)
+    each_alone = FitJob(
+        engine, assumptions, planned.true_derived.only(planned.measures.derived.rules), Reach.of(planned)
+    )
     # A likelihood that may hang is only ever called in a worker that can be stopped.
     if assumptions.variation is not None or may_hang(planned):
         return each_alone
@@ -112,7 +122,7 @@ def fit_job(
     except FitError:
         return each_alone
     block = engine.block(simulations.data.shape[1])
-    return FitJob(engine, assumptions, shared, block if shared.releases_gil else block and SLOW_BLOCK)
+    return replace(each_alone, shared=shared, block=block if shared.releases_gil else block and SLOW_BLOCK)
 
 
 def _baseline(planned: PlannedRun, assumptions: Assumptions) -> Baseline | None:
@@ -170,6 +180,8 @@ def observed_fit(planned: PlannedRun, aside: Workers | None = None) -> Callable[
 
 
 def _with_all_derived(planned: PlannedRun, posterior: Posterior) -> Posterior:
+    if reach := Reach.of(planned):
+        reach.require_within(posterior.samples)
     done = set(posterior.samples.derived) & set(planned.measured)
     others = planned.derived.only(name for name in planned.derived.rules if name not in done)
     return replace(posterior, samples=others.added_to(posterior.samples))

@@ -125,6 +125,8 @@ class Runner:
             _log.warning("%s: %s", plan.name, note)
         with runs.working_on(store, plan, set_id, count, in_part=self.part.of > 1) as run:
             share = self.part.share_of(count)
+            if planned.accuracy:
+                runs.set_metrics(store, run, planned.accuracy.metrics)
             with self._tracer.following(run):
                 self._keep_observed(run, posterior)
                 if set_id is not None:

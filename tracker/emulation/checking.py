@@ -1,0 +1,68 @@
+"""An emulator against calls that it has not seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from covertrack.tracker.arrays import Booleans, Floats
+from covertrack.tracker.emulation.design import Design, Need
+from covertrack.tracker.emulation.emulator import Emulator
+from covertrack.tracker.records.emulation import LARGEST_MEDIAN, LARGEST_TAIL
+
+
+@dataclass(frozen=True)
+class Errors:
+    """At each point of a design: the chi2 of the error in the vector, (n,), and in each of the other answers, (n, m).
+
+    Both are zero where the model failed.
+    """
+
+    design: Design
+    in_vector: Floats
+    in_extras: Floats
+    misjudged: Booleans
+
+    @classmethod
+    def of(cls, emulator: Emulator, needs: Sequence[Need], design: Design, rows: Floats, spread: Floats) -> Self:
+        """``spread`` is the sd of each further answer, and one for the ln L."""
+        n_data, failed = emulator.basis.shape[1], np.isnan(rows[:, 0])
+        differences = np.nan_to_num(emulator.smooth_coefficients(design.theta) @ emulator.basis - rows[:, :n_data])
+        in_vector = np.zeros(len(design))
+        for place, need in enumerate(needs):
+            in_vector[design.needs == place] = need.chi2_of(differences[design.needs == place])
+        in_extras = np.nan_to_num((emulator.extras(design.theta) - rows[:, n_data:]) / spread) ** 2
+        return cls(design, in_vector, in_extras, failed == (emulator.clearance(design.theta) > 0))
+
+    def quantiles(self, values: Floats) -> tuple[float, float]:
+        """The median and the 99th percentile over the posteriors."""
+        median, tail = np.quantile(values, [0.5, 0.99], weights=self.design.weights, method="inverted_cdf")
+        return float(median), float(tail)
+
+    def total(self, wanted: Booleans) -> Floats:
+        return np.asarray(np.maximum(self.in_vector, self.in_extras[:, wanted].max(axis=1)))
+
+    @property
+    def misjudged_share(self) -> float:
+        return float(np.average(self.misjudged, weights=self.design.weights))
+
+    @property
+    def poor_extras(self) -> Booleans:
+        return np.array(
+            [(np.array(self.quantiles(each)) > (LARGEST_MEDIAN, LARGEST_TAIL)).any() for each in self.in_extras.T]
+        )
+
+    def around(self, wanted: Booleans) -> float:
+        """The error that nine tenths of the points around the posteriors stay below."""
+        wide = self.total(wanted)[self.design.weights == 0]
+        return float(np.quantile(wide, 0.9)) if len(wide) else 0.0
+
+
+def whereabouts(names: Sequence[str], theta: Floats, errors: Floats) -> str:
+    """The two parameters in which the worst tenth of the points stand out most."""
+    worst = theta[np.argsort(-errors)[: len(errors) // 10 + 1]]
+    sd = np.where(np.ptp(theta, axis=0) > 0, theta.std(axis=0), np.inf)
+    axes = np.argsort(-np.abs(np.median(worst, axis=0) - np.median(theta, axis=0)) / sd)[:2]
+    spans = {names[axis]: np.quantile(worst[:, axis], [0.1, 0.9]) for axis in axes}
+    return " and ".join(f"{name} from {low:.4g} to {high:.4g}" for name, (low, high) in spans.items())

@@ -1,0 +1,1 @@
+"""Models that are another program's pipeline: a Cobaya input or a CosmoSIS ini."""
