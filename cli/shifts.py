@@ -33,7 +33,7 @@ def shifts(
         str | None, typer.Option(metavar="NAME", help="Find the cut that lets this scenario pass at the least cost.")
     ] = None,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Append that cut to it, as a scenario.")] = None,
-    mirror: Annotated[bool, typer.Option(help="Without it, MLflow sees the result at the next sync.")] = True,
+    mirror: Annotated[bool, typer.Option(help="Log to MLflow now, or leave it to `sync`.")] = True,
     plot: PlotOption = None,
     store: StoreOption = None,
     output: FormatOption = Format.table,
@@ -42,6 +42,10 @@ def shifts(
 
     Example: covertrack shifts experiment.toml --params S8,omega_m --tolerance 0.3
     """
+    if mirror:
+        from covertrack.tracker.mirror.client import load_ahead
+
+        load_ahead()
     answer = covertrack.shifts(
         file,
         params=split_names(params),

@@ -1,5 +1,6 @@
 """The `shifts` job."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -67,6 +68,8 @@ def shifts(
     """
     check_between("tolerance", [tolerance], high=100)
     setup, at = setup_of(experiment), dict(at or {})
+    if not all(map(math.isfinite, at.values())):
+        raise InputError("A truth must be a finite number.")
     params = list(dict.fromkeys([params] if isinstance(params, str) else params)) if params else None
     scenarios = [scenarios] if isinstance(scenarios, str) else scenarios
     with threadpool_limits(1, "blas"):

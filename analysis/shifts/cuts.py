@@ -1,5 +1,6 @@
 """Finding a scale cut: searched for on the linearised model, and confirmed by full fits."""
 
+import logging
 import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -11,14 +12,17 @@ from scipy.special import ndtr
 from covertrack.analysis.shifts.fits import Fitter, Noiseless
 from covertrack.analysis.stats.cutting import Chain, Cut, Linearised, cheapest_cut
 from covertrack.tracker.arrays import Floats, Integers
-from covertrack.tracker.experiment.points import REFERENCE, SCALES, Columns, Selection, columns_of, members
+from covertrack.tracker.errors import FitError
+from covertrack.tracker.experiment.points import REFERENCE, SCALES, Columns, Selection, members
 from covertrack.tracker.inference.problem import GaussianLikelihood
+
+_log = logging.getLogger(__name__)
 
 _GROUPING = ("likelihood", "statistic", "bin1", "bin2")
 _MOST_STOPS = 40
 _USUAL_ROUNDS, _MOST_ROUNDS = 3, 7
 # Shares of the tolerance: where the first search aims, where later ones do, and what is close enough.
-_FIRST_AIM, _AIM, _CLOSE = 0.995, 0.97, 0.9
+_FIRST_AIM, _MARGIN, _CLOSE = 0.995, 0.96, 0.9
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,7 @@ class _Search:
 
     def __init__(self, fitter: Fitter, case: Noiseless, name: str) -> None:
         self._case, self._name, self._problem = case, name, _linearised(fitter, case)
-        self._columns, self._kept = columns_of(fitter.setup.built), fitter.kept(case)
+        self._columns, self._kept = fitter.setup.columns, fitter.kept(case)
         ends = (True, False) if self._columns.keys() & SCALES else (True,)
         self._groupings = [_groups(self._columns, self._kept, end) for end in ends]
         self.uncut_shift = Cut.none(self._problem, []).shift
@@ -139,17 +143,23 @@ def find_cut(fitter: Fitter, case: Noiseless, tolerance: float, name: str) -> No
     """Of a scenario that fails. Each round takes two fits, and corrects the search's aim by what they show."""
     search, passing, aim = _Search(fitter, case, name), [], _FIRST_AIM * tolerance
     if search.uncut_shift <= aim:
-        aim = _AIM * tolerance * search.uncut_shift / fitter.bias(case).worst
+        aim = _MARGIN * tolerance * search.uncut_shift / fitter.bias(case).worst
     for done in range(1, _MOST_ROUNDS + 1):
         if (found := search(aim)) is None:
             break
         candidate, expected = found
-        if (shift := fitter.bias(candidate).worst) <= tolerance:
-            passing.append(candidate)
-        corrected = _AIM * tolerance * expected / max(shift, 1e-9)
-        if passing and (
-            done >= _USUAL_ROUNDS or (shift <= tolerance and (shift > _CLOSE * tolerance or corrected <= aim))
-        ):
+        try:
+            shift = fitter.bias(candidate).worst
+        except FitError as error:
+            _log.warning("A cut could not be fitted, so the search ends here: %s", error)
             break
-        aim = min(corrected, _AIM * search.uncut_shift)
+        # The margin grows, since a shift that falls more slowly than the linear one would take many rounds.
+        corrected = _MARGIN ** max(1, done - len(passing)) * tolerance * expected / max(shift, 1e-9)
+        if shift <= tolerance:
+            passing.append(candidate)
+            if shift > _CLOSE * tolerance or corrected <= aim:
+                break
+        if passing and done >= _USUAL_ROUNDS:
+            break
+        aim = min(corrected, _MARGIN * search.uncut_shift)
     return min(passing, key=lambda each: np.log(list(fitter.fit(each).sd.values())).sum(), default=None)

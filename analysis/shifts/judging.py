@@ -14,6 +14,8 @@ from covertrack.tracker.digests import plain
 from covertrack.tracker.errors import FitError
 
 _SIGMAS = ("mean_shift_sigma", "peak_shift_sigma", "offset_sigma", "peak_offset_sigma", "bias_sigma")
+# In sigmas. An emulated S8 depends a little on every nuisance.
+_SAME_TRUTH = 0.1
 
 
 @dataclass(frozen=True)
@@ -81,9 +83,8 @@ class Judge:
 
     def _allowance(self, case: Noiseless) -> Allowance | None:
         """Another truth of a measured parameter is no systematic. A sweep of one systematic's size is sized once."""
-        first, measured = self.fitter.first, self.fitter.fit(case).measured
-        moved = (name for name in measured if name in self.fitter.setup.parameters)
-        if not case.differs_from(first) or any(case.truth[name] != first.truth[name] for name in moved):
+        first = self.fitter.first
+        if not case.differs_from(first) or self.fitter.fit(case).shift(case.truth, first.truth).worst > _SAME_TRUTH:
             return None
         systematic, sized = case.data - first.data, self._sized.setdefault(self.fitter.assumed(case), [])
         for other, allowance in sized:

@@ -63,8 +63,10 @@ def _in_words(judged: Judged) -> str:
         return f"{judged.run} has no measured parameter to set beside the first scenario's."
     moves = f"{_names(rows[0])} moves by {_sigmas(rows[0], 'bias_sigma')} sigma"
     moves += "".join(f", and ({_names(row)}) by {_sigmas(row, 'bias_sigma')}" for row in rows[1:])
-    adjusted = ", beside the first scenario with the same cut and truth" * any(map(_is_adjusted, rows))
-    return f"{judged.run} {_VERDICTS[judged.passes]}: the mean of {moves}{adjusted}.{_size_in_words(judged)}"
+    if any(map(_is_adjusted, rows)):
+        moves += ", beside the first scenario with the same cut and truth"
+        moves += f". From the first as it stands, {_names(rows[0])} moves by {_sigmas(rows[0], 'mean_shift_sigma')}"
+    return f"{judged.run} {_VERDICTS[judged.passes]}: the mean of {moves}.{_size_in_words(judged)}"
 
 
 def _size_in_words(judged: Judged) -> str:

@@ -9,7 +9,6 @@ import numpy as np
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.experiment import covariances
-from covertrack.tracker.experiment.points import columns_of
 from covertrack.tracker.experiment.scenarios import Scenario
 from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.experiment.variations import Variation, variation_of
@@ -159,7 +158,7 @@ def _refuse(keys: list[str], scenario: Scenario, table: str) -> None:
 
 def _gaussian(setup: Setup, scenario: Scenario, basis: Assumptions) -> Assumptions:
     assert setup.n_data is not None
-    positions = covariances.kept_points(scenario, columns_of(setup.built), setup.n_data)
+    positions = covariances.kept_points(scenario, setup.columns, setup.n_data)
     kept = positions if len(positions) < setup.n_data else slice(None)
     variation = variation_of(setup, scenario, "theory")
     # A shift with no noise is one wrong theory, which the observed fit assumes too.

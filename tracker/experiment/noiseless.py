@@ -33,7 +33,7 @@ def at_one_truth(setup: Setup, scenario: Scenario, at: Mapping[str, float]) -> S
     held = next((each.fixed for each in setup.experiment.scenarios if each.name == simulations.model), {})
     point = with_centres(setup, known | dict(at) | held | scenario.truth)
     for name in (each for each in setup.parameters if each not in point):
-        raise InputError(f"noiseless data need one truth, and {name} has none. Give it one, or use --at {name}=VALUE.")
+        raise InputError(f"noiseless data need one truth, and {name} has none. Give it one; `shifts` also takes --at.")
     return setup.changed(simulations=simulations.model_copy(update={"truths": TruthSettings(points=(point,))}))
 
 

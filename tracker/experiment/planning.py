@@ -77,10 +77,11 @@ class PlannedRun:
         if (named := next((each for each in others if each.name == subtract.scenario), None)) is None:
             hint = suggestion(subtract.scenario, (each.name for each in others))
             raise InputError(f"observed.subtract: no scenario after the first is named '{subtract.scenario}'. {hint}")
-        pair = tuple(PlannedRun(at_one_truth(self.setup, each, {}), each) for each in (first, named))
-        if not isinstance(pair[0].source, Drawn) or (self.source and self.source.truths.mode == "spread"):
-            raise InputError("observed.subtract: with spread truths or your own simulations, give the vector itself.")
-        return pair
+        if self.source and self.source.truths.mode == "spread":
+            raise InputError("observed.subtract: with spread truths, give the vector in place of a scenario.")
+        # Wherever the simulations' truths are moved, the observed data must stay the same.
+        setup = self.setup.changed(simulations=None)
+        return tuple(PlannedRun(at_one_truth(setup, each, {}), each) for each in (first, named))
 
     @property
     def count(self) -> int:

@@ -103,7 +103,9 @@ def _meeting(key: str, wanted: Any, columns: Columns) -> Booleans:
     names = ("bin1", "bin2") if key in ("bin", "bins") else (key,)
     if not (found := [columns[name] for name in names if name in columns]):
         known = "".join(f"{name}, " for name in columns if name != REFERENCE)
-        raise InputError(f'the model gives its data points no {key}. Choose them by {known}number, as in "1-50, 60".')
+        raise InputError(
+            f"the data points have no {key}. Choose them by {known}number, or describe them in data.points."
+        )
     if isinstance(wanted, Span):
         return wanted.holds(np.asarray(found[0], dtype=float))
     if isinstance(wanted[0], str):

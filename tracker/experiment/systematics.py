@@ -4,7 +4,7 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.experiment.points import chosen, columns_of, references_chosen
+from covertrack.tracker.experiment.points import chosen, references_chosen
 from covertrack.tracker.experiment.scenarios import Observed, Systematic
 from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.readers.numbers import vector_of
@@ -14,7 +14,7 @@ def systematic_vector(setup: Setup, systematic: Systematic, n_data: int, given: 
     """``given`` stands for a file."""
     if systematic.file is not None:
         given = vector_of(systematic.file, "systematic", n_data, systematic.column)
-    points, columns = systematic.points or tuple(range(1, n_data + 1)), columns_of(setup.built)
+    points, columns = systematic.points or tuple(range(1, n_data + 1)), setup.columns
     if given is not None:
         shares = chosen(points, columns, n_data).astype(float)
     else:

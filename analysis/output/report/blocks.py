@@ -15,7 +15,7 @@ _PIXELS_PER_INCH = 100
 
 @dataclass(frozen=True)
 class Words:
-    """A paragraph. Its ``role`` is "answer", "warning", "guide" or plain."""
+    """A paragraph. Its ``role`` is "answer", "warning", "guide", "code" or plain."""
 
     kind: ClassVar[str] = "words"
     text: str

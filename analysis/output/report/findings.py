@@ -89,10 +89,11 @@ def _stored(runs: Sequence[StoredRun], stored: StoredFinding) -> list[Block]:
 def _shown(finding: Finding, is_current: bool = True) -> list[Block]:
     rows = finding.values.get("rows") or [{"quantity": key, "value": each} for key, each in finding.metrics.items()]
     tables = finding.values.get("tables") or [{"title": "", "rows": rows}]
-    lines = finding.title.splitlines()
-    sentences: list[Block] = [Words(line) for line in lines if line]
-    if len(lines) > _MOST_SENTENCES:
+    words, *scenario = finding.title.partition("\n[[scenarios]]\n")
+    sentences: list[Block] = [Words(line) for line in words.splitlines() if line]
+    if len(sentences) > _MOST_SENTENCES and finding.kind != SHIFTS:
         sentences = [Section(f"{finding.kind}-in-words", "In words", sentences, folded=True)]
+    sentences += [Words("".join(scenario).strip(), "code")] * any(scenario)
     listings = [
         block for each in tables for block in listing(filled(each["rows"], each["title"]), Result(content=rows))
     ]

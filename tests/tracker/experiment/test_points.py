@@ -1,5 +1,7 @@
 """Choosing data points for cuts and offsets."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -69,7 +71,7 @@ def test_a_swept_cut_is_stored_repeated_and_found_as_a_sweep():
     [
         ({"drop": {"statistic": "minsu"}}, "no data point has the statistic 'minsu'. Did you mean 'minus'"),
         ({"drop": {"bin": 3}}, "no data point has bin = 3"),
-        ({"drop": {"redshift": [0, 1]}}, "gives its data points no redshift"),
+        ({"drop": {"redshift": [0, 1]}}, "points have no redshift"),
         ({"drop": {"angel": 1}}, "Did you mean 'angle'"),
         ({"drop": {"angle": [8, 2]}}, "drop.angle: no value lies within"),
         ({"drop": {"angle": [1, 2, 4]}}, "is a range"),
@@ -104,3 +106,19 @@ def test_the_supernova_that_the_others_are_taken_from_can_be_offset_but_not_cut(
     for keys in ({"drop": nearby}, {"keep": {"redshift": [0.1, 2]}}):
         with pytest.raises(covertrack.InputError, match="z_min"):
             kept(**keys)
+
+
+def test_a_table_describes_the_points_of_any_model():
+    def kept(table, drop):
+        Path("points.csv").write_text(table)
+        experiment = two_means(scenarios=[{"name": "it", "drop": drop}], n_data=4)
+        experiment["data"]["points"] = "points.csv"
+        return plan_run(experiment).assumptions.kept.tolist()
+
+    table = "Statistic,bin1,angle,value\nxi,1,2.5,7\nxi,2,5,7\nxi,2,10,7\nbao,nan,nan,7\n"
+    assert kept(table, {"angle": {"below": 6}}) == [2, 3]
+    assert kept(table, [{"statistic": "bao"}, {"bin": 1}]) == [1, 2]
+    faults = {"xi,1,": ("xi,0,", "bins count 1"), "2.5": ("2.5'", "is no number"), "xi,2,5,7\n": ("", "has 3 rows")}
+    for right, (wrong, message) in faults.items():
+        with pytest.raises(covertrack.InputError, match=message):
+            kept(table.replace(right, wrong), "1")
