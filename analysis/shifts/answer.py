@@ -83,7 +83,7 @@ def shifts(
         identities = [plan_in(store, PlannedRun(setup, each.scenario)).identity for each in cases]
         judge = Judge(Fitter(setup, cases[0], params), tolerance)
         judged, found = _judge_all(judge, cases, to_cut, progress)
-    table = found and writing.scenario_table(found.case.scenario, setup.file and setup.file.parent)
+    table = writing.scenario_table(found.case.scenario, setup.file and setup.file.parent) if found else None
     inputs = {"experiment": setup.experiment.name, "params": params, "tolerance": tolerance, "at": at, "cut": cut}
     words = [*telling.summary(judged, tolerance), *telling.about_cut(judged, cut, found, table)]
     answer = _answer(setup, [*judged, *filter(None, [found])], words, inputs | {"identities": identities}, table)
@@ -153,7 +153,7 @@ def _judge_all(
         if to_cut is not None and any(each.case is to_cut and each.passes is False for each in judged):
             name = _name_of_cut(judge.fitter.setup, to_cut.scenario.name)
             cut = find_cut(judge.fitter, to_cut, judge.tolerance, name)
-            found = cut and judge(cut)
+            found = judge(cut) if cut else None
     return judged, found
 
 

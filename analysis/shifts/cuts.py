@@ -12,7 +12,8 @@ from scipy.special import ndtr
 from covertrack.analysis.shifts.fits import Fitter, Noiseless
 from covertrack.analysis.stats.cutting import Chain, Cut, Linearised, cheapest_cut
 from covertrack.tracker.arrays import Floats, Integers
-from covertrack.tracker.errors import FitError
+from covertrack.tracker.errors import FitError, InputError
+from covertrack.tracker.experiment.covariances import with_free_offset
 from covertrack.tracker.experiment.points import REFERENCE, SCALES, Columns, Selection, members
 from covertrack.tracker.inference.problem import GaussianLikelihood
 
@@ -49,8 +50,6 @@ class _Group:
             keys[self.scale] = {
                 self.side: _round_between(*sorted(columns[self.scale][self.positions[depth - 1 :][:2]]))
             }
-            if self.side == "below" and REFERENCE in columns and np.isfinite(nearest := columns[REFERENCE][dropped[0]]):
-                keys[self.scale]["above"] = float(nearest)
         if self.scale and keys:
             selection = Selection.model_validate(keys)
             if set(kept[selection.among(columns)[kept]]) == set(dropped):
@@ -98,18 +97,32 @@ def _linearised(fitter: Fitter, case: Noiseless) -> Linearised:
     slopes: Floats = np.linalg.lstsq((theta - theta.mean(axis=0)) / unit, values - values.mean(axis=0))[0].T.astype(
         float
     )
-    errors, n = np.sqrt(np.diagonal(likelihood.covariance)), len(likelihood.covariance)
+    n = len(likelihood.covariance)
     systematic = (case.data - fitter.first.data)[assumed.kept]
     # Each prior stands as a normal one of the same central 68%.
     sd = np.ptp(prior.quantiles(np.outer(ndtr([-1, 1]), np.ones(len(unit)))), axis=0) / 2 / unit
     correlation = np.eye(len(sd)) if prior.correlation is None else prior.correlation
     return Linearised(
-        np.column_stack([slopes[:n], systematic]) / errors[:, None],
-        likelihood.covariance / np.outer(errors, errors),
+        np.column_stack([slopes[:n], systematic]),
+        likelihood.covariance,
         np.linalg.inv(correlation) / np.outer(sd, sd),
         slopes[n:],
         fit.places,
     )
+
+
+def _with_reference(problem: Linearised, columns: Columns, kept: Integers) -> tuple[Linearised, Columns, Integers]:
+    """The measurement that others are taken from becomes a last point, zero but for an offset that they all share."""
+    if REFERENCE not in columns or not (sharing := np.isfinite(columns[REFERENCE][kept])).any():
+        return problem, columns, kept
+    like = kept[sharing][0]
+    longer = {
+        name: np.append(each, columns[REFERENCE if name == "redshift" else name][like])
+        for name, each in columns.items()
+    }
+    covariance = with_free_offset(np.pad(problem.covariance, (0, 1)), np.append(sharing, True))
+    problem = replace(problem, columns=np.pad(problem.columns, ((0, 1), (0, 0))), covariance=covariance)
+    return problem, longer, np.append(kept, len(columns[REFERENCE]))
 
 
 class _Search:
@@ -118,6 +131,9 @@ class _Search:
     def __init__(self, fitter: Fitter, case: Noiseless, name: str) -> None:
         self._case, self._name, self._problem = case, name, _linearised(fitter, case)
         self._columns, self._kept = fitter.setup.columns, fitter.kept(case)
+        if not fitter.planned(case).assumptions.cuts_reference:
+            self._problem, self._columns, self._kept = _with_reference(self._problem, self._columns, self._kept)
+        self._problem = self._problem.in_units_of_errors()
         ends = (True, False) if self._columns.keys() & SCALES else (True,)
         self._groupings = [_groups(self._columns, self._kept, end) for end in ends]
         self.uncut_shift = Cut.none(self._problem, []).shift
@@ -141,7 +157,7 @@ class _Search:
 
 def find_cut(fitter: Fitter, case: Noiseless, tolerance: float, name: str) -> Noiseless | None:
     """Of a scenario that fails. Each round takes two fits, and corrects the search's aim by what they show."""
-    search, passing, aim = _Search(fitter, case, name), [], _FIRST_AIM * tolerance
+    search, passing, aim = _Search(fitter, case, name), list[Noiseless](), _FIRST_AIM * tolerance
     if search.uncut_shift <= aim:
         aim = _MARGIN * tolerance * search.uncut_shift / fitter.bias(case).worst
     for done in range(1, _MOST_ROUNDS + 1):
@@ -150,7 +166,7 @@ def find_cut(fitter: Fitter, case: Noiseless, tolerance: float, name: str) -> No
         candidate, expected = found
         try:
             shift = fitter.bias(candidate).worst
-        except FitError as error:
+        except (FitError, InputError) as error:
             _log.warning("A cut could not be fitted, so the search ends here: %s", error)
             break
         # The margin grows, since a shift that falls more slowly than the linear one would take many rounds.

@@ -57,7 +57,7 @@ class Judge:
 
     def __call__(self, case: Noiseless) -> Judged:
         run = f"{self.fitter.setup.experiment.name}/{case.scenario.name}"
-        judged = Judged(run, case, len(self.fitter.kept(case)))
+        judged = Judged(run, case, len(self.fitter.kept(case)) - self.fitter.planned(case).assumptions.cuts_reference)
         try:
             rows = self._rows(case)
             allowance = self._allowance(case) if any(row["passes"] is not None for row in rows) else None

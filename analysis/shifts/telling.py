@@ -11,8 +11,8 @@ from covertrack.analysis.shifts.writing import scenario_text
 _MOST_TOLD = 8
 # Of marginals with one parameter and with two.
 _MOST_SHOWN = {1: 4, 2: 2}
-# Sampling alone may give a difference this large.
-_NEGLIGIBLE = 0.02
+# A pipeline's sampling alone may put the mean this far from the peak.
+_NEGLIGIBLE = 0.1
 _VERDICTS = {True: "passes", False: "fails", None: "not judged"}
 
 

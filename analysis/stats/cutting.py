@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -44,6 +44,16 @@ class Linearised:
     measured: Floats
     places: Places
 
+    @cached_property
+    def precision(self) -> Floats:
+        whitener = np.asarray(np.linalg.inv(np.linalg.cholesky(self.covariance)), dtype=float)
+        return whitener.T @ whitener
+
+    def in_units_of_errors(self) -> Self:
+        """Data of very different sizes would cost precision."""
+        errors = np.sqrt(np.diagonal(self.covariance))[:, None]
+        return replace(self, columns=self.columns / errors, covariance=self.covariance / errors / errors.T)
+
     def judge(self, products: Floats) -> tuple[Floats, Floats]:
         """From columns' x precision x columns, of (..., k + 1, k + 1): the worst shift, and the mean ln sd."""
         responses = np.linalg.solve(products[..., :-1, :-1] + self.prior_precision, self.measured.T)
@@ -74,7 +84,7 @@ class Cut:
 
     @classmethod
     def none(cls, problem: Linearised, chains: Sequence[Chain]) -> Self:
-        return cls(problem, chains, np.zeros(len(chains), dtype=np.int64), np.linalg.inv(problem.covariance))
+        return cls(problem, chains, np.zeros(len(chains), dtype=np.int64), problem.precision)
 
     @cached_property
     def _weighted(self) -> Floats:
@@ -97,18 +107,15 @@ class Cut:
         return float(self._products[-1, -1])
 
     def at(self, chain: int, depth: int) -> Self:
-        """With one chain cut more or less deeply, by a block update of the inverse."""
+        """With one chain cut more or less deeply. Points are only ever taken out, since adding them loses precision."""
         depths, before = self.depths.copy(), int(self.depths[chain])
-        depths[chain], rows = depth, self.chains[chain].points[min(before, depth) : max(before, depth)]
+        depths[chain] = depth
         if depth > before:
-            across = self.precision[rows]
-            precision = self.precision - across.T @ np.linalg.solve(across[:, rows], across)
-            precision[rows], precision[:, rows] = 0, 0
+            precision = _without(self.precision, self.chains[chain].points[before:depth])
         else:
-            across = -self.problem.covariance[rows] @ self.precision
-            across[np.arange(len(rows)), rows] = 1
-            precision = self.precision + across.T @ np.linalg.solve(across @ self.problem.covariance[:, rows], across)
-        return type(self)(self.problem, self.chains, depths, precision)
+            lost = [each.points[:count] for each, count in zip(self.chains, depths, strict=True)]
+            precision = _without(self.problem.precision, np.concatenate(lost))
+        return replace(self, depths=depths, precision=precision)
 
     @cached_property
     def moves(self) -> _Moves:
@@ -140,6 +147,14 @@ class Cut:
             return self if self.loss < to_beat else None
         losses = np.where(self.moves.shift <= tolerance, self.moves.loss, np.inf)
         return self.moved(losses.argmin()) if losses.min(initial=np.inf) < to_beat else None
+
+
+def _without(precision: Floats, rows: Integers) -> Floats:
+    """That of the other points, with zeros for these."""
+    white = np.linalg.solve(np.linalg.cholesky(precision[np.ix_(rows, rows)]), precision[rows])
+    left: Floats = precision - white.T @ white
+    left[rows], left[:, rows] = 0, 0
+    return left
 
 
 def cheapest_cut(problem: Linearised, chains: Sequence[Chain], tolerance: float) -> Cut | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from covertrack.tracker.arrays import Floats, Integers
+from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.experiment import covariances
 from covertrack.tracker.experiment.scenarios import Scenario
@@ -92,6 +93,8 @@ class Assumptions:
         That of the simulations; absent where the user's pipeline does the fitting.
     observed_likelihood
         The same with the supplied covariance, where the simulations draw noisy copies of it.
+    cuts_reference
+        Whether the cut takes the measurement that other points are differences from.
     redrawn_sigma
         The sd of a B that each simulation draws for itself.
     draws
@@ -106,11 +109,20 @@ class Assumptions:
     likelihood: Likelihood | None = None
     observed_likelihood: Likelihood | None = None
     kept: Integers | slice = field(default_factory=lambda: slice(None))
+    cuts_reference: bool = False
     redrawn_sigma: float | None = None
     variation: Variation | None = None
     with_references: bool = False
     draws: Mapping[str, Floats] = field(default_factory=dict)
     other_observed: Floats | None = None
+
+    @property
+    def is_cut(self) -> bool:
+        return self.cuts_reference or not isinstance(self.kept, slice)
+
+    def identity_of(self, observed: Floats) -> str:
+        """Equal for fits of the same measurements."""
+        return digest(observed[self.kept], *["less the reference"] * self.cuts_reference)
 
     def data_sets(self, simulations: Simulations) -> DataSets:
         numbers, n_data = simulations.numbers, simulations.data.shape[1]
@@ -158,7 +170,7 @@ def _refuse(keys: list[str], scenario: Scenario, table: str) -> None:
 
 def _gaussian(setup: Setup, scenario: Scenario, basis: Assumptions) -> Assumptions:
     assert setup.n_data is not None
-    positions = covariances.kept_points(scenario, setup.columns, setup.n_data)
+    positions, adrift = covariances.kept_points(scenario, setup.columns, setup.n_data)
     kept = positions if len(positions) < setup.n_data else slice(None)
     variation = variation_of(setup, scenario, "theory")
     # A shift with no noise is one wrong theory, which the observed fit assumes too.
@@ -170,7 +182,10 @@ def _gaussian(setup: Setup, scenario: Scenario, basis: Assumptions) -> Assumptio
     if scenario.bias is not None and not scenario.bias.redraw:
         draws["bias_factors"] = covariances.bias_factors(scenario.bias, setup.n_data, basis.seed)
         covariance = covariances.biased(covariance, draws["bias_factors"])
-    likelihood = observed_likelihood = GaussianLikelihood(model, covariance[kept][:, kept])
+    covariance = covariance[kept][:, kept]
+    if adrift.any():
+        covariance = covariances.with_free_offset(covariance, adrift)
+    likelihood = observed_likelihood = GaussianLikelihood(model, covariance)
     if (estimated := scenario.estimated) is not None:
         fewest = len(positions) + (3 if estimated.likelihood == "hartlap" else 1)
         if estimated.mocks < fewest:
@@ -189,6 +204,7 @@ def _gaussian(setup: Setup, scenario: Scenario, basis: Assumptions) -> Assumptio
         likelihood=likelihood,
         observed_likelihood=observed_likelihood,
         kept=kept,
+        cuts_reference=bool(adrift.any()),
         redrawn_sigma=scenario.bias.sigma if scenario.bias and scenario.bias.redraw else None,
         variation=None if shared else variation,
         draws=draws,

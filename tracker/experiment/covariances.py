@@ -4,13 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
-from covertrack.tracker.arrays import Floats, Integers
+from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.experiment.points import REFERENCE, Columns, Selection, chosen, members, references_chosen
 from covertrack.tracker.experiment.scenarios import Bias, Scenario
 from covertrack.tracker.inference.likelihoods import wishart_factor
 from covertrack.tracker.readers.numbers import covariance_of, matrix_of, origin_of, vector_of
 from covertrack.tracker.streams import stream
+
+_FREE_OFFSET_VARIANCE = 1e4
 
 
 def assumed_covariance(scenario: Scenario, true: Floats | None, n_data: int) -> Floats:
@@ -78,8 +80,8 @@ def biased(covariance: Floats, factors: Floats) -> Floats:
     return np.asarray((product + product.T) / 2, dtype=float)
 
 
-def kept_points(scenario: Scenario, columns: Columns, n_data: int) -> Integers:
-    """The positions of the data points that the fit uses."""
+def kept_points(scenario: Scenario, columns: Columns, n_data: int) -> tuple[Integers, Booleans]:
+    """The positions of the points that the fit uses, and which of those are taken from a measurement that is cut."""
     kept, has_reference = np.ones((2, n_data), dtype=bool)
     if scenario.keep is not None:
         kept = chosen(scenario.keep, columns, n_data)
@@ -90,12 +92,13 @@ def kept_points(scenario: Scenario, columns: Columns, n_data: int) -> Integers:
         has_reference &= ~references_chosen(scenario.drop, columns, n_data)
     if not kept.any():
         raise InputError("the data cut leaves no data. Keep at least one point.")
-    if REFERENCE in columns and (kept & ~has_reference & np.isfinite(columns[REFERENCE])).any():
-        raise InputError(
-            "the data cut leaves out the nearest supernova, from which the others' magnitudes are taken. "
-            "Cut low redshifts with z_min under [model]."
-        )
-    return np.flatnonzero(kept)
+    return np.flatnonzero(kept), (~has_reference & np.isfinite(columns.get(REFERENCE, np.nan)))[kept]
+
+
+def with_free_offset(covariance: Floats, sharing: Booleans) -> Floats:
+    """Marginalised over an offset that some points share, with a prior far wider than their errors."""
+    widest = np.diagonal(covariance)[sharing].max(initial=0)
+    return np.asarray(covariance + _FREE_OFFSET_VARIANCE * widest * np.outer(sharing, sharing))
 
 
 def sample_covariance(covariance: Floats, n_mocks: int, rng: np.random.Generator) -> Floats:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.digests import digest, plain
+from covertrack.tracker.digests import plain
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.experiment.assumptions import Assumptions, assumptions_of
 from covertrack.tracker.experiment.identity import flattened, recorded
@@ -70,7 +70,7 @@ class PlannedRun:
     @cached_property
     def _contaminated(self) -> tuple["PlannedRun", ...]:
         """The first scenario and the one whose systematic is taken off the observed data, each at one truth."""
-        subtract = self.scenario.observed and self.scenario.observed.subtract
+        subtract = self.scenario.observed.subtract if self.scenario.observed else None
         if subtract is None or subtract.scenario is None:
             return ()
         first, *others = self.setup.experiment.scenarios
@@ -131,7 +131,7 @@ class PlannedRun:
     @cached_property
     def plan(self) -> RunPlan:
         setup, experiment = self.setup, self.setup.experiment
-        observed = None if self.observed is None else digest(self.observed[self.assumptions.kept])
+        observed = None if self.observed is None else self.assumptions.identity_of(self.observed)
         own = (self.scenario, *(each.scenario for each in self._contaminated))
         specification = recorded(experiment.model_copy(update={"scenarios": self._scenarios_needed()}))
         return RunPlan(
@@ -225,7 +225,7 @@ class PlannedRun:
 
     def _notes(self) -> Iterator[str]:
         prior = self.assumptions.prior
-        if self.scenario.changes("keep", "drop") and isinstance(self.assumptions.kept, slice):
+        if self.scenario.changes("keep", "drop") and not self.assumptions.is_cut:
             yield "The data cut leaves out no point."
         for name, each in zip(prior.parameters, prior.distributions, strict=True):
             if (cut := 1 - share_kept(each)) > _CUT_WORTH_A_NOTE:

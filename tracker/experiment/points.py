@@ -115,7 +115,7 @@ def _meeting(key: str, wanted: Any, columns: Columns) -> Booleans:
         if number not in sides:
             raise InputError(f"no data point has {key} = {number}. Bins count from 1.")
     if key == "bins":
-        return np.asarray((sorted(wanted) == np.sort(sides, axis=0).T).all(axis=1))
+        return np.asarray(np.equal(np.sort(sides, axis=0).T, sorted(wanted)).all(axis=1))
     return np.asarray(np.isin(sides, wanted).any(axis=0))
 
 

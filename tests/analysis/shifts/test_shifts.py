@@ -209,3 +209,23 @@ def test_bad_requests_are_refused_before_any_fit(options, message, fits):
     with pytest.raises(covertrack.InputError, match=message):
         covertrack.shifts(described(CLEAN, DIRTY), **options)
     assert not fits
+
+
+def test_a_cut_of_the_nearest_supernovae_equals_a_sample_without_them():
+    redshifts = np.geomspace(0.02, 1.2, 20)
+    rows = (f"sn{z:.3f} {z} {z} 0 {24 + 5 * np.log10(z)} 0.05" for z in redshifts)
+    Path("sn.txt").write_text("\n".join(["#name zcmb zhel dz mb dmb", *rows]))
+    nearby = {"name": "nearby", "systematic": {"offset": 0.3, "points": {"redshift": {"below": 0.021}}}}
+
+    def experiment(*scenarios, **sample):
+        model = {"kind": "distances", "supernovae": {"table": "sn.txt"} | sample}
+        parameters = {"omega_m": {"prior": {"uniform": [0.05, 0.9]}, "truth": 0.3}}
+        return described(*scenarios, model=model, parameters=parameters, data={})
+
+    answer = covertrack.shifts(experiment(CLEAN, nearby), cut="nearby", tolerance=0.05)
+    (without,), cut = covertrack.shifts(experiment(CLEAN, z_min=0.021)).rows(), answer.rows()[-1]
+    assert answer.cut["drop"] == [{"redshift": {"below": 0.022}}]
+    assert (cut["n_data"], cut["mean"], cut["sd"]) == pytest.approx(
+        (without["n_data"], without["mean"], without["sd"]), rel=1e-3
+    )
+    assert len({plan_run(experiment(each)).plan.observed_identity for each in (nearby, answer.cut)}) == 2

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -63,3 +65,10 @@ def test_the_search_comes_close_to_the_best_of_all_cuts():
         gaps.append(loss - least_loss(problem, chains, 0.3))
     assert np.median(gaps) < 1e-9
     assert max(gaps) < 0.05
+
+
+def test_the_search_bears_a_nearly_singular_covariance():
+    problem, chains = random_problem(1, length=8)
+    problem = replace(problem, covariance=problem.covariance + 1e8).in_units_of_errors()
+    cut = cheapest_cut(problem, chains, 0.1)
+    assert (cut.shift, cut.loss) == pytest.approx(exact_cut(problem, chains, cut.depths), abs=1e-4)

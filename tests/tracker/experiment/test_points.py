@@ -93,19 +93,19 @@ def test_a_model_without_columns_says_how_to_choose():
         plan_run(two_means(scenarios=[{"name": "it", "drop": {"angle": 1}}]))
 
 
-def test_the_supernova_that_the_others_are_taken_from_can_be_offset_but_not_cut():
+def test_the_supernova_that_the_others_are_taken_from_is_offset_and_cut_by_its_redshift():
     def kept(**keys):
-        return kept_points(Scenario(name="it", **keys), DIFFERENCES, 5).tolist()
+        positions, adrift = kept_points(Scenario(name="it", **keys), DIFFERENCES, 5)
+        return positions.tolist(), positions[adrift].tolist()
 
     nearby = {"likelihood": "supernovae", "redshift": {"below": 0.1}}
     points = Scenario(name="it", drop=nearby).drop
     moves = chosen(points, DIFFERENCES, 5).astype(int) - references_chosen(points, DIFFERENCES, 5)
     assert moves.tolist() == [0, 0, 0, -1, -1]
-    assert kept(drop={"likelihood": "supernovae"}) == kept(keep={"likelihood": "bao"}) == [0, 1]
-    assert kept(drop={"redshift": {"above": 0.5}}) == kept(keep="1, 3-4") == [0, 2, 3]
-    for keys in ({"drop": nearby}, {"keep": {"redshift": [0.1, 2]}}):
-        with pytest.raises(covertrack.InputError, match="z_min"):
-            kept(**keys)
+    assert kept(drop={"likelihood": "supernovae"}) == kept(keep={"likelihood": "bao"}) == ([0, 1], [])
+    assert kept(drop={"redshift": {"above": 0.5}}) == kept(keep="1, 3-4") == ([0, 2, 3], [])
+    assert kept(drop=nearby) == ([0, 1, 3, 4], [3, 4])
+    assert kept(keep={"redshift": [0.1, 2]}) == ([1, 3, 4], [3, 4])
 
 
 def test_a_table_describes_the_points_of_any_model():
