@@ -1,181 +1,143 @@
-"""Finding a scale cut: searched for on the linearised model, and confirmed by full fits."""
+"""Finding a scale cut: searched for on a stand-in, and confirmed by full fits."""
 
 import logging
-import math
-from collections import defaultdict
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
 
 from covertrack.analysis.shifts.fits import Fitter, Noiseless
-from covertrack.analysis.stats.cutting import Chain, Cut, Linearised, cheapest_cut
-from covertrack.tracker.arrays import Floats, Integers
+from covertrack.analysis.shifts.groups import Group, groups_of
+from covertrack.analysis.stats.cut_posteriors import Linearised, Reweighted, StandIn
+from covertrack.analysis.stats.cutting import Cut, cheapest_cut, improved
+from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.experiment.covariances import with_free_offset
-from covertrack.tracker.experiment.points import REFERENCE, SCALES, Columns, Selection, members
+from covertrack.tracker.experiment.points import REFERENCE, SCALES, members
 from covertrack.tracker.inference.problem import GaussianLikelihood
 
 _log = logging.getLogger(__name__)
 
-_GROUPING = ("likelihood", "statistic", "bin1", "bin2")
-_MOST_STOPS = 40
 _USUAL_ROUNDS, _MOST_ROUNDS = 3, 7
 # Shares of the tolerance: where the first search aims, where later ones do, and what is close enough.
 _FIRST_AIM, _MARGIN, _CLOSE = 0.995, 0.96, 0.9
+# In mean ln sd. A cut that costs this much more or less than the linear model says has met a tail or an edge.
+_NOT_LINEAR = 0.03
 
 
 @dataclass(frozen=True)
-class _Group:
-    """Points of one statistic and pair of bins, which are cut from one end of their ``scale``. Or one lone point."""
-
-    positions: Integers
-    keys: dict[str, Any]
-    scale: str | None = None
-    side: str = "below"
-
-    def chain(self, columns: Columns, kept: Integers) -> Chain:
-        values = columns[self.scale][self.positions] if self.scale else np.zeros(1)
-        stops = np.append(np.flatnonzero(np.diff(values)) + 1, len(values))
-        # Closer together near the start, where a cut is likely to lie.
-        few = np.linspace(0, 1, _MOST_STOPS) ** 2 * (len(stops) - 1)
-        stops = stops[np.unique(few.round().astype(int))] if len(stops) > _MOST_STOPS else stops
-        return Chain(np.searchsorted(kept, self.positions), stops)
-
-    def selection(self, depth: int, columns: Columns, kept: Integers) -> list[int | Selection]:
-        """Its first points as a scenario would name them, or by number where its columns do not tell them apart."""
-        keys, dropped = dict(self.keys), self.positions[:depth]
-        if self.scale and depth < len(self.positions):
-            keys[self.scale] = {
-                self.side: _round_between(*sorted(columns[self.scale][self.positions[depth - 1 :][:2]]))
-            }
-        if self.scale and keys:
-            selection = Selection.model_validate(keys)
-            if set(kept[selection.among(columns)[kept]]) == set(dropped):
-                return [selection]
-        return list((dropped + 1).tolist())
-
-
-def _round_between(low: float, high: float) -> float:
-    """With as few digits as keep it well away from both."""
-    middle = (low + high) / 2
-    rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 17))
-    return next((each for each in rounded if abs(each - middle) < 0.4 * (high - low)), middle)
-
-
-def _groups(columns: Columns, kept: Integers, from_small_scales: bool) -> list[_Group]:
-    telling = [name for name in _GROUPING if name in columns and len(set(columns[name].tolist())) > 1]
-    alike, groups = defaultdict(list), []
-    for position in kept.tolist():
-        scale = next((name for name in SCALES if name in columns and math.isfinite(columns[name][position])), None)
-        if scale is None:
-            groups.append(_Group(np.array([position]), {}))
-            continue
-        values = {name: columns[name][position] for name in telling}
-        named = {name: str(each) for name, each in values.items() if isinstance(each, str) and each}
-        bins = {name: int(each) for name, each in values.items() if not isinstance(each, str) and each > 0}
-        alike[scale, tuple((named | bins).items())].append(position)
-    for (scale, keys), positions in alike.items():
-        rising = np.array(positions)[np.argsort(columns[scale][positions], kind="stable")]
-        is_low_first = from_small_scales != (scale == "multipole")
-        groups.append(
-            _Group(rising[:: 1 if is_low_first else -1], dict(keys), scale, "below" if is_low_first else "above")
-        )
-    return groups
-
-
-def _linearised(fitter: Fitter, case: Noiseless) -> Linearised:
-    """By regression over the clean posterior, which needs no step size and never leaves the prior."""
-    fit, assumed = fitter.fit(replace(case, data=fitter.first.data)), fitter.planned(case).assumptions
-    likelihood, prior = assumed.observed_likelihood, assumed.prior
-    assert isinstance(likelihood, GaussianLikelihood)
-    theta = np.column_stack([fit.samples[name] for name in prior.parameters])
-    values = np.column_stack([likelihood.model.predict(theta), *(fit.samples[name] for name in fit.measured)])
-    usable = np.isfinite(values).all(axis=1)
-    theta, values, unit = theta[usable], values[usable], theta.std(axis=0)
-    slopes: Floats = np.linalg.lstsq((theta - theta.mean(axis=0)) / unit, values - values.mean(axis=0))[0].T.astype(
-        float
-    )
-    n = len(likelihood.covariance)
-    systematic = (case.data - fitter.first.data)[assumed.kept]
-    # Each prior stands as a normal one of the same central 68%.
-    sd = np.ptp(prior.quantiles(np.outer(ndtr([-1, 1]), np.ones(len(unit)))), axis=0) / 2 / unit
-    correlation = np.eye(len(sd)) if prior.correlation is None else prior.correlation
-    return Linearised(
-        np.column_stack([slopes[:n], systematic]),
-        likelihood.covariance,
-        np.linalg.inv(correlation) / np.outer(sd, sd),
-        slopes[n:],
-        fit.places,
-    )
-
-
-def _with_reference(problem: Linearised, columns: Columns, kept: Integers) -> tuple[Linearised, Columns, Integers]:
-    """The measurement that others are taken from becomes a last point, zero but for an offset that they all share."""
-    if REFERENCE not in columns or not (sharing := np.isfinite(columns[REFERENCE][kept])).any():
-        return problem, columns, kept
-    like = kept[sharing][0]
-    longer = {
-        name: np.append(each, columns[REFERENCE if name == "redshift" else name][like])
-        for name, each in columns.items()
-    }
-    covariance = with_free_offset(np.pad(problem.covariance, (0, 1)), np.append(sharing, True))
-    problem = replace(problem, columns=np.pad(problem.columns, ((0, 1), (0, 0))), covariance=covariance)
-    return problem, longer, np.append(kept, len(columns[REFERENCE]))
+class _Candidate:
+    case: Noiseless
+    cut: Cut
+    groups: list[Group]
 
 
 class _Search:
-    """All groups are cut from the same end, lest the search balance one end's shift against the other's."""
+    """All groups are cut from the same end, lest the search balance one end's shift against the other's.
+
+    A measurement that others are taken from becomes a last point, which is zero but for an offset that they share.
+    """
 
     def __init__(self, fitter: Fitter, case: Noiseless, name: str) -> None:
-        self._case, self._name, self._problem = case, name, _linearised(fitter, case)
-        self._columns, self._kept = fitter.setup.columns, fitter.kept(case)
-        if not fitter.planned(case).assumptions.cuts_reference:
-            self._problem, self._columns, self._kept = _with_reference(self._problem, self._columns, self._kept)
-        self._problem = self._problem.in_units_of_errors()
-        ends = (True, False) if self._columns.keys() & SCALES else (True,)
-        self._groupings = [_groups(self._columns, self._kept, end) for end in ends]
-        self.uncut_shift = Cut.none(self._problem, []).shift
+        self._fitter, self._case, self._name = fitter, case, name
+        self._assumed, columns, kept = fitter.planned(case).assumptions, fitter.setup.columns, fitter.kept(case)
+        assert isinstance(self._assumed.observed_likelihood, GaussianLikelihood)
+        self._likelihood, self._systematic = self._assumed.observed_likelihood, (case.data - fitter.first.data)[kept]
+        self._covariance = self._likelihood.covariance
+        sharing = np.isfinite(columns[REFERENCE][kept]) if REFERENCE in columns else np.zeros(0, dtype=bool)
+        if sharing.any() and not self._assumed.cuts_reference:
+            like = {name: each[kept[sharing][0]] for name, each in {**columns, "redshift": columns[REFERENCE]}.items()}
+            columns, kept = (
+                {name: np.append(columns[name], like[name]) for name in columns},
+                np.append(kept, len(case.data)),
+            )
+            self._covariance = with_free_offset(np.pad(self._covariance, (0, 1)), np.append(sharing, True))
+        self._columns, self._kept = columns, kept
+        self.uncut = Cut.none(self._linearised().in_units_of_errors(), [])
+        self._reweighted: _Candidate | None = None
 
-    def __call__(self, tolerance: float) -> tuple[Noiseless, float] | None:
-        """The scenario with the best cut, and the shift that the linear model expects of it."""
+    def _clean(self, case: Noiseless) -> tuple[Floats, Floats, Floats]:
+        """Samples of the fit without the systematic: free parameters, predictions, and measured parameters."""
+        fit = self._fitter.fit(replace(case, data=self._fitter.first.data))
+        theta = np.column_stack([fit.samples[name] for name in self._assumed.prior.parameters])
+        values, predictions = (
+            np.column_stack([fit.samples[name] for name in fit.measured]),
+            self._likelihood.model.predict(theta),
+        )
+        usable = np.isfinite(predictions).all(axis=1)
+        return theta[usable], predictions[usable], values[usable] - values[usable].mean(axis=0)
+
+    def _with_systematic(self, columns: Floats) -> Floats:
+        return np.pad(np.column_stack([columns, self._systematic]), ((0, len(self._kept) - len(columns)), (0, 0)))
+
+    def _linearised(self) -> StandIn:
+        """By regression over the posterior, which needs no step size and never leaves the prior."""
+        (theta, predictions, values), prior = self._clean(self._case), self._assumed.prior
+        unit, answers = theta.std(axis=0), np.hstack([predictions - predictions.mean(axis=0), values])
+        slopes = np.asarray(np.linalg.lstsq((theta - theta.mean(axis=0)) / unit, answers)[0].T, dtype=float)
+        # Each prior stands as a normal one of the same central 68%.
+        sd = np.ptp(prior.quantiles(np.outer(ndtr([-1, 1]), np.ones(len(unit)))), axis=0) / 2 / unit
+        correlation, n = np.eye(len(sd)) if prior.correlation is None else prior.correlation, predictions.shape[1]
+        places, of_prior = self._fitter.fit(self._case).places, np.linalg.inv(correlation) / np.outer(sd, sd)
+        return Linearised(self._with_systematic(slopes[:n]), self._covariance, places, of_prior, slopes[n:])
+
+    def starts_reweighting(self, last: _Candidate) -> bool:
+        """Where the linear model misjudged what a cut costs, that cut's samples take its place."""
+        cost = self._fitter.fit(last.case).loss - self._fitter.fit(self._case).loss
+        if abs(cost - (last.cut.loss - self.uncut.loss)) < _NOT_LINEAR:
+            return False
+        _, predictions, values = self._clean(last.case)
+        columns = self._with_systematic((self._fitter.first.data[self._assumed.kept] - predictions).T)
+        problem = Reweighted(
+            columns, self._covariance, self.uncut.problem.places, values, np.zeros(0)
+        ).in_units_of_errors()
+        residuals = problem.columns[:, :-1]
+        problem = replace(problem, chi2=np.vecdot(residuals, last.cut.precision @ residuals, axis=0))
+        self._reweighted = replace(last, cut=replace(last.cut, problem=problem))
+        return True
+
+    def __call__(self, tolerance: float) -> _Candidate | None:
+        if self._reweighted and (cut := improved(self._reweighted.cut, tolerance)):
+            self._reweighted = self._candidate(cut, self._reweighted.groups)
+            return self._reweighted
         found = []
-        for groups in self._groupings:
-            chains = [each.chain(self._columns, self._kept) for each in groups]
-            if cut := cheapest_cut(self._problem, chains, tolerance):
-                found.append((cut, groups))
-        if not found:
-            return None
-        cut, groups = min(found, key=lambda pair: pair[0].loss)
+        for end in (True, False) if self._columns.keys() & SCALES else (True,):
+            groups = groups_of(self._columns, self._kept, end)
+            if cut := cheapest_cut(
+                self.uncut.problem, [each.chain(self._columns, self._kept) for each in groups], tolerance
+            ):
+                found.append(self._candidate(cut, groups))
+        return min(found, key=lambda each: each.cut.loss, default=None)
+
+    def _candidate(self, cut: Cut, groups: list[Group]) -> _Candidate:
         drop = list(members(self._case.scenario.drop))
         for group, depth in zip(groups, cut.depths.tolist(), strict=True):
             drop += group.selection(depth, self._columns, self._kept) if depth else []
         scenario = self._case.scenario.model_copy(update={"name": self._name, "drop": tuple(drop)})
-        return replace(self._case, scenario=scenario), cut.shift
+        return _Candidate(replace(self._case, scenario=scenario), cut, groups)
 
 
 def find_cut(fitter: Fitter, case: Noiseless, tolerance: float, name: str) -> Noiseless | None:
-    """Of a scenario that fails. Each round takes two fits, and corrects the search's aim by what they show."""
+    """Of a scenario that fails. Each round takes two fits, and corrects the search by what they show."""
     search, passing, aim = _Search(fitter, case, name), list[Noiseless](), _FIRST_AIM * tolerance
-    if search.uncut_shift <= aim:
-        aim = _MARGIN * tolerance * search.uncut_shift / fitter.bias(case).worst
+    if search.uncut.shift <= aim:
+        aim = _MARGIN * tolerance * search.uncut.shift / fitter.bias(case).worst
     for done in range(1, _MOST_ROUNDS + 1):
         if (found := search(aim)) is None:
             break
-        candidate, expected = found
         try:
-            shift = fitter.bias(candidate).worst
+            shift = fitter.bias(found.case).worst
         except (FitError, InputError) as error:
             _log.warning("A cut could not be fitted, so the search ends here: %s", error)
             break
-        # The margin grows, since a shift that falls more slowly than the linear one would take many rounds.
-        corrected = _MARGIN ** max(1, done - len(passing)) * tolerance * expected / max(shift, 1e-9)
-        if shift <= tolerance:
-            passing.append(candidate)
-            if shift > _CLOSE * tolerance or corrected <= aim:
-                break
-        if passing and done >= _USUAL_ROUNDS:
+        passing += [found.case] * (shift <= tolerance)
+        if done == 1 and search.starts_reweighting(found):
+            aim = _MARGIN * tolerance
+            continue
+        # The margin grows, since a shift that falls more slowly than expected would take many rounds.
+        corrected = _MARGIN ** max(1, done - len(passing)) * tolerance * found.cut.shift / max(shift, 1e-9)
+        is_close = shift <= tolerance and (shift > _CLOSE * tolerance or corrected <= aim)
+        if is_close or (passing and done >= _USUAL_ROUNDS):
             break
-        aim = min(corrected, _MARGIN * search.uncut_shift)
-    return min(passing, key=lambda each: np.log(list(fitter.fit(each).sd.values())).sum(), default=None)
+        aim = corrected
+    return min(passing, key=lambda each: fitter.fit(each).loss, default=None)

@@ -22,7 +22,7 @@ from covertrack.tracker.inference.problem import GaussianLikelihood
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.running.fitting import fit_observed
 
-_KEPT_SAMPLES = 2000
+_KEPT_SAMPLES = 4000
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,11 @@ class Fit:
     @cached_property
     def sd(self) -> dict[str, float]:
         return dict(zip(self.measured, np.sqrt(np.diagonal(self.covariance)).tolist(), strict=True))
+
+    @property
+    def loss(self) -> float:
+        """The mean ln sd."""
+        return float(np.log(list(self.sd.values())).mean())
 
     @cached_property
     def places(self) -> list[tuple[int, ...]]:

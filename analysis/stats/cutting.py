@@ -1,4 +1,4 @@
-"""The cut of a linear model's data that brings a systematic within a tolerance at the least loss of precision."""
+"""The cut that brings a systematic within a tolerance at the least loss of precision."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,13 +8,12 @@ from typing import Self
 
 import numpy as np
 
-from covertrack.analysis.stats.shifts import Places, in_sigmas
+from covertrack.analysis.stats.cut_posteriors import StandIn
 from covertrack.tracker.arrays import Floats, Integers
 
 # Of two cuts that cost the same, the smaller wins.
 _COST_OF_A_POINT = 1e-7
-_MOST_EXCHANGES = 400
-# A larger data vector gets fewer, since each costs its square.
+# A larger data vector gets fewer exchanges, since each costs its square.
 _LARGEST_WITH_ALL = 500
 
 
@@ -24,42 +23,6 @@ class Chain:
 
     points: Integers
     stops: Integers
-
-
-@dataclass(frozen=True)
-class Linearised:
-    """A Gaussian posterior of k parameters, from n data points.
-
-    Attributes
-    ----------
-    columns : (n, k + 1)
-        The slopes of the predictions, and then the systematic.
-    measured : (m, k)
-        The slopes of the parameters that ``places`` counts.
-    """
-
-    columns: Floats
-    covariance: Floats
-    prior_precision: Floats
-    measured: Floats
-    places: Places
-
-    @cached_property
-    def precision(self) -> Floats:
-        whitener = np.asarray(np.linalg.inv(np.linalg.cholesky(self.covariance)), dtype=float)
-        return whitener.T @ whitener
-
-    def in_units_of_errors(self) -> Self:
-        """Data of very different sizes would cost precision."""
-        errors = np.sqrt(np.diagonal(self.covariance))[:, None]
-        return replace(self, columns=self.columns / errors, covariance=self.covariance / errors / errors.T)
-
-    def judge(self, products: Floats) -> tuple[Floats, Floats]:
-        """From columns' x precision x columns, of (..., k + 1, k + 1): the worst shift, and the mean ln sd."""
-        responses = np.linalg.solve(products[..., :-1, :-1] + self.prior_precision, self.measured.T)
-        shift, covariance = (products[..., -1:, :-1] @ responses)[..., 0, :], self.measured @ responses
-        variances = np.diagonal(covariance, axis1=-2, axis2=-1)
-        return abs(in_sigmas(shift, covariance, self.places)).max(axis=-1), np.log(variances).mean(axis=-1) / 2
 
 
 @dataclass(frozen=True)
@@ -77,13 +40,13 @@ class _Moves:
 class Cut:
     """How many points each chain has lost. ``precision`` is that of the rest, with zeros for those."""
 
-    problem: Linearised = field(repr=False)
+    problem: StandIn = field(repr=False)
     chains: Sequence[Chain] = field(repr=False)
     depths: Integers
     precision: Floats = field(repr=False)
 
     @classmethod
-    def none(cls, problem: Linearised, chains: Sequence[Chain]) -> Self:
+    def none(cls, problem: StandIn, chains: Sequence[Chain]) -> Self:
         return cls(problem, chains, np.zeros(len(chains), dtype=np.int64), problem.precision)
 
     @cached_property
@@ -92,7 +55,7 @@ class Cut:
 
     @cached_property
     def _products(self) -> Floats:
-        return self.problem.columns.T @ self._weighted
+        return np.asarray(self.problem.terms(self.problem.columns, self._weighted).sum(axis=0))
 
     @property
     def shift(self) -> float:
@@ -106,16 +69,18 @@ class Cut:
     def chi2(self) -> float:
         return float(self._products[-1, -1])
 
+    def down_to(self, depths: Integers) -> Self:
+        """Points are only ever taken out of the precision matrix, since putting them back loses digits."""
+        lost = [chain.points[:depth] for chain, depth in zip(self.chains, depths, strict=True)]
+        return replace(self, depths=depths, precision=_without(self.problem.precision, np.concatenate(lost)))
+
     def at(self, chain: int, depth: int) -> Self:
-        """With one chain cut more or less deeply. Points are only ever taken out, since adding them loses precision."""
+        """With one chain cut more or less deeply."""
         depths, before = self.depths.copy(), int(self.depths[chain])
         depths[chain] = depth
-        if depth > before:
-            precision = _without(self.precision, self.chains[chain].points[before:depth])
-        else:
-            lost = [each.points[:count] for each, count in zip(self.chains, depths, strict=True)]
-            precision = _without(self.problem.precision, np.concatenate(lost))
-        return replace(self, depths=depths, precision=precision)
+        if depth < before:
+            return self.down_to(depths)
+        return replace(self, depths=depths, precision=_without(self.precision, self.chains[chain].points[before:depth]))
 
     @cached_property
     def moves(self) -> _Moves:
@@ -128,7 +93,7 @@ class Cut:
             rows = np.array([self.chains[place].points[self.depths[place] :] for place in places])
             root = np.linalg.cholesky(self.precision[rows[:, :, None], rows[:, None]])
             white = np.linalg.solve(root, self._weighted[rows])
-            for place, lost in zip(places, (white[..., None] * white[..., None, :]).cumsum(axis=1), strict=True):
+            for place, lost in zip(places, self.problem.terms(white, white).cumsum(axis=1), strict=True):
                 stops = (stops := self.chains[place].stops)[stops > self.depths[place]]
                 found.append((np.full(len(stops), place), stops, lost[stops - self.depths[place] - 1]))
         chain_of, depth_of, lost = map(np.concatenate, zip(*found, strict=True))
@@ -136,7 +101,8 @@ class Cut:
         some_left = n_dropped < len(self.precision)
         shift, loss = self.problem.judge(products := self._products - lost[some_left])
         loss += _COST_OF_A_POINT * n_dropped[some_left]
-        return _Moves(chain_of[some_left], depth_of[some_left], shift, loss, products[:, -1, -1])
+        columns = chain_of[some_left], depth_of[some_left], shift, loss, products[:, -1, -1]
+        return _Moves(*(each[np.isfinite(loss)] for each in columns))
 
     def moved(self, move: int | np.integer) -> Self:
         return self.at(int(self.moves.chain[move]), int(self.moves.depth[move]))
@@ -157,11 +123,26 @@ def _without(precision: Floats, rows: Integers) -> Floats:
     return left
 
 
-def cheapest_cut(problem: Linearised, chains: Sequence[Chain], tolerance: float) -> Cut | None:
+def cheapest_cut(problem: StandIn, chains: Sequence[Chain], tolerance: float) -> Cut | None:
     """Greedy searches, each followed by exchanges between chains. None if they find no cut that leaves data."""
     start = Cut.none(problem, chains)
     greedy = (_greedy(start, tolerance, by_chi2) for by_chi2 in (False, True))
     return min((_exchanged(each, tolerance) for each in greedy if each), key=lambda cut: cut.loss, default=None)
+
+
+def improved(cut: Cut, tolerance: float) -> Cut | None:
+    """The same search from a cut that is nearly right, with half of each chain's points put back if it can tell."""
+    start = cut.down_to(
+        np.array(
+            [
+                each.stops[each.stops <= depth // 2].max(initial=0)
+                for each, depth in zip(cut.chains, cut.depths, strict=True)
+            ]
+        )
+    )
+    greedy = (_greedy(each, tolerance, by_chi2=False) for each in (start, cut) if np.isfinite(each.loss))
+    best = min(filter(None, greedy), key=lambda each: each.loss, default=None)
+    return best and _exchanged(best, tolerance)
 
 
 def _greedy(cut: Cut, tolerance: float, by_chi2: bool) -> Cut | None:
@@ -180,7 +161,7 @@ def _greedy(cut: Cut, tolerance: float, by_chi2: bool) -> Cut | None:
 
 def _exchanged(cut: Cut, tolerance: float) -> Cut:
     """Give points of one chain back and take others, for as long as that helps."""
-    trials = round(_MOST_EXCHANGES * min(1, (_LARGEST_WITH_ALL / len(cut.precision)) ** 2))
+    trials = round(cut.problem.most_exchanges * min(1, (_LARGEST_WITH_ALL / len(cut.precision)) ** 2))
     while True:
         best = cut
         for _, looser in zip(range(trials), _loosened(cut), strict=False):

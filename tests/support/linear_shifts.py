@@ -4,7 +4,8 @@ from itertools import combinations, product
 
 import numpy as np
 
-from covertrack.analysis.stats.cutting import Chain, Linearised
+from covertrack.analysis.stats.cut_posteriors import Linearised
+from covertrack.analysis.stats.cutting import Chain
 
 
 def gaussian_fit(design, covariance, data, prior_mean=0.0, prior_sd=np.inf, kept=slice(None)):
@@ -62,7 +63,7 @@ def random_problem(seed, n_chains=4, length=4):
     places = [(0,), (1,), *combinations(range(2), 2)]
     columns = np.column_stack([slopes, systematic])
     chains = [Chain(points, np.arange(1, length + 1)) for points in np.arange(n).reshape(n_chains, length)]
-    return Linearised(columns, np.eye(n) + mixing @ mixing.T, 0.1 * np.eye(3), np.eye(3)[:2], places), chains
+    return Linearised(columns, np.eye(n) + mixing @ mixing.T, places, 0.1 * np.eye(3), np.eye(3)[:2]), chains
 
 
 def exact_cut(problem, chains, depths):

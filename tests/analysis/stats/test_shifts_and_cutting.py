@@ -3,7 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from covertrack.analysis.stats.cutting import Cut, cheapest_cut
+from covertrack.analysis.stats.cut_posteriors import Reweighted
+from covertrack.analysis.stats.cutting import Cut, cheapest_cut, improved
 from covertrack.analysis.stats.shifts import Allowance, Shift, largest_scale
 from covertrack.tracker.errors import FitError
 from support.linear_shifts import exact_cut, least_loss, random_problem
@@ -72,3 +73,20 @@ def test_the_search_bears_a_nearly_singular_covariance():
     problem = replace(problem, covariance=problem.covariance + 1e8).in_units_of_errors()
     cut = cheapest_cut(problem, chains, 0.1)
     assert (cut.shift, cut.loss) == pytest.approx(exact_cut(problem, chains, cut.depths), abs=1e-4)
+
+
+def test_reweighted_samples_of_one_cut_tell_of_others():
+    problem, chains = random_problem(2)
+    deep, slopes = Cut.none(problem, chains).down_to(np.full(4, 2)), problem.columns[:, :-1]
+    covariance = np.linalg.inv(slopes.T @ deep.precision @ slopes + problem.prior_precision)
+    theta = np.random.default_rng(0).multivariate_normal(np.zeros(3), covariance, 4000)
+    residuals = -slopes @ theta.T
+    chi2 = np.vecdot(residuals, deep.precision @ residuals, axis=0)
+    columns = np.column_stack([residuals, problem.columns[:, -1]])
+    sampled = replace(deep, problem=Reweighted(columns, problem.covariance, problem.places, theta[:, :2], chi2))
+    for cut in (sampled.at(0, 1), sampled.at(3, 3), improved(sampled, 0.3)):
+        assert (cut.shift, cut.loss) == pytest.approx(exact_cut(problem, chains, cut.depths), abs=0.04)
+    assert cut.shift <= 0.3
+    assert cut.loss < least_loss(problem, chains, 0.3) + 0.04
+    columns[:, -1] *= 100
+    assert sampled.at(0, 0).shift == np.inf
