@@ -72,7 +72,7 @@ def _page(values: Mapping[str, Any], runs: Sequence[str]) -> Figure:
     panels[0].tick_params(axis="y", length=0)
     size = (max(1.9, 4 / len(regions)), max(0.7, 0.28 * len(runs)))
     left = 0.3 + 1.1 * LETTER_WIDTH * max(map(len, names))
-    return arrange(figure, size, "Fits of noiseless data: mean and sd", gaps=(0.25, 0), left=left)
+    return arrange(figure, size, "Fits of noiseless data: mean and sd", gaps=(0.45, 0), left=left)
 
 
 def whisker_figures(finding: Finding) -> dict[str, Figure]:

@@ -92,7 +92,7 @@ class _Search:
             columns, self._covariance, self.uncut.problem.places, values, np.zeros(0)
         ).in_units_of_errors()
         residuals = problem.columns[:, :-1]
-        problem = replace(problem, chi2=np.vecdot(residuals, last.cut.precision @ residuals, axis=0))
+        problem = replace(problem, chi2=(residuals * (last.cut.precision @ residuals)).sum(axis=0))
         self._reweighted = replace(last, cut=replace(last.cut, problem=problem))
         return True
 

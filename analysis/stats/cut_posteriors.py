@@ -32,7 +32,7 @@ class StandIn:
     @cached_property
     def precision(self) -> Floats:
         whitener = np.asarray(np.linalg.inv(np.linalg.cholesky(self.covariance)), dtype=float)
-        return whitener.T @ whitener
+        return np.asarray(whitener.T @ whitener)
 
     def in_units_of_errors(self) -> Self:
         """Data of very different sizes would cost precision."""

@@ -101,8 +101,9 @@ class Cut:
         some_left = n_dropped < len(self.precision)
         shift, loss = self.problem.judge(products := self._products - lost[some_left])
         loss += _COST_OF_A_POINT * n_dropped[some_left]
-        columns = chain_of[some_left], depth_of[some_left], shift, loss, products[:, -1, -1]
-        return _Moves(*(each[np.isfinite(loss)] for each in columns))
+        known = np.isfinite(loss)
+        rows = np.flatnonzero(some_left)[known]
+        return _Moves(chain_of[rows], depth_of[rows], shift[known], loss[known], products[known, -1, -1])
 
     def moved(self, move: int | np.integer) -> Self:
         return self.at(int(self.moves.chain[move]), int(self.moves.depth[move]))

@@ -4,6 +4,7 @@ import json
 import tomllib
 from itertools import product
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from scipy.integrate import quad
 
 import covertrack
 from covertrack.analysis.runs.selection import findings_about
+from covertrack.analysis.shifts import cuts
 from covertrack.analysis.shifts.fits import Fit
 from covertrack.tracker.experiment.planning import plan_run
 from support.described import ANGLE, BARYONS, COLUMNS, COVARIANCE, DESIGN, described
@@ -142,13 +144,15 @@ def test_a_systematic_at_large_scales_is_cut_there_and_lone_points_by_number():
     assert (needless.cut, "needs no cut" in needless.summary()) == (None, True)
 
 
-def test_a_cut_is_confirmed_where_the_linear_model_is_wrong():
+def test_a_cut_is_confirmed_where_the_linear_model_is_wrong(monkeypatch):
     def predict(theta):
-        return np.sinh(3 * theta - 3) * DESIGN[:, 0] / 3
+        return np.tanh(2 * theta - 2) * DESIGN[:, 0]
 
     experiment = described(CLEAN, DIRTY, model={"kind": "python", "function": predict})
     experiment["parameters"] = {"a": {"prior": {"uniform": [-1, 3]}, "truth": 1.2}}
+    monkeypatch.setattr(cuts, "improved", reweighting := Mock(wraps=cuts.improved))
     cut = covertrack.shifts(experiment, cut="baryons").cut
+    assert reweighting.called
     kept, grid = plan_run(experiment | {"scenarios": [cut]}).assumptions.kept, np.linspace(-1, 3, 4001)
 
     def moments(added):
