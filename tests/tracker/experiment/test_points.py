@@ -118,6 +118,10 @@ def test_a_table_describes_the_points_of_any_model():
     table = "Statistic,bin1,angle,value\nxi,1,2.5,7\nxi,2,5,7\nxi,2,10,7\nbao,nan,nan,7\n"
     assert kept(table, {"angle": {"below": 6}}) == [2, 3]
     assert kept(table, [{"statistic": "bao"}, {"bin": 1}]) == [1, 2]
+    from_pandas = "The angle of each point\n,statistic,angle,redshift\n0,DV,,0.3\n1,DV,,0.5\n2,xi,2.5,\n3,xi,5,\n"
+    assert kept(from_pandas, [{"redshift": 0.3}, {"angle": 5}]) == [1, 2]
+    assert kept("# label\na\nb\nc\nd\n", {"label": "c"}) == [0, 1, 3]
+    assert kept("angle;n\n0,5;1\n1,5;1\n2,5;1\n3,5;1\n", {"angle": [1, 3]}) == [0, 3]
     faults = {"xi,1,": ("xi,0,", "bins count 1"), "2.5": ("2.5'", "is no number"), "xi,2,5,7\n": ("", "has 3 rows")}
     for right, (wrong, message) in faults.items():
         with pytest.raises(covertrack.InputError, match=message):
