@@ -1,5 +1,7 @@
 """Choosing data points for cuts and offsets."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -69,7 +71,7 @@ def test_a_swept_cut_is_stored_repeated_and_found_as_a_sweep():
     [
         ({"drop": {"statistic": "minsu"}}, "no data point has the statistic 'minsu'. Did you mean 'minus'"),
         ({"drop": {"bin": 3}}, "no data point has bin = 3"),
-        ({"drop": {"redshift": [0, 1]}}, "gives its data points no redshift"),
+        ({"drop": {"redshift": [0, 1]}}, "points have no redshift"),
         ({"drop": {"angel": 1}}, "Did you mean 'angle'"),
         ({"drop": {"angle": [8, 2]}}, "drop.angle: no value lies within"),
         ({"drop": {"angle": [1, 2, 4]}}, "is a range"),
@@ -91,16 +93,36 @@ def test_a_model_without_columns_says_how_to_choose():
         plan_run(two_means(scenarios=[{"name": "it", "drop": {"angle": 1}}]))
 
 
-def test_the_supernova_that_the_others_are_taken_from_can_be_offset_but_not_cut():
+def test_the_supernova_that_the_others_are_taken_from_is_offset_and_cut_by_its_redshift():
     def kept(**keys):
-        return kept_points(Scenario(name="it", **keys), DIFFERENCES, 5).tolist()
+        positions, adrift = kept_points(Scenario(name="it", **keys), DIFFERENCES, 5)
+        return positions.tolist(), positions[adrift].tolist()
 
     nearby = {"likelihood": "supernovae", "redshift": {"below": 0.1}}
     points = Scenario(name="it", drop=nearby).drop
     moves = chosen(points, DIFFERENCES, 5).astype(int) - references_chosen(points, DIFFERENCES, 5)
     assert moves.tolist() == [0, 0, 0, -1, -1]
-    assert kept(drop={"likelihood": "supernovae"}) == kept(keep={"likelihood": "bao"}) == [0, 1]
-    assert kept(drop={"redshift": {"above": 0.5}}) == kept(keep="1, 3-4") == [0, 2, 3]
-    for keys in ({"drop": nearby}, {"keep": {"redshift": [0.1, 2]}}):
-        with pytest.raises(covertrack.InputError, match="z_min"):
-            kept(**keys)
+    assert kept(drop={"likelihood": "supernovae"}) == kept(keep={"likelihood": "bao"}) == ([0, 1], [])
+    assert kept(drop={"redshift": {"above": 0.5}}) == kept(keep="1, 3-4") == ([0, 2, 3], [])
+    assert kept(drop=nearby) == ([0, 1, 3, 4], [3, 4])
+    assert kept(keep={"redshift": [0.1, 2]}) == ([1, 3, 4], [3, 4])
+
+
+def test_a_table_describes_the_points_of_any_model():
+    def kept(table, drop):
+        Path("points.csv").write_text(table)
+        experiment = two_means(scenarios=[{"name": "it", "drop": drop}], n_data=4)
+        experiment["data"]["points"] = "points.csv"
+        return plan_run(experiment).assumptions.kept.tolist()
+
+    table = "Statistic,bin1,angle,value\nxi,1,2.5,7\nxi,2,5,7\nxi,2,10,7\nbao,nan,nan,7\n"
+    assert kept(table, {"angle": {"below": 6}}) == [2, 3]
+    assert kept(table, [{"statistic": "bao"}, {"bin": 1}]) == [1, 2]
+    from_pandas = "The angle of each point\n,statistic,angle,redshift\n0,DV,,0.3\n1,DV,,0.5\n2,xi,2.5,\n3,xi,5,\n"
+    assert kept(from_pandas, [{"redshift": 0.3}, {"angle": 5}]) == [1, 2]
+    assert kept("# label\na\nb\nc\nd\n", {"label": "c"}) == [0, 1, 3]
+    assert kept("angle;n\n0,5;1\n1,5;1\n2,5;1\n3,5;1\n", {"angle": [1, 3]}) == [0, 3]
+    faults = {"xi,1,": ("xi,0,", "bins count 1"), "2.5": ("2.5'", "is no number"), "xi,2,5,7\n": ("", "has 3 rows")}
+    for right, (wrong, message) in faults.items():
+        with pytest.raises(covertrack.InputError, match=message):
+            kept(table.replace(right, wrong), "1")
