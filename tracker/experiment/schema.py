@@ -29,10 +29,11 @@ from covertrack.tracker.user_code import UserFunction
 
 
 class DataSettings(Settings):
-    """``covariance`` is the true noise."""
+    """``covariance`` is the true noise. ``points`` is a table that describes each data point, for cuts."""
 
     observed: Annotated[Vector, FileOrTable] | None = None
     covariance: Numbers | None = None
+    points: InputPath | None = None
 
 
 class LikelihoodSettings(Settings):

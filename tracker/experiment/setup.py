@@ -17,6 +17,7 @@ from covertrack.tracker.emulation.emulator import Emulation
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.experiment.identity import Contents
 from covertrack.tracker.experiment.parameters import PriorSettings
+from covertrack.tracker.experiment.points import Columns, columns_of
 from covertrack.tracker.experiment.scenarios import Scenario
 from covertrack.tracker.experiment.schema import DerivedSettings, Experiment
 from covertrack.tracker.expressions import Expression
@@ -29,6 +30,7 @@ from covertrack.tracker.models.points import PointsModel
 from covertrack.tracker.models.python import PythonSettings
 from covertrack.tracker.models.slow.model import SlowModel
 from covertrack.tracker.readers.arrays import check_finite
+from covertrack.tracker.readers.columns import read_columns
 from covertrack.tracker.readers.numbers import covariance_of, vector_of
 from covertrack.tracker.readers.tables import read_matrix, read_vector
 from covertrack.tracker.records.traces import REPEATED, Role, role_of_derived
@@ -76,6 +78,12 @@ class Setup:
         if self.built is None:
             raise InputError("this needs a [model].")
         return self.built.model
+
+    @cached_property
+    def columns(self) -> Columns:
+        """What is known of each data point: from the model, and from ``data.points`` before that."""
+        path = self.experiment.data.points
+        return {**columns_of(self.built), **(read_columns(path, self.n_data) if path and self.n_data else {})}
 
     @property
     def code(self) -> dict[Role, UserCode]:

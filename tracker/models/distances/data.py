@@ -126,6 +126,7 @@ def _columns(releases: Sequence[_BaoRelease], supernovae: _Differences) -> dict[
         "likelihood": np.array(["bao"] * len(quantities) + ["supernovae"] * n_differences),
         "statistic": np.array(quantities + ["magnitude"] * n_differences),
         "redshift": np.concatenate([*(each.redshifts for each in releases), supernovae.redshifts[1:]]),
+        "reference_redshift": np.r_[np.full(len(quantities), np.nan), supernovae.redshifts[:1].repeat(n_differences)],
     }
 
 
