@@ -106,6 +106,14 @@ def test_supernova_releases(header, row, matrix, n):
     assert chi2(built, POINT) == pytest.approx(sample.chi2(POINT), abs=1e-6)
 
 
+def test_columns_describe_each_point():
+    sample = Sample(4)
+    columns = build(bao=write_bao(), supernovae=sample.write(*LCPARAM, sample.systematics)).columns
+    farther = sample.z[sample.z > sample.z.min()]
+    expected = [("bao", quantity, z) for z, quantity in BAO_ROWS] + [("supernovae", "magnitude", z) for z in farther]
+    assert list(zip(columns["likelihood"], columns["statistic"], columns["redshift"], strict=True)) == expected
+
+
 def test_a_large_sample_has_its_chi2_from_a_few_factors():
     sample = Sample(150)
     built = build(bao=write_bao(), supernovae=sample.write(*LCPARAM, sample.systematics))

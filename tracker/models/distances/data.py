@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 
 from covertrack.tracker.arrays import Floats
@@ -70,6 +71,7 @@ class _BaoRelease:
     observed: Floats
     covariance: Floats
     labels: list[str]
+    quantities: list[str]
     redshifts: Floats
     powers: Floats
     factors: Floats
@@ -112,7 +114,19 @@ def build_distances(
         covariance,
         domain={name: (0.0, math.inf) for name in _TYPICAL if name in parameters},
         labels=tuple(label for part in parts for label in part.labels),
+        columns=_columns(releases, supernovae),
     )
+
+
+def _columns(releases: Sequence[_BaoRelease], supernovae: _Differences) -> dict[str, NDArray[Any]]:
+    """A difference of magnitudes has the redshift of its farther supernova."""
+    quantities = [name for each in releases for name in each.quantities]
+    n_differences = len(supernovae.observed)
+    return {
+        "likelihood": np.array(["bao"] * len(quantities) + ["supernovae"] * n_differences),
+        "statistic": np.array(quantities + ["magnitude"] * n_differences),
+        "redshift": np.concatenate([*(each.redshifts for each in releases), supernovae.redshifts[1:]]),
+    }
 
 
 def _check_parameters(parameters: Sequence[str], needs_ruler: bool) -> None:
@@ -144,7 +158,7 @@ def _bao_release(settings: BaoSettings) -> _BaoRelease:
                 "scaled by a fiducial sound horizon, give it as `rs_fid` (147.78 for BOSS DR12)."
             )
     labels = [f"{name} at z = {redshift:g}" for name, redshift in zip(names, z, strict=True)]
-    return _BaoRelease(bao.values, bao.covariance, labels, z, powers[:, :2], factors)
+    return _BaoRelease(bao.values, bao.covariance, labels, names, z, powers[:, :2], factors)
 
 
 def _quantity(written: str, place: str) -> str:

@@ -32,7 +32,9 @@ def build_shear(settings: ShearInputs, ranges: Ranges) -> BuiltModel:
     space = ParameterCube.of(ranges, settings.cosmology)
     survey = survey_of(settings)
     model = _emulator(survey, space, settings.transfer)
-    return BuiltModel(model, survey.observed, survey.covariance, space.domain, space.derived, survey.labels)
+    return BuiltModel(
+        model, survey.observed, survey.covariance, space.domain, space.derived, survey.labels, survey.columns
+    )
 
 
 def survey_of(settings: ShearInputs) -> ShearSurvey:

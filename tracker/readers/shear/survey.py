@@ -1,9 +1,10 @@
 """What every shear release is read into."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.errors import InputError
@@ -73,6 +74,12 @@ class ShearSurvey:
     def labels(self) -> tuple[str, ...]:
         points = zip(self.is_minus, self.pairs + 1, self.angles, strict=True)
         return tuple(f"xi{'-' if minus else '+'} {i}x{j} {angle:.4g}'" for minus, (i, j), angle in points)
+
+    @property
+    def columns(self) -> dict[str, NDArray[Any]]:
+        first, second = self.pairs.T + 1
+        statistic = np.where(self.is_minus, "xi_minus", "xi_plus")
+        return {"statistic": statistic, "bin1": first, "bin2": second, "angle": self.angles}
 
     def take(self, kept: Booleans) -> Self:
         return replace(

@@ -67,6 +67,14 @@ def test_predictions_agree_with_pyccl(ranges, point):
     assert chi2(middle - expected, built.covariance) > 0.5
 
 
+def test_columns_describe_the_points_that_the_cuts_leave():
+    built = ShearSettings(**QUICK, survey=SURVEY, cuts=[{"statistic": "xi_minus", "keep": [100, 200]}]).build({})
+    rows = list(zip(*(built.columns[name] for name in ("statistic", "bin1", "bin2", "angle")), strict=True))
+    assert len(rows) == len(built.covariance) == 18
+    assert rows[6] == ("xi_plus", 1, 2, pytest.approx(2 * 100**0.1))
+    assert rows[-1] == ("xi_minus", 2, 2, pytest.approx(2 * 100**0.9))
+
+
 def test_camb_is_rescaled_and_tilted_as_if_called_anew():
     settings = ShearSettings(kind="shear", survey=SURVEY)
     built = settings.build({"S8": (0.7, 0.75), "n_s": (1.02, 1.04)})
