@@ -10,6 +10,7 @@ from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.readers.covariance import check_covariance
+from covertrack.tracker.readers.supernova_errors import check_included, check_left_out
 from covertrack.tracker.readers.tables import (
     TextTable,
     read_arrays,
@@ -25,8 +26,8 @@ _REDSHIFT_COLUMNS = ("zHD", "zcmb", "z", "redshift")
 _MAGNITUDE_COLUMNS = ("m_b_corr", "mu", "mb")
 # Pantheon, Union and DES-Y5 leave these errors out of the covariance file; Pantheon+ includes its own.
 _SEPARATE_ERRORS = ("dmb", "MUERR_FINAL")
-_INCLUDED_ERRORS = "m_b_corr_err_DIAG"
-_ERROR_COLUMNS = (*_SEPARATE_ERRORS, _INCLUDED_ERRORS, "muerr", "mu_err", "dmu")
+_PANTHEON_PLUS_ERRORS = ("m_b_corr_err_DIAG", "MU_SH0ES_ERR_DIAG")
+_ERROR_COLUMNS = (*_SEPARATE_ERRORS, *_PANTHEON_PLUS_ERRORS, "muerr", "mu_err", "dmu")
 _PANTHEON_PLUS_CUT = 0.01
 # Which columns are numbers.
 _BAO_LAYOUTS = ([True, True, False], [True, True, True, False])
@@ -125,30 +126,50 @@ def read_supernovae(
         _redshifts(table, redshift, kept),
         _redshifts(table, "zhel" if "zhel" in table else redshift, kept),
         table.numbers(magnitude)[kept],
-        check_covariance(matrix, covariance or precision or f"The errors in {path}")[np.ix_(kept, kept)],
+        matrix[np.ix_(kept, kept)],
     )
 
 
 def _total_covariance(
     table: TextTable, covariance: Path | None, precision: Path | None, add_errors: bool | None
 ) -> Floats:
+    column = next((name for name in _ERROR_COLUMNS if name in table), None)
+    source = precision or covariance
+    if source is None:
+        return _errors_alone(table)
     if precision is not None:
-        matrix = np.linalg.inv(check_covariance(_square(precision, table), precision))
-    elif covariance is not None:
-        if covariance.suffix == ".npz":
-            raise InputError(f"{covariance}: DES publishes inverse covariances as .npz. Give it as `precision`.")
-        matrix = _square(covariance, table)
-        add_errors = _errors_are_separate(table) if add_errors is None else add_errors
+        matrix = np.linalg.inv(check_covariance(_square(precision, table), precision)).astype(float)
+    elif source.suffix == ".npz":
+        raise InputError(f"{source}: DES publishes inverse covariances as .npz. Give it as `precision`.")
     else:
-        matrix, add_errors = np.zeros((len(table), len(table))), True
+        matrix = _square(source, table)
+        if add_errors is None and (add_errors := _errors_are_separate(table, column)):
+            check_left_out(table, _table_errors(table), matrix, source)
     if add_errors:
-        matrix = matrix + np.diag(_errors(table, _column(table, _ERROR_COLUMNS, "errors")) ** 2)
-    return np.asarray(matrix, dtype=float)
+        return check_covariance(matrix + np.diag(_table_errors(table) ** 2), source)
+    matrix = check_covariance(matrix, source)
+    if column is not None:
+        # Nearer by, Pantheon+ has errors from peculiar velocities in its table that its matrix leaves out.
+        distant = table.numbers(_column(table, _REDSHIFT_COLUMNS, "redshifts")) > _PANTHEON_PLUS_CUT
+        check_included(table, _errors(table, column), matrix, distant, source)
+    return matrix
 
 
-def _errors_are_separate(table: TextTable) -> bool:
-    column = next((name for name in _ERROR_COLUMNS if name in table), _INCLUDED_ERRORS)
-    if column not in (*_SEPARATE_ERRORS, _INCLUDED_ERRORS):
+def _errors_alone(table: TextTable) -> Floats:
+    if any(name in table for name in _PANTHEON_PLUS_ERRORS):
+        raise InputError(
+            f"{table.path} is a Pantheon+ table, whose errors are for plots only: a fit to them is biased. "
+            "Give Pantheon+SH0ES_STAT+SYS.cov as `covariance`."
+        )
+    return check_covariance(np.diag(_table_errors(table) ** 2), f"The errors in {table.path}")
+
+
+def _table_errors(table: TextTable) -> Floats:
+    return _errors(table, _column(table, _ERROR_COLUMNS, "errors"))
+
+
+def _errors_are_separate(table: TextTable, column: str | None) -> bool:
+    if column not in (*_SEPARATE_ERRORS, *_PANTHEON_PLUS_ERRORS, None):
         raise InputError(
             f"{table.path} has errors in '{column}', which its covariance may or may not include. Set "
             "`add_errors = true` if the covariance holds only systematics, or `add_errors = false`."

@@ -139,6 +139,50 @@ def test_pantheon_plus_is_cut_at_low_redshift_unless_told_otherwise():
         assert chi2(build(supernovae=keys | extra), POINT) == pytest.approx(sample.chi2(POINT, sample.z > cut))
 
 
+PANTHEON_PLUS = ("CID zHD zHEL m_b_corr m_b_corr_err_DIAG", "sn {z} {zhel} {m} {error}")
+
+
+def test_pantheon_plus_without_its_covariance_is_refused():
+    sample = Sample(8)
+    sample.write(*PANTHEON_PLUS, sample.total)
+    with pytest.raises(InputError, match=r"for plots only.*STAT\+SYS"):
+        build(supernovae={"table": "sn.txt"})
+
+
+# The real release's matrix is about half of what its table's errors give.
+@pytest.mark.parametrize(("scale", "message"), [(1, r"line \d+: the error is"), (0.48, "rank correlation")])
+@pytest.mark.parametrize("n", [12, 150])
+def test_a_table_in_another_order_than_its_matrix_is_refused(scale, message, n):
+    sample = Sample(n)
+    built = build(supernovae=sample.write(*PANTHEON_PLUS, scale * sample.total))
+    assert chi2(built, POINT) == pytest.approx(sample.chi2(POINT) / scale)
+    order = np.argsort(sample.z)
+    with pytest.raises(InputError, match=message):
+        build(supernovae=sample.write(*PANTHEON_PLUS, scale * sample.total[np.ix_(order, order)]))
+
+
+def test_two_swapped_rows_are_found_beside_an_inverse_covariance():
+    sample = Sample(40)
+    sample.write("zHD zHEL MU MUERR", "{z} {zhel} {m} {error}", sample.total)
+    order, ends = np.arange(40), [sample.errors.argmin(), sample.errors.argmax()]
+    order[ends] = ends[::-1]
+    np.savez("inverse.npz", cov=np.linalg.inv(sample.total[np.ix_(order, order)])[np.triu_indices(40)])
+    with pytest.raises(InputError, match=f"line {ends[1] + 2}: .*matrix's order"):
+        build(supernovae={"table": "sn.txt", "precision": "inverse.npz"})
+
+
+def test_errors_are_neither_lost_nor_counted_twice():
+    sample = Sample(20)
+    with pytest.raises(InputError, match="Give the total covariance"):
+        build(supernovae=sample.write(*PANTHEON_PLUS, sample.systematics + 1e-4 * np.eye(20)))
+    keys = sample.write(*LCPARAM, sample.total)
+    with pytest.raises(InputError, match="count twice"):
+        build(supernovae=keys)
+    assert chi2(build(supernovae=keys | {"add_errors": False}), POINT) == pytest.approx(sample.chi2(POINT))
+    twice = sample.chi2(POINT, covariance=sample.total + np.diag(sample.errors**2))
+    assert chi2(build(supernovae=keys | {"add_errors": True}), POINT) == pytest.approx(twice)
+
+
 def test_des_dovekie_with_its_packed_inverse_covariance():
     sample = Sample(20)
     sample.write("VARNAMES: CID zHD zHEL MU MUERR", "SN: 1 {z} {zhel} {m} {error}", sample.total)
