@@ -17,6 +17,8 @@ from covertrack.tracker.mirror.process import Request, helper
 
 # Other processes get their turn at the mirror between batches.
 _BATCH = 10
+# MLflow's tables have generated columns.
+_OLDEST_SQLITE = (3, 31)
 
 
 def chosen_address() -> str | None:
@@ -46,16 +48,23 @@ class Mirror:
 
     def start(self) -> None:
         """Have MLflow load, and the mirror open, while the caller does something else. It never fails."""
-        self.make_folder()
         with suppress(MirrorError):
+            self.make_folder()
             helper.send(Request("prepare", self._target))
 
     def make_folder(self) -> None:
-        """Let no one into a new folder who cannot read the store. The helper reports any failure."""
-        if self.server is None:
-            with suppress(OSError):
-                access = self._store_path.stat().st_mode & 0o066
-                self.folder.mkdir(mode=0o700 | access | (access & 0o044) >> 2)
+        """Let no one into a new folder who cannot read the store. The helper reports a failure to make it."""
+        if self.server is not None:
+            return
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            raise MirrorError(
+                f"MLflow needs SQLite {'.'.join(map(str, _OLDEST_SQLITE))} or newer, and this Python has "
+                f"{sqlite3.sqlite_version}. The store is unharmed. Use a Python from conda-forge or uv and run "
+                "`covertrack sync`, or set COVERTRACK_MIRROR to off or to a server's address."
+            )
+        with suppress(OSError):
+            access = self._store_path.stat().st_mode & 0o066
+            self.folder.mkdir(mode=0o700 | access | (access & 0o044) >> 2)
 
     def runs(self) -> list[MirroredRun]:
         """The mirrored runs, oldest first."""

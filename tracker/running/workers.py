@@ -1,6 +1,5 @@
 """Running one job on many items: in threads, in processes, or on a Dask cluster."""
 
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -29,8 +28,10 @@ _MOST_WORKERS = 4096
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, which on a cluster are fewer than the node has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use. A cluster or a container may allow fewer than the machine has."""
+    import loky
+
+    return int(loky.cpu_count())
 
 
 def _with_entries(job: Callable[[Item], Outcome], item: Item) -> tuple[Outcome, dict[str, Activity]]:
