@@ -24,10 +24,11 @@ def kids450(name, count, scenarios):
     return experiment | {"name": name, "simulations": {"count": count}, "scenarios": [{"name": "correct"}, *scenarios]}
 
 
-def against_pyccl():
-    for release in (KIDS450, KIDS1000):
+def against_pyccl(releases=(KIDS450, KIDS1000)):
+    for release in releases:
         settings = ShearSettings(kind="shear", release=release)
         built, survey = settings.build(RANGES), survey_of(settings)
+        print(f"{release.name}: {len(built.model.terms)} nodes, and an error of {built.model.error:.1g} where checked")
         for omega_m, sigma8 in ((0.2, 0.838), (0.308, 0.83), (0.3, 0.75), (0.13, 1.05), (0.6, 0.5)):
             ours = built.model.predict(np.array([[omega_m, sigma8]]))[0]
             direct = pyccl_xi(pyccl_cosmology(Cosmology(omega_m=omega_m, sigma8=sigma8), "camb"), survey)
@@ -37,9 +38,26 @@ def against_pyccl():
             print(f"{release.name} at ({omega_m}, {sigma8}): chi2 {chi2:.2f}; from pyccl's prediction {error:.4f}")
 
 
+def with_nuisances():
+    """KiDS-1000 with 14 parameters, at points drawn from priors about twice as wide as the survey's."""
+    settings, bins = ShearSettings(kind="shear", release=KIDS1000), range(1, 6)
+    of_bins = {f"{stem}_{number}": (-0.12, 0.12) for stem in ("dz", "m") for number in bins}
+    built = settings.build(RANGES | {"a_ia": (-6, 6), "eta_ia": (-5, 5)} | of_bins)
+    survey, rng = survey_of(settings), np.random.default_rng(0)
+    print(f"With nuisances: {len(built.model.terms)} nodes, and an error of {built.model.error:.1g} where checked")
+    for omega_m, sigma8, a_ia, eta_ia in ((0.2, 0.9, 1, 3), (0.3, 0.75, -1, -3), (0.45, 0.6, 2, 1)):
+        shifts, m = rng.normal(0, 0.02, (2, len(bins)))
+        ours = built.model.predict(np.r_[omega_m, sigma8, a_ia, eta_ia, shifts, m][None])[0]
+        cosmology = pyccl_cosmology(Cosmology(omega_m=omega_m, sigma8=sigma8), "camb")
+        direct = pyccl_xi(cosmology, survey, a_ia, eta_ia=eta_ia, shifts=shifts) * (1 + m)[survey.pairs].prod(axis=1)
+        error = (ours - direct) @ np.linalg.solve(built.covariance, ours - direct)
+        print(f"At ({omega_m}, {sigma8}, {a_ia}, {eta_ia}): from pyccl's prediction {error:.4f}")
+
+
 def main():
     os.environ["COVERTRACK_MIRROR"] = "off"
     against_pyccl()
+    with_nuisances()
     others = [
         {"name": "given", "bias": PUBLISHED_DATA / "kids450" / "bias_factors.txt"},
         {"name": "bootstrap", "redshifts": {"noise": "bootstrap"}},

@@ -8,6 +8,8 @@ import pytest
 
 from covertrack.tracker.models.shear.build import survey_of
 from covertrack.tracker.models.shear.kind import ShearSettings
+from covertrack.tracker.models.shear.settings import Cosmology
+from covertrack.tracker.models.shear.spectra import pyccl_cosmology
 
 fits = pytest.importorskip("astropy.io.fits", reason="needs the extra 'shear'")
 pyccl = pytest.importorskip("pyccl", reason="needs the extra 'shear'")
@@ -22,6 +24,35 @@ DENSITIES = np.array([np.exp(-0.5 * ((Z - mean) / 0.15) ** 2) for mean in (0.4, 
 def small_survey():
     """Its 30 points run through bin pairs, then xi+ and xi-, then angles."""
     return survey_of(ShearSettings(**QUICK, survey=SURVEY))
+
+
+def pyccl_spectra(survey, ell, transfer="eisenstein_hu", shift=0.0, pivot=0.62, **values):
+    point = Cosmology(**values)
+    cosmology, tracers = pyccl_cosmology(point, transfer), []
+    for each, moved in zip(survey.bins, np.broadcast_to(shift, len(survey.bins)), strict=True):
+        z = np.linspace(0, each.z[-1] + moved, 500)
+        density = np.interp(z - moved, each.z, each.density, left=0)
+        alignment = point.a_ia * ((1 + z) / (1 + pivot)) ** point.eta_ia
+        tracers.append(pyccl.WeakLensingTracer(cosmology, dndz=(z, density), ia_bias=(z, alignment)))
+    pairs = set(map(tuple, survey.pairs.tolist()))
+    return cosmology, {(i, j): pyccl.angular_cl(cosmology, tracers[i], tracers[j], ell) for i, j in pairs}
+
+
+def pyccl_xi(survey, **keys):
+    """Averaged over 40 rings of equal area in each angular bin."""
+    ell = np.geomspace(1, 6e4, 150)
+    cosmology, spectra = pyccl_spectra(survey, ell, **keys)
+    xi, degrees = np.empty(len(survey.angles)), np.sqrt(np.linspace(*survey.edges.T**2, 81)[1::2]) / 60
+    for pair, spectrum in spectra.items():
+        for minus, kind in ((False, "GG+"), (True, "GG-")):
+            rows = (survey.pairs == pair).all(axis=1) & (survey.is_minus == minus)
+            found = pyccl.correlation(cosmology, ell=ell, C_ell=spectrum, theta=degrees[:, rows].ravel(), type=kind)
+            xi[rows] = found.reshape(40, -1).mean(axis=0)
+    return xi
+
+
+def chi2(difference, covariance):
+    return difference @ np.linalg.solve(covariance, difference)
 
 
 def nz_table(name, densities=DENSITIES[:2]):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, get_args
 
 from numpy.typing import NDArray
@@ -35,6 +36,7 @@ class BuiltModel:
     labels : a description of each data point.
     columns : what is known of each data point, for cuts: ``likelihood``, ``statistic``, ``bin1`` and ``bin2`` from 1,
         ``angle`` in arcmin, ``multipole`` or ``redshift``. Where one does not apply it is empty text, or NaN.
+    data_file : the two-point FITS or SACC file of the data, of which `simulate` writes copies.
     """
 
     model: Model
@@ -44,6 +46,7 @@ class BuiltModel:
     derived: Mapping[str, str] = field(default_factory=dict)
     labels: tuple[str, ...] = ()
     columns: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    data_file: Path | None = None
 
 
 class ModelChange(Settings):

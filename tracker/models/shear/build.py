@@ -1,7 +1,9 @@
 """From the ``[model]`` table to an emulator, with the survey's data."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -10,14 +12,14 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.models.base import BuiltModel, Ranges
 from covertrack.tracker.models.shear.cache import cached
-from covertrack.tracker.models.shear.model import ShearModel
-from covertrack.tracker.models.shear.projection import Kernels, PointIndex, RedshiftGrid
-from covertrack.tracker.models.shear.redshifts import Sources
-from covertrack.tracker.models.shear.settings import LARGEST_SHIFT, ScaleCut, ShearInputs, Transfer
+from covertrack.tracker.models.shear.model import ExactShear, ShearModel
+from covertrack.tracker.models.shear.projection import Kernels, PointIndex, RedshiftGrid, angular_transform
+from covertrack.tracker.models.shear.redshifts import Galaxies, Sources
+from covertrack.tracker.models.shear.settings import LARGEST_SHIFT, ScaleCut, ShearInputs
 from covertrack.tracker.models.shear.space import ParameterCube
 from covertrack.tracker.models.shear.spectra import METHOD_VERSION, library_versions
 from covertrack.tracker.models.shear.synthetic import synthetic_survey
-from covertrack.tracker.models.shear.training import Direct, train
+from covertrack.tracker.models.shear.training import Direct, error_with_windows, train
 from covertrack.tracker.readers.covariance import check_covariance
 from covertrack.tracker.readers.shear.release import read_release
 from covertrack.tracker.readers.shear.survey import ShearSurvey
@@ -26,15 +28,30 @@ from covertrack.tracker.readers.shear.survey import ShearSurvey
 _CELLS_PER_E_FOLD, _CELLS_WITH_ALIGNMENTS = 14, 40
 _ARCMIN_MODELLED = (0.1, 1000.0)
 _LARGEST_ASYMMETRY = 0.05
+_ROUNDING_OF_EDGES = 1.01
+
+_log = logging.getLogger(__name__)
 
 
-def build_shear(settings: ShearInputs, ranges: Ranges) -> BuiltModel:
-    space = ParameterCube.of(ranges, settings.cosmology)
+def build_shear(settings: ShearInputs, ranges: Ranges, *, exact: bool = False) -> BuiltModel:
+    """With ``exact`` nothing is trained, and each cosmology costs a power spectrum."""
     survey = survey_of(settings)
-    model = _emulator(survey, space, settings.transfer)
+    space = ParameterCube.of(ranges, settings.cosmology, len(survey.bins))
+    model = exact_model(survey, space, settings) if exact else _emulator(survey, space, settings)
     return BuiltModel(
-        model, survey.observed, survey.covariance, space.domain, space.derived, survey.labels, survey.columns
+        model,
+        survey.observed,
+        survey.covariance,
+        space.domain,
+        space.derived,
+        survey.labels,
+        survey.columns,
+        data_file=_file_of(settings),
     )
+
+
+def _file_of(settings: ShearInputs) -> Path | None:
+    return settings.release if settings.release is not None and settings.release.is_file() else None
 
 
 def survey_of(settings: ShearInputs) -> ShearSurvey:
@@ -56,7 +73,30 @@ def survey_of(settings: ShearInputs) -> ShearSurvey:
         )
     if survey.observed is not None and not (finite := np.isfinite(survey.observed)).all():
         raise InputError(f"{source}: the value of {survey.labels[finite.argmin()]} is not finite. Cut that point.")
+    # KiDS-450 was analysed at its bins' centres.
+    is_averaged = _file_of(settings) is not None if settings.bin_average is None else settings.bin_average
+    survey = _with_checked_edges(survey, source) if is_averaged else survey.at_points()
     return replace(survey, covariance=check_covariance(_symmetrised(survey.covariance), source))
+
+
+def _with_checked_edges(survey: ShearSurvey, source: object) -> ShearSurvey:
+    """A bin whose edges are unknown has no width."""
+    if (unknown := np.isnan(survey.edges).any(axis=1)).any():
+        _log.warning(
+            "%s gives no edges for the angular bin of %s, and they do not follow from an even spacing in logarithm. "
+            "Such points are predicted at their quoted angles. Add the edges, or set bin_average = false.",
+            source,
+            survey.labels[unknown.argmax()],
+        )
+    edges = np.where(unknown[:, None], survey.at_points().edges, survey.edges)
+    lower, upper = edges.T
+    is_inside = (lower <= _ROUNDING_OF_EDGES * survey.angles) & (survey.angles <= _ROUNDING_OF_EDGES * upper)
+    for point in np.flatnonzero(~(is_inside & (lower >= 0) & (lower <= upper) & np.isfinite(upper)))[:1]:
+        raise InputError(
+            f"{source}: the angular bin of {survey.labels[point]} runs from {lower[point]:.4g} to "
+            f"{upper[point]:.4g} arcmin. Check the edges and their unit, or set bin_average = false."
+        )
+    return replace(survey, edges=edges)
 
 
 def _symmetrised(covariance: Floats) -> Floats:
@@ -84,17 +124,32 @@ def _cut(survey: ShearSurvey, cuts: Sequence[ScaleCut]) -> ShearSurvey:
     return survey.take(kept)
 
 
-def _emulator(survey: ShearSurvey, space: ParameterCube, transfer: Transfer) -> ShearModel:
+def _galaxies(
+    survey: ShearSurvey, space: ParameterCube
+) -> tuple[RedshiftGrid, tuple[Sources, ...], tuple[Galaxies, ...]]:
     cells = _CELLS_WITH_ALIGNMENTS if any(space.range_of("a_ia")) else _CELLS_PER_E_FOLD
     grid = RedshiftGrid.up_to(max(each.z[-1] for each in survey.bins) + LARGEST_SHIFT, cells)
     sources = tuple(map(Sources, survey.bins))
-    shares = np.array([each.shares(grid) for each in sources])
-    points = (survey.is_minus, survey.pairs, survey.angles, survey.covariance, survey.observed)
+    return grid, sources, tuple(each.galaxies(each.bin.density) for each in sources)
+
+
+def exact_model(survey: ShearSurvey, space: ParameterCube, settings: ShearInputs) -> ExactShear:
+    transform, layout = angular_transform(survey)
+    return ExactShear(space, layout, *_galaxies(survey, space), settings.ia_pivot, settings.transfer, transform)
+
+
+def _emulator(survey: ShearSurvey, space: ParameterCube, settings: ShearInputs) -> ShearModel:
+    grid, sources, galaxies = _galaxies(survey, space)
+    shares = np.array([grid.share(*each) for each in galaxies])
+    points = (survey.is_minus, survey.pairs, survey.edges, survey.covariance, survey.observed)
     arrays = cached(
         "shear",
-        (METHOD_VERSION, library_versions(), transfer, space, grid.z, shares, *points),
-        lambda: train(Direct(survey, space, transfer, grid, shares), survey.observed),
+        (METHOD_VERSION, library_versions(), settings.transfer, space.for_training(), grid.z, shares, *points),
+        lambda: train(Direct(exact_model(survey, space, settings), survey.covariance), survey.observed),
     )
     kernels = Kernels(arrays["distance"], arrays["alignment"], arrays["correlation"])
-    layout, error = PointIndex(survey.pairs, arrays["mixing"]), float(arrays["error"])
-    return ShearModel(space, arrays["terms"], arrays["from_nodes"], kernels, layout, error, grid, sources, shares)
+    shared = (space, PointIndex(survey.pairs, arrays["mixing"]), grid, sources, galaxies, settings.ia_pivot)
+    model = ShearModel(*shared, arrays["terms"], arrays["from_nodes"], kernels, float(arrays["error"]))
+    if space.reshapes_windows:
+        return replace(model, error=error_with_windows(model, arrays, survey.covariance))
+    return model

@@ -1,23 +1,46 @@
-"""The emulated shear model, for the release's n(z) or for any other."""
+"""The shear model, emulated or exact, for the release's n(z) or for any other."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
 from covertrack.tracker.arrays import Floats, Integers
-from covertrack.tracker.models.shear.interpolation import basis
-from covertrack.tracker.models.shear.projection import Kernels, PointIndex, RedshiftGrid
-from covertrack.tracker.models.shear.redshifts import Sources, count_realisations, realise
-from covertrack.tracker.models.shear.settings import RedshiftSettings
-from covertrack.tracker.models.shear.space import ParameterCube
+from covertrack.tracker.models.shear.galaxies import LensedGalaxies
+from covertrack.tracker.models.shear.interpolation import basis, nodes_of
+from covertrack.tracker.models.shear.projection import MULTIPOLES, Kernels
+from covertrack.tracker.models.shear.settings import Cosmology, Transfer
+from covertrack.tracker.models.shear.spectra import line_of_sight
 
 _BLOCK = 1024
+# Each point's own kernels take tens of kilobytes, and should stay in the processor's cache.
+_BLOCK_OF_KERNELS = 64
 
 
 @dataclass(frozen=True)
-class ShearModel:
+class ExactShear(LensedGalaxies):
+    """xi+ and xi- from each point's own power spectrum. ``transform`` takes C(ell) to the kernels' columns."""
+
+    transfer: Transfer
+    transform: Floats
+
+    def predict(self, theta: Floats) -> Floats:
+        """Points that follow each other share a spectrum if they differ only in the galaxies' parameters."""
+        xi, cube = np.full((len(theta), len(self.layout.pairs)), np.nan), self.space.to_cube(theta)
+        last = None
+        for row in np.flatnonzero(np.isfinite(cube).all(axis=1)):
+            point = theta[row : row + 1]
+            if (cosmology := self.space.cosmology_of(point[0])) != last:
+                kernels, last = self.kernels_of(cosmology), cosmology
+            xi[row] = self.xi_from(kernels, point)[0]
+        return xi
+
+    def kernels_of(self, cosmology: Cosmology) -> Kernels:
+        return Kernels.of(line_of_sight(cosmology, self.transfer, self.grid.z, MULTIPOLES), self.grid, self.transform)
+
+
+@dataclass(frozen=True)
+class ShearModel(LensedGalaxies):
     """xi+ and xi-, interpolated between cosmologies whose kernels are kept.
 
     Attributes
@@ -26,19 +49,21 @@ class ShearModel:
         The polynomial's terms, and the matrix from xi at their nodes to their coefficients.
     error
         The largest chi2 between an emulated and a direct prediction, among the points checked.
-    shares : (n_bins, n_z)
-        The n(z) in use, as the share of each bin's galaxies in each cell of ``grid``.
     """
 
-    space: ParameterCube
     terms: Integers
     from_nodes: Floats
     kernels: Kernels
-    layout: PointIndex
     error: float
-    grid: RedshiftGrid
-    sources: tuple[Sources, ...]
-    shares: Floats
+
+    def predict(self, theta: Floats) -> Floats:
+        if not self.space.reshapes_windows:
+            return self.calibrated(self._interpolated_xi(theta), theta)
+        cube, xi = self.space.to_cube(theta), np.empty((len(theta), len(self.layout.pairs)))
+        for start in range(0, len(theta), _BLOCK_OF_KERNELS):
+            rows = slice(start, start + _BLOCK_OF_KERNELS)
+            xi[rows] = self.xi_from(self.kernels_at(cube[rows]), theta[rows])
+        return xi
 
     @cached_property
     def _coefficients(self) -> Floats:
@@ -47,7 +72,7 @@ class ShearModel:
         at_nodes = self.layout.correlate(self.kernels, self.shares, aligned)
         return (self.from_nodes @ at_nodes.reshape(len(at_nodes), -1)).reshape(at_nodes.shape)
 
-    def predict(self, theta: Floats) -> Floats:
+    def _interpolated_xi(self, theta: Floats) -> Floats:
         cube, coefficients = self.space.to_cube(theta), self._coefficients
         n_nodes, n_powers, n_data = coefficients.shape
         amplitude = np.broadcast_to(self.space.columns(theta)["a_ia"], len(theta))
@@ -59,10 +84,15 @@ class ShearModel:
             np.matmul(weights.reshape(n_nodes * n_powers, -1).T, coefficients.reshape(-1, n_data), out=xi[rows])
         return xi
 
-    def n_realisations(self, settings: RedshiftSettings) -> int:
-        return count_realisations(self.sources, settings)
+    @cached_property
+    def _kernel_coefficients(self) -> tuple[Floats, Floats, Floats]:
+        """The distance and the alignment follow power laws of their own, so their logarithms are interpolated."""
+        kernels, without_trend = self.kernels, self.from_nodes * self.space.trend(nodes_of(self.terms))
+        correlation = self.from_nodes @ kernels.correlation.reshape(len(self.terms), -1)
+        return without_trend @ np.log(kernels.distance), without_trend @ np.log(-kernels.alignment), correlation
 
-    def with_redshifts(self, settings: RedshiftSettings, realisation: int, seed: int) -> Self:
-        """The same model, with one realisation of the uncertain n(z)."""
-        bins = realise(self.sources, settings, realisation, seed)
-        return replace(self, shares=np.array([self.grid.share(*galaxies) for galaxies in bins]))
+    def kernels_at(self, cube: Floats) -> Kernels:
+        weights, (distance, alignment, correlation) = basis(self.terms, cube), self._kernel_coefficients
+        flat = (weights * self.space.trend(cube)[:, None]) @ correlation
+        shape = (len(cube), *self.kernels.correlation.shape[1:])
+        return Kernels(np.exp(weights @ distance), -np.exp(weights @ alignment), flat.reshape(shape))

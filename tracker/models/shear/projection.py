@@ -1,4 +1,4 @@
-"""From a power spectrum to xi+ and xi-: Limber's approximation on the flat sky, at each bin's angle.
+"""From a power spectrum to xi+ and xi-: Limber's approximation on the flat sky, averaged over each angular bin.
 
 Both integrals over the spectrum are done before any n(z) enters. What remains is bilinear in the n(z) of two
 bins, so a new n(z) costs a few small matrix products.
@@ -21,6 +21,9 @@ MULTIPOLES = np.geomspace(1, 3e6, 200)
 
 _ANGLES_PER_DECADE = 8
 _GRID_KNEE = 0.1
+_NODES_PER_BIN = 6
+# Of a bin that starts at zero, the part below this share of its upper edge holds too few pairs to count.
+_INNERMOST = 0.01
 
 
 @dataclass(frozen=True)
@@ -83,8 +86,11 @@ class Kernels:
         return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})
 
     def efficiency(self, shares: Floats) -> Floats:
-        """The mean of 1 - distance / source's distance over the sources behind each cell: (n, n_bins, n_z)."""
-        distance, backwards = self.distance[:, None, ::-1], shares[:, ::-1]
+        """The mean of 1 - distance / source's distance over the sources behind each cell: (n, n_bins, n_z).
+
+        The shares have that shape too, or (n_bins, n_z) for all.
+        """
+        distance, backwards = self.distance[:, None, ::-1], shares[..., ::-1]
         behind: Floats = backwards.cumsum(axis=-1) - distance * (backwards / distance).cumsum(axis=-1)
         return behind[..., ::-1]
 
@@ -118,21 +124,29 @@ class PointIndex:
 
         The terms are lensing alone and, if ``aligned``, lensing with alignment and alignment alone.
         """
-        distinct, mixing, (which, place) = self._by_pair
-        efficiency = kernels.efficiency(shares)
+        distinct, efficiency = self._by_pair[0], kernels.efficiency(shares)
         first, second = (efficiency.take(side, axis=1) for side in distinct.T)
         products = [first * second]
         if aligned:
             own_first, own_second = (kernels.alignment[:, None] * shares[side] for side in distinct.T)
             products += [first * own_second + own_first * second, own_first * own_second]
-        terms = [(product @ kernels.correlation).transpose(1, 0, 2) @ mixing for product in products]
-        return np.stack([term[which, :, place].T for term in terms], axis=1)
+        return np.stack([self._summed(kernels, product) for product in products], axis=1)
+
+    def correlate_windows(self, kernels: Kernels, windows: Floats) -> Floats:
+        """xi of shape (n, n_data), from each bin's efficiency with its alignment added: (n, n_bins, n_z)."""
+        first, second = (windows.take(side, axis=1) for side in self._by_pair[0].T)
+        return self._summed(kernels, first * second)
+
+    def _summed(self, kernels: Kernels, products: Floats) -> Floats:
+        _, mixing, (which, place) = self._by_pair
+        by_pair: Floats = (products @ kernels.correlation).transpose(1, 0, 2) @ mixing
+        return by_pair[which, :, place].T
 
 
 def angular_transform(survey: ShearSurvey) -> tuple[Floats, PointIndex]:
     """The matrix from C(ell) at ``MULTIPOLES`` to the columns of xi, and the data's place among them.
 
-    Columns are the survey's own angles or, where every bin pair has its own, a grid to interpolate.
+    Columns are the survey's own angular bins or, where every bin pair has its own, a grid to interpolate.
     """
     from scipy.interpolate import CubicSpline
     from scipy.linalg import block_diag
@@ -141,16 +155,28 @@ def angular_transform(survey: ShearSurvey) -> tuple[Floats, PointIndex]:
     for order, points in ((0, ~survey.is_minus), (4, survey.is_minus)):
         if not points.any():
             continue
-        angles, which = np.unique(survey.angles[points], return_inverse=True)
-        mixing = np.eye(len(angles))
-        enough = math.ceil(_ANGLES_PER_DECADE * math.log10(angles[-1] / angles[0])) + 4
-        if len(angles) > enough:
-            knots = np.geomspace(angles[0], angles[-1], enough)
-            mixing, angles = CubicSpline(np.log(knots), np.eye(enough))(np.log(angles)), knots
-        transforms.append(_hankel_matrix(order, angles * ARCMIN))
-        mixings.append(mixing[which])
+        edges, which = np.unique(survey.edges[points], axis=0, return_inverse=True)
+        angles, weights = _ring_quadrature(edges)
+        enough = math.ceil(_ANGLES_PER_DECADE * math.log10(angles.max() / angles.min())) + 4
+        if len(edges) > enough:
+            knots = np.geomspace(angles.min(), angles.max(), enough)
+            mixing = (weights[..., None] * CubicSpline(np.log(knots), np.eye(enough))(np.log(angles))).sum(axis=1)
+            transforms.append(_hankel_matrix(order, knots * ARCMIN))
+        else:
+            mixing, at_nodes = np.eye(len(edges)), _hankel_matrix(order, angles.ravel() * ARCMIN)
+            transforms.append((weights[..., None] * at_nodes.reshape(*angles.shape, -1)).sum(axis=1))
+        mixings.append(mixing[which.ravel()])
         rows.append(np.flatnonzero(points))
     return np.concatenate(transforms), PointIndex(survey.pairs, block_diag(*mixings)[np.argsort(np.concatenate(rows))])
+
+
+def _ring_quadrature(edges: Floats) -> tuple[Floats, Floats]:
+    """Angles and weights, each (n_bins, n_nodes), that average over rings by area, as galaxy pairs do."""
+    x, weights = np.polynomial.legendre.leggauss(_NODES_PER_BIN if np.diff(edges).any() else 1)
+    upper = edges[:, 1:]
+    angles = upper * np.maximum(edges[:, :1] / upper, _INNERMOST) ** ((1 - x) / 2)
+    areas = weights * angles**2
+    return angles, areas / areas.sum(axis=1, keepdims=True)
 
 
 def _hankel_matrix(order: int, angles: Floats) -> Floats:

@@ -23,6 +23,15 @@ class Galaxies(NamedTuple):
     z: Floats
     weights: Floats
 
+    def shifted(self, shift: float) -> "Galaxies":
+        """Those moved to below z = 0 are dropped."""
+        if shift >= 0:
+            return Galaxies(self.z + shift, self.weights)
+        kept = self.z + shift > 0
+        if self.weights[kept].sum() <= 0:
+            raise InputError(f"A shift of {shift:g} moves all of a bin's galaxies below z = 0. Make it smaller.")
+        return Galaxies(self.z[kept] + shift, self.weights[kept])
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -65,17 +74,11 @@ class Sources:
         return density * drawn / np.maximum(counts, 1e-300)
 
     def galaxies(self, density: Floats, shift: float = 0, hold_mean: bool = False) -> Galaxies:
-        """Those moved to below z = 0 are dropped."""
         z, weights = self._steps[0], self._weights(density)
         if hold_mean:
             # Sliding would push galaxies below z = 0, and losing them would move the mean again.
             z = z * (self._mean * weights.sum() / (weights @ z))
-        if shift >= 0:
-            return Galaxies(z + shift, weights)
-        kept = z + shift > 0
-        if weights[kept].sum() <= 0:
-            raise InputError(f"A shift of {shift:g} moves all of a bin's galaxies below z = 0. Make it smaller.")
-        return Galaxies(z[kept] + shift, weights[kept])
+        return Galaxies(z, weights).shifted(shift)
 
     def shares(self, grid: RedshiftGrid) -> Floats:
         """Of the release's own n(z)."""

@@ -24,6 +24,7 @@ class Cosmology(Settings):
     w0: float = -1.0
     wa: float = 0.0
     a_ia: float = 0.0
+    eta_ia: float = 0.0
 
 
 class ScaleCut(Settings):
@@ -110,6 +111,8 @@ class ShearInputs(Settings):
     release : a KiDS-450 ``kidsdata`` folder, a two-point FITS file or a SACC file.
     nz : which n(z) table of a FITS file, where it has several.
     survey : a synthetic survey, in place of a release.
+    bin_average : average the theory over each angular bin. By default, for FITS and SACC files.
+    ia_pivot : the redshift at which the alignments have the amplitude ``a_ia``.
     transfer : the linear power spectrum. Eisenstein & Hu's is quick, and off by a few per cent.
     """
 
@@ -117,7 +120,9 @@ class ShearInputs(Settings):
     nz: str | None = None
     survey: SyntheticSurvey | None = None
     cuts: tuple[ScaleCut, ...] = ()
+    bin_average: bool | None = None
     cosmology: Cosmology = Field(default_factory=Cosmology)
+    ia_pivot: float = Field(0.62, ge=0, le=5)
     transfer: Transfer = "camb"
 
     @model_validator(mode="after")

@@ -11,9 +11,9 @@ import numpy as np
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.models.base import Ranges
-from covertrack.tracker.models.shear.settings import Cosmology
+from covertrack.tracker.models.shear.settings import LARGEST_SHIFT, Cosmology
 
-LIMITS = {
+_OF_THE_SPECTRUM = {
     "omega_m": (0.08, 1.0),
     "sigma8": (0.2, 2.0),
     "S8": (0.2, 1.3),
@@ -22,8 +22,9 @@ LIMITS = {
     "omega_b": (0.02, 0.075),
     "w0": (-3.0, -0.3),
     "wa": (-5.0, 3.0),
-    "a_ia": (-20.0, 20.0),
 }
+_OF_ALIGNMENTS = {"a_ia": (-20.0, 20.0), "eta_ia": (-10.0, 10.0)}
+_OF_EACH_BIN = {"dz": (-LARGEST_SHIFT, LARGEST_SHIFT), "m": (-0.5, 0.5)}
 # These axes are logarithmic in the distance from a pole. The spectrum changes abruptly as w0 + wa nears 0.
 _POLES = {"omega_m": 0.0, "sigma8": 0.0, "S8": 0.0, "h": 0.0, "wa": 0.15}
 # Derivatives are taken across the edge of a prior.
@@ -42,12 +43,19 @@ def _side(name: str) -> int:
     return -1 if _POLES[name] > 0 else 1
 
 
+def _cosmology(values: Mapping[str, float]) -> Cosmology:
+    given = {name: float(value) for name, value in values.items() if name in _OF_THE_SPECTRUM}
+    if "S8" in given:
+        given["sigma8"] = given.pop("S8") / (given["omega_m"] / 0.3) ** 0.5
+    return Cosmology(**given)
+
+
 @dataclass(frozen=True)
 class ParameterCube:
     """Maps the experiment's parameters to the cube [-1, 1]^k.
 
-    The alignment amplitude has no axis, since xi is exactly quadratic in it. The axis of wa holds w0 + wa,
-    which must be negative for matter ever to dominate.
+    Only those of the power spectrum have an axis. That of wa holds w0 + wa, which must be negative for
+    matter ever to dominate.
 
     Attributes
     ----------
@@ -59,22 +67,38 @@ class ParameterCube:
     fixed: Mapping[str, float]
 
     @classmethod
-    def of(cls, ranges: Ranges, cosmology: Cosmology) -> Self:
+    def of(cls, ranges: Ranges, cosmology: Cosmology, n_bins: int = 0) -> Self:
+        of_bins = {f"{stem}_{place + 1}": ends for stem, ends in _OF_EACH_BIN.items() for place in range(n_bins)}
+        limits = _OF_THE_SPECTRUM | _OF_ALIGNMENTS | of_bins
         for name in ranges:
-            if name not in LIMITS:
-                raise InputError(f"the shear model has no parameter '{name}'. {suggestion(name, LIMITS)}")
+            if name not in limits:
+                is_of_a_bin = name.partition("_")[0] in _OF_EACH_BIN
+                hint = f"The bins count from 1 to {n_bins}." if is_of_a_bin else suggestion(name, limits)
+                raise InputError(f"the shear model has no parameter '{name}'. {hint}")
         if {"S8", "sigma8"} <= set(ranges):
             raise InputError("S8 and sigma8 both set the amplitude. Keep one; the other is derived.")
         fixed = cosmology.model_dump(exclude={*ranges, *(["sigma8"] if "S8" in ranges else [])})
         reach = {name: (value, value) for name, value in fixed.items()} | dict(ranges)
         for name, (low, high) in reach.items():
-            if high < LIMITS[name][0] or low > LIMITS[name][1]:
-                raise InputError(f"the shear model needs {name} between {LIMITS[name][0]:g} and {LIMITS[name][1]:g}.")
-        domain = {name: (max(low, LIMITS[name][0]), min(high, LIMITS[name][1])) for name, (low, high) in ranges.items()}
+            if high < limits[name][0] or low > limits[name][1]:
+                raise InputError(f"the shear model needs {name} between {limits[name][0]:g} and {limits[name][1]:g}.")
+        domain = {name: (max(low, limits[name][0]), min(high, limits[name][1])) for name, (low, high) in ranges.items()}
         space = cls(domain, fixed)
         if space.range_of("w0")[0] + space.range_of("wa")[0] >= 0:
             raise InputError("the shear model needs w0 + wa < 0, or else matter never dominates.")
+        if "eta_ia" in ranges and not any(space.range_of("a_ia")):
+            raise InputError("eta_ia has no effect while a_ia is 0. List a_ia too, or set it under cosmology.")
         return space
+
+    @cached_property
+    def reshapes_windows(self) -> bool:
+        """Whether a shift or the alignments' slope makes each point weigh the redshifts in its own way."""
+        return any(self.range_of("eta_ia")) or any(name.startswith("dz_") for name in self.domain)
+
+    def for_training(self) -> Self:
+        """The same axes, with the alignment amplitude as the galaxies' only parameter."""
+        domain = {name: ends for name, ends in self.domain.items() if name in (*_OF_THE_SPECTRUM, "a_ia")}
+        return type(self)(domain, {**self.fixed, "eta_ia": 0.0})
 
     def range_of(self, name: str) -> tuple[float, float]:
         return self.domain[name] if name in self.domain else (self.fixed[name], self.fixed[name])
@@ -89,7 +113,7 @@ class ParameterCube:
     @cached_property
     def axes(self) -> dict[str, tuple[float, float]]:
         """The ends of each axis, in its own coordinate."""
-        axes = {name: ends for name, ends in self.domain.items() if name != "a_ia"}
+        axes = {name: ends for name, ends in self.domain.items() if name in _OF_THE_SPECTRUM}
         (w0_low, w0_high), (wa_low, wa_high) = self.range_of("w0"), self.range_of("wa")
         if "wa" in axes:
             axes["wa"] = (w0_low + wa_low, min(w0_high + wa_high, 0))
@@ -123,9 +147,11 @@ class ParameterCube:
         if "wa" in self.axes:
             values["wa"] -= values["w0"]
         values["wa"] = min(values["wa"], -values["w0"])
-        if "S8" in values:
-            values["sigma8"] = values.pop("S8") / (values["omega_m"] / 0.3) ** 0.5
-        return Cosmology(**values | {"a_ia": 0})
+        return _cosmology(values)
+
+    def cosmology_of(self, theta: Floats) -> Cosmology:
+        """At one point of the experiment's parameters."""
+        return _cosmology(self.columns(theta))
 
     @cached_property
     def _slopes(self) -> Floats:

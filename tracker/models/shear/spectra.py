@@ -60,7 +60,7 @@ def line_of_sight(cosmology: Cosmology, transfer: Transfer, z: Floats, ell: Floa
     failures = (ccl.CCLError, *([import_extra("camb", "shear").CAMBError] if transfer == "camb" else []))
     a = 1 / (1 + z)
     # The linear spectrum's amplitude and tilt are put in afterwards, which saves calls of CAMB.
-    shape = Cosmology(**cosmology.model_dump(exclude={"sigma8", "n_s", "a_ia"}))
+    shape = Cosmology(**cosmology.model_dump(exclude={"sigma8", "n_s", "a_ia", "eta_ia"}))
     try:
         background, linear = _linear_spectrum(shape, transfer)
         spectrum = _nonlinear_spectrum(background, linear, cosmology, a.min())
@@ -69,7 +69,7 @@ def line_of_sight(cosmology: Cosmology, transfer: Transfer, z: Floats, ell: Floa
         capped = np.minimum(wavenumbers, 3 * _LARGEST_WAVENUMBER)
         power = np.array([spectrum(k, each) for k, each in zip(capped, a, strict=True)])
     except failures as error:
-        place = ", ".join(f"{name} = {value:.4g}" for name, value in cosmology if name != "a_ia")
+        place = ", ".join(f"{name} = {value:.4g}" for name, value in cosmology if not name.endswith("_ia"))
         raise InputError(
             f"There is no power spectrum at {place}. Narrow the priors. "
             f"The library said: {' '.join(str(error).split())}"

@@ -1,7 +1,7 @@
 """A made-up survey, with the Gaussian covariance of Joachimi, Schneider & Eifler (2008)."""
 
 import math
-from itertools import combinations_with_replacement, product
+from itertools import combinations_with_replacement, pairwise, product
 
 import numpy as np
 
@@ -22,15 +22,15 @@ def synthetic_survey(settings: SyntheticSurvey, cosmology: Cosmology, transfer: 
     bins = _redshift_bins(settings)
     pairs = np.array(list(combinations_with_replacement(range(settings.n_bins), 2)))
     edges = np.geomspace(*settings.angles, settings.n_angles + 1)
-    points = product(pairs, (False, True), np.sqrt(edges[1:] * edges[:-1]))
-    pair_of_point, is_minus, angles = map(np.array, zip(*points, strict=True))
+    points = product(pairs, (False, True), pairwise(edges))
+    pair_of_point, is_minus, ends = map(np.array, zip(*points, strict=True))
 
     def compute() -> dict[str, Floats]:
         spectra = _spectra(bins, cosmology, transfer)
         return {"covariance": _gaussian_covariance(settings, pairs, edges * ARCMIN, spectra)}
 
     arrays = cached("surveys", (METHOD_VERSION, library_versions(), settings, cosmology, transfer), compute)
-    return ShearSurvey(is_minus, pair_of_point, angles, arrays["covariance"], None, bins)
+    return ShearSurvey(is_minus, pair_of_point, np.sqrt(ends.prod(axis=1)), ends, arrays["covariance"], None, bins)
 
 
 def _redshift_bins(settings: SyntheticSurvey) -> tuple[RedshiftBin, ...]:

@@ -1,7 +1,7 @@
 """Choosing the emulator's nodes, until it agrees with direct calculations at other points."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 
@@ -9,11 +9,8 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.models.shear.cache import Arrays
 from covertrack.tracker.models.shear.interpolation import Term, basis, nodes_of, promising_terms
-from covertrack.tracker.models.shear.projection import MULTIPOLES, Kernels, RedshiftGrid, angular_transform
-from covertrack.tracker.models.shear.settings import Transfer
-from covertrack.tracker.models.shear.space import ParameterCube
-from covertrack.tracker.models.shear.spectra import line_of_sight
-from covertrack.tracker.readers.shear.survey import ShearSurvey
+from covertrack.tracker.models.shear.model import ExactShear, ShearModel
+from covertrack.tracker.models.shear.projection import Kernels
 from covertrack.tracker.streams import even_points
 
 # Errors are the chi2 of the difference between the emulated and the direct prediction.
@@ -21,7 +18,7 @@ LARGEST_ERROR = 0.05
 MOST_NODES = 2500
 # The points checked are few, so the aim leaves a wide margin.
 _AIM, _AIM_WHILE_CHEAP, _CHEAP_NODES = 0.005, 1e-4, 80
-_CHECKS_PER_AXIS = 5
+_CHECKS_PER_AXIS, _WINDOWS_PER_CHECK = 5, 4
 _THRESHOLDS = 0.1 / 3.0 ** np.arange(14)
 
 _log = logging.getLogger(__name__)
@@ -30,18 +27,14 @@ _log = logging.getLogger(__name__)
 class Direct:
     """Predictions with no interpolation, whitened, at the two ends of the alignment amplitude's range."""
 
-    def __init__(
-        self, survey: ShearSurvey, space: ParameterCube, transfer: Transfer, grid: RedshiftGrid, shares: Floats
-    ):
-        self.space, self.transfer, self.grid, self.shares = space, transfer, grid, shares
-        self.transform, self.layout = angular_transform(survey)
-        self.whitener = np.linalg.inv(np.linalg.cholesky(survey.covariance))
-        self.powers = np.vander(np.unique(space.range_of("a_ia")), 3, increasing=True)
+    def __init__(self, exact: ExactShear, covariance: Floats):
+        self.exact, self.space = exact, exact.space.for_training()
+        self.whitener = np.linalg.inv(np.linalg.cholesky(covariance))
+        self.powers = np.vander(np.unique(self.space.range_of("a_ia")), 3, increasing=True)
 
     def __call__(self, point: Floats) -> tuple[Kernels, Floats]:
-        sight = line_of_sight(self.space.cosmology_at(point), self.transfer, self.grid.z, MULTIPOLES)
-        kernels = Kernels.of(sight, self.grid, self.transform)
-        terms = self.layout.correlate(kernels, self.shares, aligned=True)[0]
+        kernels = self.exact.kernels_of(self.space.cosmology_at(point))
+        terms = self.exact.layout.correlate(kernels, self.exact.shares, aligned=True)[0]
         return kernels, self.powers @ terms @ self.whitener.T
 
 
@@ -75,7 +68,7 @@ def _chi2(whitened: Floats) -> Floats:
 
 
 def train(direct: Direct, observed: Floats | None) -> Arrays:
-    """The terms, the kernels at their nodes, and the largest error among the check points.
+    """The terms, the kernels at their nodes and at the check points, and the largest error among those.
 
     Errors grow with the signal. Where that is far above both the observed signal and the one in the middle
     of the priors, no posterior of the data has mass, so an error there counts relative to its signal.
@@ -84,12 +77,13 @@ def train(direct: Direct, observed: Floats | None) -> Arrays:
     _log.info("Computing power spectra for the shear emulator. They are cached, so this happens once.")
     # Denser near the faces, where a polynomial errs most.
     checks = np.cos(np.pi * even_points(max(1, _CHECKS_PER_AXIS * dimensions), dimensions))
-    exact = np.array([direct(point)[1] for point in checks])
+    at_checks = [direct(point) for point in checks]
+    exact = np.array([whitened for _, whitened in at_checks])
     fit = _Fit(direct)
     fit.add((0,) * dimensions)
     observed_signal = 0.0 if observed is None else float(_chi2((direct.whitener @ observed)[None])) - len(observed)
-    discount = np.maximum(1, _chi2(exact) / (2 * max(observed_signal, *fit.sizes.values(), 1)))
-    error, n_nodes = _refine(fit, checks, exact, discount)
+    large_signal = 2 * max(observed_signal, *fit.sizes.values(), 1)
+    error, n_nodes = _refine(fit, checks, exact, np.maximum(1, _chi2(exact) / large_signal))
     if not error < LARGEST_ERROR / 2:
         raise InputError(
             f"the shear emulator errs by chi2 = {error:.2g} at best, with up to {len(fit.sizes):,} power spectra, and "
@@ -99,8 +93,27 @@ def train(direct: Direct, observed: Floats | None) -> Arrays:
     _log.info("The emulator rests on %d spectra, and errs by chi2 = %.1g at most where checked.", n_nodes, error)
     terms = np.array(list(fit.sizes)[:n_nodes], dtype=np.int64)
     from_nodes = np.linalg.inv(basis(terms, nodes_of(terms))) / direct.space.trend(nodes_of(terms))
-    found = {"terms": terms, "from_nodes": from_nodes, "mixing": direct.layout.mixing, "error": np.array(error)}
-    return found | vars(Kernels.join(fit.kernels[:n_nodes]))
+    found = {"terms": terms, "from_nodes": from_nodes, "mixing": direct.exact.layout.mixing, "checks": checks}
+    found |= {f"checked_{name}": each for name, each in vars(Kernels.join([each for each, _ in at_checks])).items()}
+    numbers = {"error": np.array(error), "large_signal": np.array(large_signal)}
+    return found | numbers | vars(Kernels.join(fit.kernels[:n_nodes]))
+
+
+def error_with_windows(model: ShearModel, trained: Arrays, covariance: Floats) -> float:
+    """The error at the same check points, where shifts and the alignments' slope vary over their ranges too."""
+    low, high = np.reshape(list(model.space.domain.values()), (-1, 2)).T
+    rows = np.arange(len(trained["checks"])).repeat(_WINDOWS_PER_CHECK)
+    theta = low + (high - low) * (1 + np.cos(np.pi * even_points(len(rows), len(low)))) / 2
+    kernels = Kernels(*(trained[f"checked_{each.name}"][rows] for each in fields(Kernels)))
+    exact, emulated = (model.xi_from(each, theta) for each in (kernels, model.kernels_at(trained["checks"][rows])))
+    signal, errors = ((each.T * np.linalg.solve(covariance, each.T)).sum(axis=0) for each in (exact, emulated - exact))
+    error = float((errors / np.maximum(1, signal / trained["large_signal"])).max())
+    if not error < LARGEST_ERROR / 2:
+        raise InputError(
+            f"with these ranges of the shifts and alignments, the shear emulator errs by chi2 = {error:.2g}, and must "
+            f"stay well below {LARGEST_ERROR}. Narrow their priors, or those of the cosmology."
+        )
+    return error
 
 
 def _refine(fit: _Fit, checks: Floats, exact: Floats, discount: Floats) -> tuple[float, int]:

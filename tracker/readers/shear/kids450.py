@@ -18,8 +18,9 @@ SELECTION = "xipm_kids4tom_selectsj.dat"
 BOOTSTRAPS = "hendriknz"
 
 _N_BINS = 4
-# The centres of nine logarithmic bins from 0.5 to 300 arcmin.
-_ANGLES = np.geomspace(0.5, 300, 19)[1::2]
+# The edges and centres of nine logarithmic bins, in turn.
+_MARKS = np.geomspace(0.5, 300, 19)
+_ANGLES = _MARKS[1::2]
 
 
 def read_kids450(folder: Path) -> ShearSurvey:
@@ -43,7 +44,8 @@ def read_kids450(folder: Path) -> ShearSurvey:
     pairs, is_minus, angles = (np.array(column)[selection == 1] for column in zip(*uncut, strict=True))
     bins = tuple(_read_bin(folder / BOOTSTRAPS, number) for number in range(1, _N_BINS + 1))
     covariance = read_covariance(folder / COVARIANCE, len(observed))
-    return ShearSurvey(is_minus, pairs, angles, covariance, observed, bins)
+    edges = np.outer(angles, _MARKS[[0, 2]] / _MARKS[1])
+    return ShearSurvey(is_minus, pairs, angles, edges, covariance, observed, bins)
 
 
 def _read_bin(folder: Path, number: int) -> RedshiftBin:

@@ -1,11 +1,13 @@
 """One entry point for every format of shear release."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from covertrack.tracker.errors import InputError, import_extra
 from covertrack.tracker.readers.arrays import starts_with
+from covertrack.tracker.readers.shear.angular_bins import edges_from_spacing
 from covertrack.tracker.readers.shear.kids450 import read_kids450
 from covertrack.tracker.readers.shear.sacc_file import read_sacc
 from covertrack.tracker.readers.shear.survey import ShearSurvey
@@ -30,7 +32,7 @@ def read_release(path: Path, nz: str | None = None) -> ShearSurvey:
         ) from error
     if not (valid := np.isfinite(survey.angles) & (survey.angles > 0)).all():
         raise InputError(f"{path}: the angle of point {valid.argmin() + 1} is not a positive number.")
-    return survey
+    return replace(survey, edges=edges_from_spacing(survey))
 
 
 def _read_file(path: Path, nz: str | None) -> ShearSurvey:

@@ -32,10 +32,17 @@ def read_sacc(path: Path) -> ShearSurvey:
         is_minus=np.array([_IS_MINUS[point.data_type] for point in points]),
         pairs=np.sort([[order.index(name) for name in point.tracers] for point in points], axis=1),
         angles=np.array([point.get_tag("theta") for point in points], dtype=float),
+        edges=np.array([_edges(point, sacc) for point in points], dtype=float),
         covariance=np.array(content.covariance.dense[np.ix_(rows, rows)], dtype=float),
         observed=np.array([point.value for point in points], dtype=float),
         bins=tuple(bins[name] for name in order),
     )
+
+
+def _edges(point: Any, sacc: Any) -> tuple[float | None, float | None]:
+    if isinstance(window := point.get_tag("window"), sacc.TopHatWindow):
+        return window.min, window.max
+    return point.get_tag("theta_min"), point.get_tag("theta_max")
 
 
 def _bin(path: Path, content: Any, name: str) -> RedshiftBin:

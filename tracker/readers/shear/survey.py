@@ -61,11 +61,14 @@ class ShearSurvey:
         Positions in ``bins``, the lower first.
     angles : (n,)
         In arcmin.
+    edges : (n, 2)
+        Of each point's angular bin, in arcmin, or NaN where they are not known.
     """
 
     is_minus: Booleans
     pairs: Integers
     angles: Floats
+    edges: Floats
     covariance: Floats
     observed: Floats | None
     bins: tuple[RedshiftBin, ...]
@@ -81,12 +84,17 @@ class ShearSurvey:
         statistic = np.where(self.is_minus, "xi_minus", "xi_plus")
         return {"statistic": statistic, "bin1": first, "bin2": second, "angle": self.angles}
 
+    def at_points(self) -> Self:
+        """With bins of no width."""
+        return replace(self, edges=np.column_stack([self.angles, self.angles]))
+
     def take(self, kept: Booleans) -> Self:
         return replace(
             self,
             is_minus=self.is_minus[kept],
             pairs=self.pairs[kept],
             angles=self.angles[kept],
+            edges=self.edges[kept],
             covariance=self.covariance[np.ix_(kept, kept)],
             observed=None if self.observed is None else self.observed[kept],
         )

@@ -20,6 +20,7 @@ Extension = Any
 _PLUS, _MINUS = "G+R", "G-R"
 _BY_NAME = {"xip": _PLUS, "xiplus": _PLUS, "xi+": _PLUS, "xim": _MINUS, "ximinus": _MINUS, "xi-": _MINUS}
 _ARCMIN = {"arcsec": 1 / 60, "arcmin": 1.0, "deg": 60.0, "rad": 10800 / math.pi}
+_EDGES = ("ANGLEMIN", "ANGLEMAX")
 _REALISATION = re.compile(r"(.+)_reali[sz]ation_\d+", re.IGNORECASE)
 
 _log = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ def read_two_point(path: Path, extensions: Sequence[Extension], nz: str | None) 
         is_minus=np.concatenate([np.full(len(each.data), _quantity(each) == _MINUS) for each in shear]),
         pairs=pairs - 1,
         angles=np.concatenate([_angles(path, each) for each in shear]),
+        edges=np.concatenate([_edges(path, each) for each in shear]),
         covariance=np.array(covariance.data[np.ix_(kept, kept)], dtype=float),
         observed=np.concatenate([_column(path, each, "VALUE") for each in shear]),
         bins=_bins(path, extensions, table, int(pairs.max())),
@@ -95,15 +97,22 @@ def _pairs(path: Path, extension: Extension) -> Integers:
     return np.sort(pairs, axis=1).astype(np.int64)
 
 
-def _angles(path: Path, extension: Extension) -> Floats:
-    angles = _column(path, extension, "ANG")
-    card = f"TUNIT{_columns(extension).index('ANG') + 1}"
-    unit = str(extension.header.get(card, "")).strip().lower()
+def _edges(path: Path, extension: Extension) -> Floats:
+    if not set(_EDGES) <= set(_columns(extension)):
+        return np.full((len(extension.data), 2), np.nan)
+    return np.column_stack([_angles(path, extension, name) for name in _EDGES])
+
+
+def _angles(path: Path, extension: Extension, column: str = "ANG") -> Floats:
+    """In arcmin. A column with no unit has that of ANG."""
+    angles = _column(path, extension, column)
+    card, shared = (f"TUNIT{_columns(extension).index(name) + 1}" for name in (column, "ANG"))
+    unit = str(extension.header.get(card) or extension.header.get(shared, "")).strip().lower()
     for name, arcmin in _ARCMIN.items():
         if unit.startswith(name):
             return angles * arcmin
     raise InputError(
-        f"{path}, extension {extension.name}: the unit of ANG is {repr(unit) if unit else 'not given'}. "
+        f"{path}, extension {extension.name}: the unit of {column} is {repr(unit) if unit else 'not given'}. "
         f"Set {card} in its header to one of {', '.join(_ARCMIN)}."
     )
 

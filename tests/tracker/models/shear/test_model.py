@@ -11,43 +11,16 @@ from scipy.special import jv
 import covertrack
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.models.shear import training
-from covertrack.tracker.models.shear.build import survey_of
+from covertrack.tracker.models.shear.build import exact_model, survey_of
 from covertrack.tracker.models.shear.cache import cached
 from covertrack.tracker.models.shear.kind import ShearSettings
 from covertrack.tracker.models.shear.redshifts import Sources, realise
 from covertrack.tracker.models.shear.settings import Cosmology, RedshiftSettings
 from covertrack.tracker.models.shear.space import ParameterCube
-from covertrack.tracker.models.shear.spectra import pyccl_cosmology
-from support.shear import QUICK, SURVEY, pyccl, small_survey, write_kids450
+from support.shear import QUICK, SURVEY, chi2, pyccl_spectra, pyccl_xi, small_survey, write_kids450
 
 SMALL = ShearSettings(**QUICK, survey=SURVEY)
 PLANE = {"omega_m": (0.2, 0.4), "sigma8": (0.65, 0.95)}
-
-
-def pyccl_spectra(survey, ell, transfer="eisenstein_hu", shift=0.0, **values):
-    point = Cosmology(**values)
-    cosmology, tracers = pyccl_cosmology(point, transfer), []
-    for each in survey.bins:
-        z = np.linspace(0, each.z[-1] + shift, 500)
-        density = np.interp(z - shift, each.z, each.density, left=0)
-        tracers.append(pyccl.WeakLensingTracer(cosmology, dndz=(z, density), ia_bias=(z, 0 * z + point.a_ia)))
-    pairs = set(map(tuple, survey.pairs.tolist()))
-    return cosmology, {(i, j): pyccl.angular_cl(cosmology, tracers[i], tracers[j], ell) for i, j in pairs}
-
-
-def pyccl_xi(survey, **keys):
-    ell = np.geomspace(1, 6e4, 150)
-    cosmology, spectra = pyccl_spectra(survey, ell, **keys)
-    xi = np.empty(len(survey.angles))
-    for pair, spectrum in spectra.items():
-        for minus, kind in ((False, "GG+"), (True, "GG-")):
-            rows = (survey.pairs == pair).all(axis=1) & (survey.is_minus == minus)
-            xi[rows] = pyccl.correlation(cosmology, ell=ell, C_ell=spectrum, theta=survey.angles[rows] / 60, type=kind)
-    return xi
-
-
-def chi2(difference, covariance):
-    return difference @ np.linalg.solve(covariance, difference)
 
 
 @pytest.mark.parametrize(
@@ -83,13 +56,21 @@ def test_camb_is_rescaled_and_tilted_as_if_called_anew():
     assert built.derived == {"sigma8": "S8 / (0.3 / 0.3)^0.5"}
 
 
-def test_angles_that_differ_for_every_pair_are_interpolated():
+@pytest.mark.parametrize("width", [1, 1.3])
+def test_angles_that_differ_for_every_pair_are_interpolated(width):
     angles = small_survey().angles * np.random.default_rng(0).uniform(0.9, 1.1, 30)
-    survey = replace(small_survey(), angles=np.sqrt(angles) + 8)
-    space, model = ParameterCube.of({}, Cosmology()), SMALL.build(PLANE).model
-    direct = training.Direct(survey, space, "eisenstein_hu", model.grid, model.shares)
-    assert len(direct.transform) < 30
-    np.testing.assert_allclose(np.linalg.solve(direct.whitener, direct(np.empty(0))[1][0]), pyccl_xi(survey), rtol=5e-3)
+    survey = replace(small_survey(), edges=np.outer(np.sqrt(angles) + 8, [1, width]))
+    model = exact_model(survey, ParameterCube.of({}, Cosmology()), SMALL)
+    assert len(model.transform) < 30
+    np.testing.assert_allclose(model.predict(np.empty((1, 0)))[0], pyccl_xi(survey), rtol=5e-3)
+
+
+def test_averages_over_the_bins_agree_with_pyccl():
+    settings = ShearSettings(**QUICK, survey=SURVEY, bin_average=True)
+    survey, averaged = survey_of(settings), settings.build({}).model.predict(np.empty((1, 0)))[0]
+    np.testing.assert_allclose(np.unique(survey.edges), np.geomspace(2, 200, 6))
+    assert chi2(averaged - pyccl_xi(survey), survey.covariance) < 0.02
+    assert chi2(averaged - SMALL.build({}).model.predict(np.empty((1, 0)))[0], survey.covariance) > 2
 
 
 def test_the_model_survives_pickling_and_ends_where_it_says():
@@ -115,6 +96,9 @@ def test_the_cube_maps_back_to_the_same_cosmology(fractions):
         ({"sigma8": (0.7, 0.9), "S8": (0.7, 0.9)}, "Keep one"),
         ({"h": (60, 80)}, "h between 0.4 and 1"),
         ({"wa": (1.5, 2)}, r"w0 \+ wa < 0"),
+        ({"dz_0": (-0.1, 0.1)}, "bins count from 1 to 2"),
+        ({"m_1": (0.9, 1.1)}, "m_1 between -0.5 and 0.5"),
+        ({"eta_ia": (-1, 1)}, "no effect while a_ia is 0"),
     ],
 )
 def test_parameters_that_the_model_lacks_are_refused(ranges, message):
@@ -130,7 +114,7 @@ def test_an_emulator_that_fails_its_check_is_refused(monkeypatch):
 
 def test_a_warm_build_computes_nothing(monkeypatch):
     before = SMALL.build(PLANE).model.predict(np.array([[0.3, 0.8]]))
-    monkeypatch.setattr(training, "line_of_sight", None)
+    monkeypatch.setattr("covertrack.tracker.models.shear.model.line_of_sight", None)
     np.testing.assert_array_equal(SMALL.build(PLANE).model.predict(np.array([[0.3, 0.8]])), before)
     with pytest.raises(TypeError):
         ShearSettings(**QUICK, survey=SURVEY, cuts=[{"keep": [5, 200]}]).build(PLANE)
@@ -248,6 +232,6 @@ def test_a_shift_spoils_coverage_unless_the_fit_knows_of_it(cli):
 )
 def test_the_published_data_have_their_reference_chi2(published, release, point, expected, tolerance):
     ranges = {"omega_m": (point[0], point[0]), "sigma8": (0.74, 0.85)}
-    built = ShearSettings(kind="shear", release=published / release).build(ranges)
+    built = ShearSettings(kind="shear", release=published / release, bin_average=False).build(ranges)
     found = chi2(built.model.predict(np.array([point]))[0] - built.observed, built.covariance)
     assert found == pytest.approx(expected, abs=tolerance)
