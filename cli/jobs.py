@@ -138,6 +138,29 @@ def rerun(
 
 
 @app.command()
+def simulate(
+    file: FileArgument,
+    folder: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")] = Path("mocks"),
+    scenario: Annotated[str | None, typer.Option(metavar="NAME", help="By default the first.")] = None,
+    count: Annotated[int | None, typer.Option(metavar="N", help="Mocks; by default the file's count.")] = None,
+    template: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="A two-point FITS or SACC file to copy; by default the model's.")
+    ] = None,
+    text: Annotated[bool, typer.Option("--text", help="Write text, though the model has such a file.")] = False,
+    workers: WorkersOption = None,
+    output: FormatOption = Format.table,
+) -> None:
+    """Write mocks for your own chains, with their table of truths.
+
+    Example: covertrack simulate experiment.toml -o mocks --count 100
+    """
+    mocks = covertrack.simulate(
+        file, folder, scenario=scenario, count=count, template=template, text=text, workers=workers, progress=True
+    )
+    print_result(mocks, output)
+
+
+@app.command()
 def ingest(
     run: Annotated[str, typer.Argument(metavar="RUN", help="EXPERIMENT/SCENARIO: the run to make or extend.")],
     chains: Annotated[list[Path], typer.Argument(metavar="MOCK_CHAIN...", help="Folders, roots or files.")],

@@ -87,6 +87,21 @@ def two_point(values, names=("xip", "xim"), order=None, unit="arcmin", per_arcmi
     return fits.HDUList([fits.PrimaryHDU(), image, *reversed(tables), nz_table("nz_source")]), order
 
 
+def small_sacc(values, order):
+    """The small survey's points in some order, after one of clustering, and the covariance to add."""
+    content, survey, names = pytest.importorskip("sacc").Sacc(), small_survey(), ("near", "far")
+    content.add_tracer("NZ", "far", Z, DENSITIES[1])
+    content.add_tracer("NZ", "near", Z, DENSITIES[0])
+    content.add_data_point("galaxy_density_xi", ("far", "far"), 1.0, theta=5.0)
+    for point in order:
+        kind = "galaxy_shear_xi_minus" if survey.is_minus[point] else "galaxy_shear_xi_plus"
+        tracers = tuple(names[each] for each in survey.pairs[point, ::-1])
+        content.add_data_point(kind, tracers, values[point], theta=survey.angles[point])
+    covariance = np.eye(31)
+    covariance[1:, 1:] = survey.covariance[np.ix_(order, order)]
+    return content, covariance
+
+
 def write_kids450(folder, n_bootstraps=6):
     """A folder laid out as KiDS-450's, which keeps every third point. Returns the kept points and the bootstraps."""
     (folder / "hendriknz").mkdir(parents=True)

@@ -1,5 +1,7 @@
 """Whether a supernova table's errors and its covariance can belong together."""
 
+from statistics import correlation
+
 import numpy as np
 
 from covertrack.tracker.arrays import Booleans, Floats
@@ -55,4 +57,4 @@ def check_left_out(table: TextTable, errors: Floats, matrix: Floats, name: objec
 def _rank_correlation(first: Floats, second: Floats) -> float:
     if not np.ptp(second):
         return 0.0
-    return float(np.corrcoef([np.searchsorted(np.sort(each), each) for each in (first, second)])[0, 1])
+    return correlation(*(np.searchsorted(np.sort(each), each).tolist() for each in (first, second)))

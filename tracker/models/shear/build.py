@@ -81,7 +81,7 @@ def survey_of(settings: ShearInputs) -> ShearSurvey:
 
 def _with_checked_edges(survey: ShearSurvey, source: object) -> ShearSurvey:
     """A bin whose edges are unknown has no width."""
-    if (unknown := np.isnan(survey.edges).any(axis=1)).any():
+    if (unknown := np.isnan(survey.edges.sum(axis=1))).any():
         _log.warning(
             "%s gives no edges for the angular bin of %s, and they do not follow from an even spacing in logarithm. "
             "Such points are predicted at their quoted angles. Add the edges, or set bin_average = false.",

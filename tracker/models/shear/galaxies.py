@@ -72,7 +72,7 @@ class LensedGalaxies:
             return xi
         factors = 1 + np.column_stack(np.broadcast_arrays(*(values.get(name, 0.0) for name in names)))
         first, second = self.layout.pairs.T
-        return xi * factors[:, first] * factors[:, second]
+        return np.asarray(xi * factors[:, first] * factors[:, second])
 
     def n_realisations(self, settings: RedshiftSettings) -> int:
         return count_realisations(self.sources, settings)

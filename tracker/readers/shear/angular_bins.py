@@ -39,7 +39,7 @@ def _reach(series: list[Floats]) -> Floats | None:
     slack = np.concatenate([each[1:] + each[:-1] for each in map(_rounding, series)]) / n_bins
     are_centres = (widths - slack).max() <= (widths + slack).min()
     above_lower_edge = width / 2 if are_centres else width / -np.expm1(-2 * width) - 0.5
-    return np.array([0, width]) - above_lower_edge
+    return np.array([-above_lower_edge, width - above_lower_edge])
 
 
 def _rounding(angles: Floats) -> Floats:

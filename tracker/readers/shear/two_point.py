@@ -43,10 +43,10 @@ def read_two_point(path: Path, extensions: Sequence[Extension], nz: str | None) 
     return ShearSurvey(
         is_minus=np.concatenate([np.full(len(each.data), _quantity(each) == _MINUS) for each in shear]),
         pairs=pairs - 1,
-        angles=np.concatenate([_angles(path, each) for each in shear]),
+        angles=np.concatenate([angles_of(path, each) for each in shear]),
         edges=np.concatenate([_edges(path, each) for each in shear]),
         covariance=np.array(covariance.data[np.ix_(kept, kept)], dtype=float),
-        observed=np.concatenate([_column(path, each, "VALUE") for each in shear]),
+        observed=np.concatenate([column_of(path, each, "VALUE") for each in shear]),
         bins=_bins(path, extensions, table, int(pairs.max())),
     )
 
@@ -69,7 +69,7 @@ def report_unmodelled(path: Path, statistics: Sequence[str], has_shear: bool) ->
 
 def _quantity(extension: Extension) -> str | None:
     """Which of xi+ and xi- a table holds, if either."""
-    if not _columns(extension):
+    if not column_names(extension):
         return None
     if named := _BY_NAME.get(extension.name.lower().replace("_", "")):
         return named
@@ -77,36 +77,36 @@ def _quantity(extension: Extension) -> str | None:
     return first if first == second and first in (_PLUS, _MINUS) else None
 
 
-def _columns(extension: Extension) -> list[str]:
+def column_names(extension: Extension) -> list[str]:
     header = extension.header
     return [str(header.get(f"TTYPE{n + 1}")).upper() for n in range(header.get("TFIELDS", 0))]
 
 
-def _column(path: Path, extension: Extension, name: str) -> Floats:
-    if name not in _columns(extension):
+def column_of(path: Path, extension: Extension, name: str) -> Floats:
+    if name not in column_names(extension):
         raise InputError(
-            f"{path}, extension {extension.name}, needs a column {name}. It has {', '.join(_columns(extension))}."
+            f"{path}, extension {extension.name}, needs a column {name}. It has {', '.join(column_names(extension))}."
         )
     return np.array(extension.data[name], dtype=float).reshape(len(extension.data))
 
 
 def _pairs(path: Path, extension: Extension) -> Integers:
-    pairs = np.column_stack([_column(path, extension, name) for name in ("BIN1", "BIN2")])
+    pairs = np.column_stack([column_of(path, extension, name) for name in ("BIN1", "BIN2")])
     if not ((pairs >= 1) & (pairs < 1000) & (pairs == pairs.round())).all():
         raise InputError(f"{path}, extension {extension.name}: BIN1 and BIN2 must count the bins from 1.")
     return np.sort(pairs, axis=1).astype(np.int64)
 
 
 def _edges(path: Path, extension: Extension) -> Floats:
-    if not set(_EDGES) <= set(_columns(extension)):
+    if not set(_EDGES) <= set(column_names(extension)):
         return np.full((len(extension.data), 2), np.nan)
-    return np.column_stack([_angles(path, extension, name) for name in _EDGES])
+    return np.column_stack([angles_of(path, extension, name) for name in _EDGES])
 
 
-def _angles(path: Path, extension: Extension, column: str = "ANG") -> Floats:
+def angles_of(path: Path, extension: Extension, column: str = "ANG") -> Floats:
     """In arcmin. A column with no unit has that of ANG."""
-    angles = _column(path, extension, column)
-    card, shared = (f"TUNIT{_columns(extension).index(name) + 1}" for name in (column, "ANG"))
+    angles = column_of(path, extension, column)
+    card, shared = (f"TUNIT{column_names(extension).index(name) + 1}" for name in (column, "ANG"))
     unit = str(extension.header.get(card) or extension.header.get(shared, "")).strip().lower()
     for name, arcmin in _ARCMIN.items():
         if unit.startswith(name):
@@ -159,7 +159,7 @@ def _redshift_table(
     others: Sequence[Extension],
     nz: str | None,
 ) -> Extension:
-    tables = {each.name.lower(): each for each in extensions if "Z_MID" in _columns(each)}
+    tables = {each.name.lower(): each for each in extensions if "Z_MID" in column_names(each)}
     sources = _kernels(shear)
     if len(sources & set(tables)) > 1:
         raise InputError(
@@ -188,19 +188,19 @@ def _redshift_table(
 
 def _bins(path: Path, extensions: Sequence[Extension], table: Extension, n_bins: int) -> tuple[RedshiftBin, ...]:
     """Each bin's n(z). Tables named as DES names its realisations serve as bootstraps."""
-    z = _column(path, table, "Z_MID")
+    z = column_of(path, table, "Z_MID")
     realisations = [
         each
         for each in extensions
         if (match := _REALISATION.fullmatch(each.name)) and match[1].lower() == table.name.lower()
     ]
-    grids = [_column(path, each, "Z_MID") for each in realisations]
+    grids = [column_of(path, each, "Z_MID") for each in realisations]
     bins = []
     for name in (f"BIN{number + 1}" for number in range(n_bins)):
         drawn = [
-            np.interp(z, grid, _column(path, each, name), left=0, right=0)
+            np.interp(z, grid, column_of(path, each, name), left=0, right=0)
             for grid, each in zip(grids, realisations, strict=True)
         ]
-        found = RedshiftBin(z, _column(path, table, name), np.array(drawn) if drawn else None)
+        found = RedshiftBin(z, column_of(path, table, name), np.array(drawn) if drawn else None)
         bins.append(found.checked(f"{path}, extension {table.name}, column {name}").closed())
     return tuple(bins)

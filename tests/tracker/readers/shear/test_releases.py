@@ -11,7 +11,7 @@ from covertrack.tracker.errors import InputError
 from covertrack.tracker.models.shear.build import survey_of
 from covertrack.tracker.models.shear.kind import ShearSettings
 from covertrack.tracker.readers.shear.angular_bins import edges_from_spacing
-from support.shear import DENSITIES, QUICK, Z, fits, nz_table, small_survey, two_point, write_kids450
+from support.shear import DENSITIES, QUICK, Z, fits, nz_table, small_sacc, small_survey, two_point, write_kids450
 
 VALUES = 1e-6 * np.arange(30.0)
 
@@ -167,20 +167,11 @@ def test_a_missing_extra_says_how_to_install_it(monkeypatch):
 
 @pytest.mark.parametrize("save", ["save_fits", "save_hdf5"])
 def test_sacc_files_keep_their_order_and_number_bins_by_redshift(save):
-    content, survey = pytest.importorskip("sacc").Sacc(), small_survey()
-    names, order = ("near", "far"), np.random.default_rng(2).permutation(30)
-    content.add_tracer("NZ", "far", Z, DENSITIES[1])
-    content.add_tracer("NZ", "near", Z, DENSITIES[0])
-    content.add_data_point("galaxy_density_xi", ("far", "far"), 1.0, theta=5.0)
-    for point in order:
-        kind = "galaxy_shear_xi_minus" if survey.is_minus[point] else "galaxy_shear_xi_plus"
-        tracers = tuple(names[each] for each in survey.pairs[point, ::-1])
-        content.add_data_point(kind, tracers, VALUES[point], theta=survey.angles[point])
+    order = np.random.default_rng(2).permutation(30)
+    content, covariance = small_sacc(VALUES, order)
     getattr(content, save)("bare.sacc")
     with pytest.raises(InputError, match="no covariance"):
         read("bare.sacc")
-    covariance = np.eye(31)
-    covariance[1:, 1:] = survey.covariance[np.ix_(order, order)]
     content.add_covariance(covariance)
     getattr(content, save)("survey.sacc")
     assert_is_the_small_survey(read("survey.sacc"), order)
