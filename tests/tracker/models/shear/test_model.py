@@ -235,3 +235,10 @@ def test_the_published_data_have_their_reference_chi2(published, release, point,
     built = ShearSettings(kind="shear", release=published / release, bin_average=False).build(ranges)
     found = chi2(built.model.predict(np.array([point]))[0] - built.observed, built.covariance)
     assert found == pytest.approx(expected, abs=tolerance)
+
+
+def test_kids1000_is_averaged_over_its_nine_bins_by_default(published):
+    settings = ShearSettings(**QUICK, release=published / "kids1000/xipm_kids1000.fits", cosmology={"sigma8": 0.75})
+    survey, edges = survey_of(settings), np.geomspace(0.5, 300, 10)
+    expected = pyccl_xi(replace(survey, edges=np.tile(np.c_[edges[:-1], edges[1:]], (30, 1))), sigma8=0.75)
+    assert chi2(settings.build({}).model.predict(np.empty((1, 0)))[0] - expected, survey.covariance) < 0.05
