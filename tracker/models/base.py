@@ -60,6 +60,7 @@ class BuiltModel:
     identity : a digest that changes with its answers, where it is too slow to be probed.
     reference : the truths of parameters that are given none.
     external : the input's priors on several parameters together.
+    data_file : the two-point FITS or SACC file of the data, of which `simulate` writes copies.
     """
 
     model: Model
@@ -73,6 +74,7 @@ class BuiltModel:
     reference: Mapping[str, float] = field(default_factory=dict)
     derived_labels: Mapping[str, str] = field(default_factory=dict)
     external: PriorFactor | None = None
+    data_file: Path | None = None
 
 
 class ModelChange(Settings):
