@@ -3,7 +3,7 @@
 import shlex
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
@@ -20,9 +20,12 @@ from covertrack.tracker.experiment.simulating import FromFile, FromSimulator
 from covertrack.tracker.expressions import Expression
 from covertrack.tracker.inference.derived import Derived
 from covertrack.tracker.mock_files.writers import Copies, Text, Writer
+from covertrack.tracker.models.points import PointsModel
 from covertrack.tracker.progress import progress_bar
 from covertrack.tracker.records.ranges import in_blocks, quick_block
 from covertrack.tracker.records.simulations import Simulations
+from covertrack.tracker.running.emulating import emulated
+from covertrack.tracker.running.needs import simulates_by_emulator
 from covertrack.tracker.running.spreading import placed_source
 from covertrack.tracker.running.tasks import Lost
 from covertrack.tracker.running.workers import Workers
@@ -67,6 +70,10 @@ def simulate(
     writer = _writer(planned, template, text)
     pool = Workers(workers)
     _prepare(folder, count * writer.size)
+    if simulates_by_emulator(planned) or (planned.source and isinstance(planned.setup.slow, PointsModel)):
+        planned = replace(
+            planned, setup=emulated(planned.setup, lambda each: [replace(planned, setup=each)], None, progress)
+        )
     stems = [folder / f"{_STEM}{number:0{max(4, len(str(count - 1)))}}" for number in range(count)]
     truths, failures = _write_mocks(planned, writer, stems, pool, progress)
     columns = _known_to_chains(planned, truths)

@@ -1,8 +1,9 @@
 """The `shifts` job."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,11 +19,14 @@ from covertrack.analysis.shifts.fits import Fitter, Noiseless
 from covertrack.analysis.shifts.judging import Judge, Judged
 from covertrack.tracker.errors import FitError, InputError, check_between, suggestion
 from covertrack.tracker.experiment.loading import ExperimentLike, origin
+from covertrack.tracker.experiment.noiseless import at_one_truth
 from covertrack.tracker.experiment.planning import PlannedRun, located, setup_of
+from covertrack.tracker.experiment.scenarios import Scenario
 from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.progress import progress_bar
 from covertrack.tracker.records.measurements import SHIFTS
 from covertrack.tracker.running.editions import plan_in
+from covertrack.tracker.running.emulating import emulated
 from covertrack.tracker.store.opening import StoreLike, open_store
 
 
@@ -75,7 +79,9 @@ def shifts(
     with threadpool_limits(1, "blas"):
         with located(origin(experiment)):
             _check_names(setup, params or (), at, [*scenarios, *filter(None, [cut])])
-        cases = _cases(setup, origin(experiment), [*scenarios, cut] if scenarios else (), at)
+            names = [*scenarios, cut] if scenarios else ()
+            setup = emulated(setup, partial(_at_one_truth, names, at, params), progress=progress)
+        cases = _cases(setup, origin(experiment), names, at)
         to_cut = _to_cut(setup, cases, cut, save)
         store = open_store(store, create=True)
         if mirror and (target := mirror_of(store)) is not None:
@@ -107,11 +113,25 @@ def _check_names(setup: Setup, params: Sequence[str], at: Mapping[str, float], s
 
 def _cases(setup: Setup, place: str, names: Sequence[str | None], at: Mapping[str, float]) -> list[Noiseless]:
     cases: list[Noiseless] = []
-    for scenario in setup.experiment.scenarios:
-        if not (cases and names) or scenario.name in names:
-            with located(f"{place}, scenario '{scenario.name}'"):
-                cases.append(Noiseless.of(setup, scenario, at))
+    for scenario in _chosen(setup, names):
+        with located(f"{place}, scenario '{scenario.name}'"):
+            cases.append(Noiseless.of(setup, scenario, at))
     return cases
+
+
+def _chosen(setup: Setup, names: Sequence[str | None]) -> list[Scenario]:
+    first, *others = setup.experiment.scenarios
+    return [first, *(each for each in others if not names or each.name in names)]
+
+
+def _at_one_truth(
+    names: Sequence[str | None], at: Mapping[str, float], params: Sequence[str] | None, setup: Setup
+) -> Iterator[PlannedRun]:
+    """The runs whose mocks' posteriors hold those of the noiseless data."""
+    measuring = setup.changed(measure=tuple(params)) if params else setup
+    for scenario in _chosen(setup, names):
+        (planned := PlannedRun(at_one_truth(measuring, scenario, at), scenario)).check()
+        yield planned
 
 
 def _to_cut(
@@ -165,7 +185,7 @@ def _answer(
         rows = [
             row | {"scenario": writing.scenario_text(table) if row["run"] == judged[-1].run else None} for row in rows
         ]
-    labels = {name: each.label for name, each in setup.experiment.parameters.items() if each.label}
+    labels = setup.labels
     drawing = {"labels": labels, "regions": telling.most_moved(judged), "tolerance": inputs["tolerance"]}
     return Shifts(
         kind=SHIFTS,

@@ -17,7 +17,6 @@ from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.experiment.spread import fair_sample
 from covertrack.tracker.experiment.truths import prior_identity
 from covertrack.tracker.inference.derivatives import correlation_of, weighted_moments
-from covertrack.tracker.inference.derived import Derived
 from covertrack.tracker.inference.problem import GaussianLikelihood
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.running.fitting import fit_observed
@@ -40,7 +39,7 @@ class Noiseless:
         planned.check()
         assert planned.source is not None
         columns = dict(zip(setup.parameters, planned.source.truths.at(range(1)).T, strict=True))
-        truth = {name: each.item() for name, each in (columns | Derived(setup.derived)(columns)).items()}
+        truth = {name: each.item() for name, each in (columns | planned.true_derived(columns)).items()}
         data, n_averaged = noiseless_data(planned.source, planned.count)
         return cls(scenario, data, truth, n_averaged)
 

@@ -54,6 +54,7 @@ from .analysis.jobs.rerun import rerun as rerun
 from .analysis.results.result import Result as Result
 from .analysis.jobs.run import run as run
 from .analysis.shifts.answer import shifts as shifts
+from .analysis.jobs.simulate import simulate as simulate
 from .analysis.jobs.init import demo as demo
 from .analysis.jobs.init import init as init
 from .analysis.coverage.maps import coverage_map as coverage_map

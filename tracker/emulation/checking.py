@@ -9,31 +9,40 @@ import numpy as np
 from covertrack.tracker.arrays import Booleans, Floats
 from covertrack.tracker.emulation.design import Design, Need
 from covertrack.tracker.emulation.emulator import Emulator
+from covertrack.tracker.emulation.posteriors import Demand
 from covertrack.tracker.records.emulation import LARGEST_MEDIAN, LARGEST_TAIL
+
+# In chi2.
+_NEAR = 10.0
 
 
 @dataclass(frozen=True)
 class Errors:
     """At each point of a design: the chi2 of the error in the vector, (n,), and in each of the other answers, (n, m).
 
-    Both are zero where the model failed.
+    Both are zero where the model failed. Points are ``near`` if they truly fit nearly as well as the posteriors' do.
     """
 
     design: Design
     in_vector: Floats
     in_extras: Floats
     misjudged: Booleans
+    near: Booleans
 
     @classmethod
     def of(cls, emulator: Emulator, needs: Sequence[Need], design: Design, rows: Floats, spread: Floats) -> Self:
         """``spread`` is the sd of each further answer, and one for the ln L."""
         n_data, failed = emulator.basis.shape[1], np.isnan(rows[:, 0])
         differences = np.nan_to_num(emulator.smooth_coefficients(design.theta) @ emulator.basis - rows[:, :n_data])
-        in_vector = np.zeros(len(design))
+        in_vector, near = np.zeros(len(design)), np.zeros(len(design), dtype=bool)
         for place, need in enumerate(needs):
-            in_vector[design.needs == place] = need.chi2_of(differences[design.needs == place])
+            own = np.flatnonzero((design.needs == place) & ~failed)
+            in_vector[own] = need.chi2_of(differences[own])
+            if isinstance(need, Demand) and (is_fair := design.weights[own] > 0).any():
+                chi2 = need.least_chi2(rows[own, :n_data])
+                near[own] = chi2 < np.quantile(chi2[is_fair], 0.9) + _NEAR
         in_extras = np.nan_to_num((emulator.extras(design.theta) - rows[:, n_data:]) / spread) ** 2
-        return cls(design, in_vector, in_extras, failed == (emulator.clearance(design.theta) > 0))
+        return cls(design, in_vector, in_extras, failed == (emulator.clearance(design.theta) > 0), near)
 
     def quantiles(self, values: Floats) -> tuple[float, float]:
         """The median and the 99th percentile over the posteriors."""
@@ -54,9 +63,10 @@ class Errors:
         )
 
     def around(self, wanted: Booleans) -> float:
-        """The error that nine tenths of the points around the posteriors stay below."""
-        wide = self.total(wanted)[self.design.weights == 0]
-        return float(np.quantile(wide, 0.9)) if len(wide) else 0.0
+        """The error that hides parts of a posterior: of most near points around it, and of any near one elsewhere."""
+        total, widenings = self.total(wanted), self.design.draws.widenings
+        wide = np.append(total[self.near & (widenings > 1)], 0)
+        return float(max(np.quantile(wide, 0.95), total[self.near & np.isinf(widenings)].max(initial=0)))
 
 
 def whereabouts(names: Sequence[str], theta: Floats, errors: Floats) -> str:

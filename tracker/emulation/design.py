@@ -99,9 +99,7 @@ class Designer:
             theta = theta[self.emulator.clearance(theta) > -1]
             margins = Posteriors(need, self.emulator).excess(theta) / self.emulator.doubt(theta).clip(1e-12, 1e12)
             theta = theta[self.rng.permutation(np.argsort(margins)[: 8 * n])[:n]]
-        return Design.of(
-            Draws(theta, np.zeros(len(theta), dtype=np.int64), np.full(len(theta), max(_WIDENINGS))), place, 0
-        )
+        return Design.of(Draws(theta, np.zeros(len(theta), dtype=np.int64), np.full(len(theta), np.inf)), place, 0)
 
     def with_fast_calls(self, design: Design, n_each: int) -> Design:
         """With further points that differ only in the fast parameters. Those of a check are drawn as fairly."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import ndtr, ndtri
 
 from covertrack.tracker.arrays import Booleans, Floats, Integers
@@ -20,6 +21,11 @@ _WALL_STIFFNESS = 3.0
 # A peak found from afar is taken unless it is lower by this much, so that lesser peaks are drawn too.
 _LOWER = 1.5
 _CHAIN_STEPS = 40
+
+
+def least_squares_to(points: Floats, others: Floats) -> Floats:
+    """The squared distance from each point to the nearest of the others."""
+    return np.asarray(cdist(points, others, "sqeuclidean").min(axis=1), dtype=float)
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,9 @@ class Demand:
 
     def chi2_of(self, differences: Floats) -> Floats:
         return np.asarray(np.sum((differences[:, self.kept] @ self.whitener.T) ** 2, axis=1))
+
+    def least_chi2(self, predictions: Floats) -> Floats:
+        return least_squares_to(predictions[:, self.kept] @ self.whitener.T, self.data @ self.whitener.T)
 
 
 @dataclass(frozen=True)
@@ -75,10 +84,7 @@ class Posteriors:
 
     def excess(self, theta: Floats) -> Floats:
         """The chi2 of the data set that each point fits best, less what no point could fit."""
-        fitted, data = self.emulator.smooth_coefficients(theta) @ self._projected[0].T, self._projected[1]
-        return np.asarray(
-            (np.vecdot(fitted, fitted)[:, None] - 2 * fitted @ data.T + np.vecdot(data, data)).min(axis=1)
-        )
+        return least_squares_to(self.emulator.smooth_coefficients(theta) @ self._projected[0].T, self._projected[1])
 
     @cached_property
     def free(self) -> Integers:

@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 _AIM, _USUAL_CALLS_FOR_A_PARAMETER = 0.1, 110
 _LARGEST_ERROR_AROUND, _FAR_OFF = 1.0, 1.0
 _GROWTH, _IDLE_ROUNDS, _PROGRESS = 0.25, 3, 0.8
-_MOST_FAST_CALLS = 24
+_MOST_FAST_CALLS, _CHEAP_SECONDS = 24, 5.0
 _CANDIDATES = 480
 
 
@@ -55,11 +55,11 @@ class Trainer:
 
     @property
     def _n_fast_calls(self) -> int:
-        """For each slow one. Together they should not cost more than it does."""
+        """For each slow one. Unless they are cheap anyway, together they should not cost more than it does."""
         seconds, fast = self.model.walk.seconds, ~self.model.slow
         if not fast.any():
             return 0
-        affordable = 2 ** np.floor(np.log2(seconds.max() / max(seconds[fast].max(), 1e-9)))
+        affordable = 2 ** np.floor(np.log2(max(seconds.max(), _CHEAP_SECONDS) / max(seconds[fast].max(), 1e-9)))
         return int(min(round(1.3 * fast.sum()), affordable, _MOST_FAST_CALLS))
 
     def trained(self, earlier: Emulator | None) -> Emulation:

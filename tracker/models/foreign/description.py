@@ -65,6 +65,7 @@ class Description:
         observed = np.concatenate([block["data"] for block in told["blocks"]])
         covariance = block_diag(*(block["covariance"] for block in told["blocks"]))
         code = sorted({file_digest(Path(each)) for each in [*told["code"], *told["imported"]] if Path(each).is_file()})
+        slow = [each.is_slow for each in parameters.values()]
         model = SlowModel.opened(
             ForeignTheory(self.address, tuple(told["derived"]), tuple(told["constants"])),
             tuple(parameters),
@@ -74,6 +75,7 @@ class Description:
             steps=np.array([each.step for each in parameters.values()]),
             held=self.address.as_prior,
             is_kept=emulate,
+            slow=None if None in slow else np.array(slow),
         )
         columns = self._columns()
         return BuiltModel(
@@ -83,6 +85,7 @@ class Description:
             domain={name: (each.limits[0], each.limits[1]) for name, each in parameters.items() if each.limits},
             labels=tuple(_label(columns, row) for row in range(len(observed))),
             columns=columns,
+            data_file=Path(told["data_file"]) if told.get("data_file") else None,
             identity=digest(model.identity, observed, covariance, told.get("external")),
             reference={name: each.start for name, each in parameters.items()},
             derived_labels={name: told["labels"][name] for name in told["derived"] if name in told["labels"]},

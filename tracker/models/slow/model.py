@@ -9,8 +9,11 @@ import numpy as np
 
 from covertrack.tracker.arrays import Booleans, Floats
 from covertrack.tracker.digests import digest, rounded
+from covertrack.tracker.errors import CovertrackError
 from covertrack.tracker.models.slow.library import Calls, Library
 from covertrack.tracker.models.slow.opening import Theory, Walk, library_of
+
+_MOST_EXACT_CALLS = 5000
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class SlowModel:
     Attributes
     ----------
     held : the likelihoods that are part of the prior, whose ln L that is.
+    slow : for each parameter, whether changing it takes the model's whole time.
     is_kept : whether calls are kept and fits go through an emulator.
     """
 
@@ -60,6 +64,7 @@ class SlowModel:
     held: tuple[str, ...]
     library: Library
     walk: Walk
+    slow: Booleans
     is_kept: bool
     _asked: dict[bytes, Floats] = field(default_factory=dict)
 
@@ -75,9 +80,11 @@ class SlowModel:
         steps: Floats,
         held: tuple[str, ...] = (),
         is_kept: bool = True,
+        slow: Booleans | None = None,
     ) -> Self:
         library, walk = library_of(theory, digest(parameters, outputs), version[:16], starts, steps)
-        return cls(Caller(theory, walk.calls.rows.shape[1]), parameters, outputs, held, library, walk, is_kept)
+        caller = Caller(theory, walk.calls.rows.shape[1])
+        return cls(caller, parameters, outputs, held, library, walk, walk.slow if slow is None else slow, is_kept)
 
     @property
     def n_data(self) -> int:
@@ -90,10 +97,6 @@ class SlowModel:
     @property
     def folder(self) -> Path:
         return self.library.folder
-
-    @property
-    def slow(self) -> Booleans:
-        return self.walk.slow
 
     @property
     def tangent(self) -> Tangent:
@@ -123,6 +126,8 @@ class SlowModel:
     def _row(self, point: Floats, is_one_of_many: bool) -> Floats:
         if self.is_kept and (known := self._kept.get(point.tobytes())) is not None:
             return known
+        if self.is_kept and len(self._asked) > _MOST_EXACT_CALLS:
+            raise CovertrackError("This takes too many calls of the model itself. Set emulate = false to allow them.")
         made = self.caller(point[None], is_one_of_many and not self.is_kept)
         if self.is_kept and not made.failed.any():
             self.library.add(made)

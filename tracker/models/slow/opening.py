@@ -18,7 +18,7 @@ from covertrack.tracker.models.slow.library import Calls, Library, save_arrays, 
 Theory = Callable[[Floats, bool], Floats | str]
 
 # A parameter is fast if changing it alone takes less than this share of the slowest's time.
-_FAST_SHARE, _LEAST_SLOW_SECONDS = 1 / 6, 0.01
+_FAST_SHARE, _LEAST_SLOW_SECONDS = 1 / 4, 0.01
 _EDITIONS_TRIED, _CALLS_COMPARED = 3, 6
 _AGREEMENT = 1e-6
 

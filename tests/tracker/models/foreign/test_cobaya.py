@@ -97,11 +97,11 @@ def test_a_likelihood_that_only_seems_gaussian_is_refused_by_name():
 
 def test_faults_of_the_setting_are_named():
     foreign.cobaya_input()
-    with pytest.raises(InputError, match="does not vary 'bb'. Did you mean 'b'"):
+    with pytest.raises(InputError, match=r"does not vary 'bb'. Did you mean 'b'"):
         setup_of(model() | {"parameters": {"bb": {"truth": 1}}})
     os.symlink(os.path.realpath(sys.executable), "bare")
-    with pytest.raises(InputError, match="bare does not have|No module named"):
+    with pytest.raises(InputError, match=r"bare does not have|No module named"):
         setup_of(model(python="bare"))
     Path("line_code.py").write_text("import os\nprint('Fortran STOP', flush=True)\nos._exit(0)")
-    with pytest.raises(InputError, match="could not be loaded.*Fortran STOP"):
+    with pytest.raises(InputError, match=r"could not be loaded.*Fortran STOP"):
         setup_of(model())

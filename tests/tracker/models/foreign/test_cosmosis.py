@@ -23,7 +23,8 @@ extra_output = cosmological_parameters/total
 %include inputs/modules.ini
 """,
     "inputs/modules.ini": "".join(f"[{name}]\nfile = {name}.py\n" for name in ("line", "wavy", "steep")),
-    "inputs/values.ini": "[cosmological_parameters]\nomega_m = -2.0 1.0 4.0\nb = -3.0 2.0 7.0\nh0 = 0.7\n[waves]\nc = -1.0 0.0 1.0\n",
+    "inputs/values.ini": "[cosmological_parameters]\nomega_m = -2.0 1.0 4.0\nb = -3.0 2.0 7.0\n"
+    "h0 = 0.7\n[waves]\nc = -1.0 0.0 1.0\n",
     "inputs/priors.ini": "[waves]\nc = gaussian 0.0 0.1\n",
     "line.py": """\
 import time

@@ -36,7 +36,11 @@ class CobayaPipeline:
         step = min(table.get("proposal") or (high - low) / _STEPS_IN_A_PRIOR, (high - low) / 10)
         theories = list(model.theory.values())
         nuisance = bool(theories) and not any(each in theories for each in model.sampled_dependence[name])
-        return Parameter(name, _table_of(prior), start, step if start <= middle else -step, _label(table), nuisance)
+        # Cobaya keeps each stage's last results, so a parameter is fast if it reruns only some of another's stages.
+        stages = [set(each) for each in model.sampled_dependence.values()]
+        is_slow = not any(set(model.sampled_dependence[name]) < each for each in stages)
+        step = step if start <= middle else -step
+        return Parameter(name, _table_of(prior), start, step, _label(table), nuisance, is_slow=is_slow)
 
     def answer(self, point: list[float], is_one_of_many: bool) -> Answer:
         log_likelihoods, derived = self.model.loglikes(point, as_dict=True)

@@ -91,7 +91,10 @@ class CosmosisPipeline:
 
     def about(self) -> dict[str, Any]:
         code = [os.path.abspath(module.filename) for module in self.pipeline.modules]
-        return {"labels": self._labels, "versions": {"cosmosis": cosmosis.__version__}, "code": code}
+        named = {self.pipeline.options.get(each.name, "data_file", fallback="") for each in self.pipeline.modules}
+        files = [os.path.abspath(each) for each in named if each.lower().endswith((".fits", ".sacc"))]
+        about = {"labels": self._labels, "versions": {"cosmosis": cosmosis.__version__}, "code": code}
+        return about | {"data_file": files[0] if len(files) == 1 else None}
 
 
 def _table_of(varied: Any) -> tuple[dict[str, Any], tuple[float, float] | None]:

@@ -21,7 +21,10 @@ def not_gaussian(name: str, why: str) -> Refusal:
 
 @dataclass
 class Parameter:
-    """``prior`` is a table of the experiment file. ``start`` is a likely value, and ``step`` a small change."""
+    """``prior`` is a table of the experiment file. ``start`` is a likely value, and ``step`` a small change.
+
+    ``is_slow`` is None where only timing can tell.
+    """
 
     name: str
     prior: dict[str, Any]
@@ -31,6 +34,7 @@ class Parameter:
     nuisance: bool = False
     alias: str | None = None
     limits: tuple[float, float] | None = None
+    is_slow: bool | None = None
 
 
 @dataclass

@@ -106,7 +106,7 @@ def _offset_of(block: Block, best: float) -> Parameter:
     """What the likelihood marginalises by formula is a parameter of ours, so that every scenario marginalises it."""
     name = "".join(each if each.isalnum() else "_" for each in block.name) + "_offset"
     prior = {"uniform": [round(best) - _OFFSET_REACH, round(best) + _OFFSET_REACH]}
-    return Parameter(name, prior, round(best, 3), 0.01, nuisance=True)
+    return Parameter(name, prior, round(best, 3), 0.01, nuisance=True, is_slow=False)
 
 
 def _imported_files() -> list[str]:
