@@ -51,9 +51,11 @@ def misses_peak(inner: StoredRun, outer: StoredRun, inner_fits: Fits, outer_fits
 
 def _log_prior(run: StoredRun, points: Floats) -> Floats:
     """Up to a constant, wherever the prior allows the points."""
-    priors = run.priors
+    priors, joint, columns = run.priors, run.correlated, dict(zip(run.parameters, points.T, strict=True))
     with np.errstate(invalid="ignore", divide="ignore"):
-        terms = [priors[name].log_density(column) for name, column in zip(run.parameters, points.T, strict=True)]
+        terms = [priors[name].log_density(column) for name, column in columns.items() if name not in joint.parameters]
+    if joint.parameters:
+        terms.append(joint.log_density(np.column_stack([columns[name] for name in joint.parameters])))
     return np.asarray(np.sum(terms, axis=0))
 
 

@@ -3,13 +3,13 @@
 import logging
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from covertrack.analysis.bayes.chains import Limits, has_external_priors
+from covertrack.analysis.bayes.chains import Limits, distribution_in, spelt_as
 from covertrack.analysis.bayes.observed import ObservedFit, one_fit, run_ids, sources_of
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import cell_text
@@ -134,6 +134,9 @@ class Nesting:
 def nesting_of(fit: ObservedFit, at: Mapping[str, float], uniform: Limits | None, constraint: str | None) -> Nesting:
     if not 1 <= len(at) <= 2:
         raise InputError("Give the null values of one or two parameters, as in --at w0=-1,wa=0.")
+    if not fit.has_priors:
+        names_used = [*(Expression(constraint).names if constraint else ()), *at]
+        fit = replace(fit, samples=spelt_as(fit.samples, names_used, fit.name))
     posterior = fit.density(list(at))
     names = posterior.parameters
     constraints = tuple(each for each in _constraints_of(fit, constraint) if set(each.names) & set(names))
@@ -176,17 +179,18 @@ def _correlated_prior(fit: ObservedFit, at: Mapping[str, float]) -> JointNormal:
 
 
 def _constraints_of(fit: ObservedFit, given: str | None) -> list[Expression]:
+    recorded = list(map(Expression, fit.samples.prior.cuts))
     if given is None:
-        if has_external_priors(fit.samples):
-            _log.warning("%s has external priors. If one cuts the tested parameters, give --constraint.", fit.name)
-        return list(fit.run.constraints) if fit.run and fit.has_priors else []
+        if obstacle := fit.samples.prior.obstacle:
+            _log.warning("%s: %s. If that cuts the tested parameters, give --constraint.", fit.name, obstacle)
+        return list(fit.run.constraints) if fit.run and fit.has_priors else recorded
     if fit.has_priors:
         raise InputError(f"{fit.name} has its own constraints. Leave out --constraint.")
     samples = fit.samples
     allowed = Expression(given)({name: each[samples.weights > 0] for name, each in samples.columns.items()})
     if allowed.dtype != bool or not allowed.all():
         raise InputError(f"'{given}' is not an inequality that every sample of {fit.name} meets.")
-    return [Expression(given)]
+    return [*recorded, Expression(given)]
 
 
 def _prior_of(fit: ObservedFit, name: str, uniform: Limits) -> Distribution:
@@ -196,9 +200,9 @@ def _prior_of(fit: ObservedFit, name: str, uniform: Limits) -> Distribution:
         if name in uniform:
             raise InputError(f"{fit.name} has its own prior for {name}. Leave out --uniform.")
         return fit.run.priors[name]
-    if name not in uniform:
+    if name not in fit.samples.prior.tables:
         raise InputError(f"{fit.name} does not record a prior for {name}. Give it, as in --uniform {name}=-3:1.")
-    return Uniform(*fit.samples.bounds[name])
+    return distribution_in(fit.samples.prior, fit.samples.bounds, name)
 
 
 def savage_dickey(

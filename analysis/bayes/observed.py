@@ -43,7 +43,6 @@ class ObservedFit:
     run: StoredRun | None = None
     densities: Mapping[Region, Density] = field(default_factory=dict)
     peak_values: PeakValues = field(default_factory=PeakValues)
-    chain_format: str = ""
 
     @property
     def has_priors(self) -> bool:
@@ -118,23 +117,23 @@ def observed_fits(
                 raise InputError(f"{run.title} has no fit of observed data. Give [data] observed, and run it again.")
             fits.append(fit)
     fits += [_chain_fit(Path(path), burn_in) for path in ([chains] if isinstance(chains, str | Path) else chains)]
-    check_known(uniform or {}, [name for fit in fits for name in fit.samples.names])
-    return [
+    fits = [
         fit if fit.has_priors else replace(fit, samples=with_limits(fit.samples, uniform or {}, fit.name))
         for fit in fits
     ]
+    check_known(uniform or {}, [name for fit in fits for name in fit.samples.names])
+    return fits
 
 
 def _chain_fit(path: Path, burn_in: float | None) -> ObservedFit:
-    from covertrack.tracker.readers.chains import find_chain, read_chain
+    from covertrack.tracker.readers.chains import read_chain
 
-    source = find_chain(path)
-    samples = read_chain(source, burn_in=burn_in)
+    samples = read_chain(path, burn_in=burn_in)
     if samples.failure:
         raise InputError(f"{path} cannot be used. {samples.failure}")
     for note in samples.notes:
         _log.warning("%s: %s", path, printable(note))
-    return ObservedFit(str(path), samples, samples.evidence, chain_format=source.format)
+    return ObservedFit(str(path), samples, samples.evidence)
 
 
 def with_evidences(fits: Iterable[ObservedFit], uniform: Limits | None) -> list[ObservedFit]:
@@ -142,7 +141,7 @@ def with_evidences(fits: Iterable[ObservedFit], uniform: Limits | None) -> list[
     estimated = []
     for fit in fits:
         if fit.evidence is None and not fit.has_priors:
-            samples = with_evidence(fit.samples, fit.chain_format, fit.name, uniform)
+            samples = with_evidence(fit.samples, fit.name, uniform)
             if samples.evidence is not None:
                 peak_values = PeakValues(laplace=laplace_of(samples))
                 fit = replace(fit, samples=samples, evidence=samples.evidence, peak_values=peak_values)

@@ -7,9 +7,11 @@ from itertools import filterfalse
 
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, printable
-from covertrack.tracker.readers.chains import describe_chain
+from covertrack.tracker.errors import FitError
+from covertrack.tracker.readers.chains import ChainSummary, describe_chain
 from covertrack.tracker.readers.chains.discovery import Paths
 from covertrack.tracker.records.notes import is_routine
+from covertrack.tracker.records.posterior import Evidence
 
 _log = logging.getLogger(__name__)
 
@@ -24,7 +26,8 @@ def chain(paths: Paths, *, burn_in: float | None = None, names: Sequence[str] | 
     found = describe_chain(paths, burn_in, names)
     for concern in filter(None, [*filterfalse(is_routine, found.notes), found.failure]):
         _log.warning("Warning: %s", printable(concern))
-    files, evidence = found.files[0].name if len(found.files) == 1 else f"{len(found.files)} files", found.evidence
+    files = found.files[0].name if len(found.files) == 1 else f"{len(found.files)} files"
+    evidence = found.evidence or _within_cuts(found)
     words = (
         f"{found.rows:,} samples in {files} ({found.format} format); "
         f"worth {found.independent_samples:,.0f} independent ones, or {found.effective_samples:,.0f} by weights alone."
@@ -38,5 +41,17 @@ def chain(paths: Paths, *, burn_in: float | None = None, names: Sequence[str] | 
         "log_evidence_error": evidence and evidence.error,
         "log_evidence_origin": evidence and evidence.origin,
     }
-    del whole["evidence"]
+    del whole["evidence"], whole["bounds"], whole["prior"]
     return Result(words=words, content=whole["parameters"], json=whole)
+
+
+def _within_cuts(found: ChainSummary) -> Evidence | None:
+    if found.unfinished or not found.prior.uncut_evidence:
+        return None
+    from covertrack.analysis.bayes.chains import evidence_within_cuts
+
+    try:
+        return evidence_within_cuts(found.prior, found.bounds)
+    except FitError as error:
+        _log.warning("Warning: %s", error)
+        return None

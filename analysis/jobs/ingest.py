@@ -21,7 +21,7 @@ from covertrack.tracker.errors import FitError, InputError
 from covertrack.tracker.inference.samples.arrays import numbers, settled_samples
 from covertrack.tracker.inference.samples.summary import posterior_of
 from covertrack.tracker.ingest.arrays import InMemory, read_arrays
-from covertrack.tracker.ingest.chains import ChainReader, content_of
+from covertrack.tracker.ingest.chains import ChainReader, content_of, injected_truths
 from covertrack.tracker.ingest.measured import Measured
 from covertrack.tracker.ingest.missing import Listing
 from covertrack.tracker.ingest.mocks import MeasureJob, Offered
@@ -37,6 +37,8 @@ from covertrack.tracker.running.workers import Workers
 from covertrack.tracker.store.opening import StoreLike, open_store
 
 _log = logging.getLogger(__name__)
+
+_ONE_OR_TABLE = "Give either one truth for all mocks, as in --truth a=1,b=2, or a table with --truths."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +74,7 @@ def ingest(
     ----------
     run : EXPERIMENT/SCENARIO.
     chains : folders, roots, files or patterns.
-    truth : the values that all mocks were made with.
+    truth : the values that all mocks were made with. bilby's results need none, if they hold their injected values.
     truths : or else a table with a row for each mock: its chain, its truths and, optionally, ``log_posterior``.
         A row with no chain is a failed fit until its chain is ingested.
     from_prior : the table's truths were drawn from the prior that the chains assume.
@@ -83,18 +85,22 @@ def ingest(
     params : those to measure; by default all that have truths.
     names : a name for each column, where the files have none.
     """
-    if (truth is None) == (truths is None):
-        raise InputError("Give either one truth for all mocks, as in --truth a=1,b=2, or a table with --truths.")
-    if from_prior and truths is None:
+    if truth is not None and truths is not None:
+        raise InputError(_ONE_OR_TABLE)
+    if from_prior and truth is not None:
         raise InputError("Truths drawn from the prior differ from mock to mock. Give them in a table, with --truths.")
     burn_in = checked_burn_in(burn_in)
     real = None if observed is None else find_chain(observed)
     table = None if truths is None else TruthTable(truths, real)
     given = table.columns if table else {name: numbers([value], name) for name, value in (truth or {}).items()}
-    measured = Measured.of(list(given), derived, params)
-    points, reader = measured.truths(given), ChainReader(measured, burn_in, names)
     sources = _mock_sources(chains, real, truths)
     rows = table.rows_of(sources) if table else np.zeros(len(sources), dtype=np.int64)
+    if truth is None and table is None:
+        if not any(source.format == "bilby" for source in sources):
+            raise InputError(_ONE_OR_TABLE)
+        given, rows = injected_truths(sources, params or ()), np.arange(len(sources))
+    measured = Measured.of(list(given), derived, params)
+    points, reader = measured.truths(given), ChainReader(measured, burn_in, names)
     heights = None if table is None or table.log_posteriors is None else table.log_posteriors[rows]
     joint = () if heights is None else reader.sampled_names(sources)
     settings = {"burn_in": burn_in, "names": list(names or ()), "independent": independent or None}
@@ -172,10 +178,9 @@ def _mock_sources(chains: Paths, observed: ChainSource | None, table: Path | str
 
 
 def _with_evidence(samples: Samples, source: ChainSource) -> Samples:
-    from covertrack.analysis.bayes.chains import with_evidence
+    from covertrack.analysis.bayes.chains import records_its_prior, with_evidence
 
-    has_normalised_prior = source.format in ("Cobaya", "CosmoSIS") and samples.log_posterior is not None
-    return with_evidence(samples, source.format, f"No evidence for {source.label}") if has_normalised_prior else samples
+    return with_evidence(samples, f"No evidence for {source.label}") if records_its_prior(samples) else samples
 
 
 def _posterior(samples: Samples, measured: Measured, truths: Floats, label: str) -> Posterior:

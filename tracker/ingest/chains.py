@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.ingest.measured import Measured
 from covertrack.tracker.ingest.mocks import Offered
 from covertrack.tracker.readers.chains import ChainSource, chain_digest, read_chain, side_digest
+from covertrack.tracker.readers.chains.folder import root_of
 from covertrack.tracker.readers.chains.formats import load
 from covertrack.tracker.readers.chains.reading import with_spellings
 from covertrack.tracker.records.posterior import Samples
@@ -40,7 +43,7 @@ class ChainReader:
                 partial(self.read, source),
                 truths[row],
                 None if log_posteriors is None else float(log_posteriors[row]),
-                aliases=tuple(str(name) for path in source.files for name in (path, path.parent / path.stem)),
+                aliases=tuple(str(name) for path in source.files for name in (path, root_of(path))),
             )
             for row, source in enumerate(sources)
         ]
@@ -70,6 +73,26 @@ class ChainReader:
             whole = read_chain(source, burn_in=self.burn_in, names=self.names)
             samples = with_spellings(whole, self.measured.columns, source)
         return self.measured.derived.added_to(samples)
+
+
+def injected_truths(sources: Sequence[ChainSource], wanted: Sequence[str]) -> dict[str, Floats]:
+    """The truths that bilby's results hold: of the sampled parameters, and of any others that are wanted."""
+    found, unknown = [], []
+    for source in sources:
+        try:
+            output = load(source, None)
+        except InputError as error:
+            unknown.append(str(error))
+            continue
+        found.append(
+            {name: value for name, value in output.truths.items() if name not in output.derived or name in wanted}
+        )
+        if not found[-1] or found[-1].keys() != found[0].keys():
+            raise InputError(f"{source.root} lacks injected values, or has others than the rest. Give --truths.")
+    # A mock that failed still counts, which needs its truth.
+    if unknown and (len(found) < 2 or any(each != found[0] for each in found)):
+        raise InputError(f"{unknown[0]} Its injected values are unknown, so give every mock's with --truths.")
+    return {name: np.array([each[name] for each in found + found[:1] * len(unknown)]) for name in found[0]}
 
 
 def content_of(source: ChainSource) -> str:

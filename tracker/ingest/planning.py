@@ -14,7 +14,7 @@ from covertrack.tracker.records.fits import Region, standard_regions
 from covertrack.tracker.records.runs import Run, RunPlan, Source, Truths
 
 # Raise this whenever a change would alter a mock's summary, so that old and new ones never mix.
-METHOD_VERSION = 2
+METHOD_VERSION = 3
 
 
 def plan_of(

@@ -43,12 +43,12 @@ def map_npy(path: Path) -> NDArray[Any]:
         return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
 
 
-def load_npz(path: Path) -> dict[str, NDArray[Any]]:
+def load_npz(path: Path, skip_objects: bool = False) -> dict[str, NDArray[Any]]:
     """Every array in a .npz file. Their stated sizes are checked before any is unpacked."""
     if not starts_with(path, ZIP_MAGIC):
         raise InputError(f"{path} is not a .npz file. Write it with numpy.savez.")
     with _loading(path), np.load(path, allow_pickle=False) as archive:
-        n_values = 0
+        n_values, names = 0, []
         for member in archive.zip.namelist():
             with archive.zip.open(member) as file:
                 if not member.endswith(".npy"):
@@ -56,9 +56,11 @@ def load_npz(path: Path) -> dict[str, NDArray[Any]]:
                 old = np.lib.format.read_magic(file) == (1, 0)
                 header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
                 shape, _, dtype = header(file)
-            n_values += math.prod(shape) * math.ceil(dtype.itemsize / 8)
+            if not (skip_objects and dtype.hasobject):
+                n_values += math.prod(shape) * math.ceil(dtype.itemsize / 8)
+                names.append(member.removesuffix(".npy"))
         limits.ARRAY_VALUES.check(n_values, path)
-        return {name: archive[name] for name in archive.files}
+        return {name: archive[name] for name in names}
 
 
 def as_floats(array: NDArray[Any], source: object) -> Floats:

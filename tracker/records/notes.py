@@ -3,6 +3,7 @@
 import re
 
 BURN_IN_DROPPED = "Burn-in was found and dropped: {:,} of {:,} rows."
+WARM_UP_DROPPED = "The warm-up that the sampler marks was dropped: {:,} of {:,} rows."
 INTERLEAVED = "The rows were read as {} walkers that take turns."
 DIVERGED = "{:,} of {:,} transitions diverged."
 
@@ -17,7 +18,7 @@ def kind_of(note: str) -> str:
 
 def is_routine(note: str) -> bool:
     """Whether it tells what was done, and of nothing amiss."""
-    return kind_of(note) in (kind_of(BURN_IN_DROPPED.format(0, 0)), kind_of(INTERLEAVED.format(0)))
+    return any(kind_of(note) == kind_of(each.format(0, 0)) for each in (BURN_IN_DROPPED, WARM_UP_DROPPED, INTERLEAVED))
 
 
 def tells_of_divergences(note: str) -> bool:

@@ -1,7 +1,9 @@
 """Weighted samples, and the observed data's posterior kept whole."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.records.density import Density
@@ -18,6 +20,38 @@ class Evidence:
     log_evidence: float
     error: float | None
     origin: str
+
+
+@dataclass(frozen=True)
+class RecordedPrior:
+    """What a sampler's files say of its prior.
+
+    Attributes
+    ----------
+    tables
+        Each parameter's own prior, as an experiment file writes it. It is cut to the samples' ``bounds``.
+    cuts
+        Inequalities that cut it further. The sampler did not renormalise it for them.
+    in_density
+        The log posterior holds the prior, normalised but for the cuts.
+    obstacle
+        Why it cannot be normalised, if so.
+    uncut_evidence
+        The sampler's ln Z, where that is too low by the share of the prior that the cuts remove.
+    """
+
+    tables: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    cuts: tuple[str, ...] = ()
+    in_density: bool = False
+    obstacle: str = ""
+    uncut_evidence: Evidence | None = None
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        return replace(
+            self,
+            tables={names.get(name, name): table for name, table in self.tables.items()},
+            cuts=tuple(re.sub(r"\w+", lambda word: names.get(word[0], word[0]), cut) for cut in self.cuts),
+        )
 
 
 @dataclass(frozen=True)
@@ -53,6 +87,7 @@ class Samples:
     evidence: Evidence | None = None
     notes: tuple[str, ...] = ()
     failure: str = ""
+    prior: RecordedPrior = field(default_factory=RecordedPrior)
 
     @property
     def columns(self) -> dict[str, Floats]:

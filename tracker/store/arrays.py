@@ -14,7 +14,15 @@ from numpy.typing import NDArray
 from covertrack.tracker.errors import StoreError
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.fits import ARRAYS, Fits, Region
-from covertrack.tracker.records.posterior import Deferred, Densities, Evidence, Posterior, Samples, has_many_pairs
+from covertrack.tracker.records.posterior import (
+    Deferred,
+    Densities,
+    Evidence,
+    Posterior,
+    RecordedPrior,
+    Samples,
+    has_many_pairs,
+)
 from covertrack.tracker.records.runs import Run
 from covertrack.tracker.store import schema
 from covertrack.tracker.store.blobs import archive_in, pack_named
@@ -115,6 +123,7 @@ def save_posterior(store: Store, run: Run, posterior: Posterior) -> None:
         # As text, since JSON has no infinity.
         "bounds": {name: [repr(float(limit)) for limit in limits] for name, limits in samples.bounds.items()},
         "evidence": samples.evidence and asdict(samples.evidence),
+        "prior": asdict(replace(samples.prior, uncut_evidence=None)),
     }
     save_bundle(store, run, POSTERIOR, Bundle(arrays, description))
 
@@ -132,7 +141,9 @@ def load_posterior(store: Store, run: Run) -> Posterior | None:
         layout = Fits.blank(about["parameters"], list(map(tuple, about["regions"])), 1, about.get("derived", ()))
         summary = replace(layout, **_group(bundle, "summary", ARRAYS))
         lists: dict[str, Any] = {name: tuple(value) for name, value in about["samples"].items()}
+        prior = RecordedPrior(**about.get("prior", {}))
         samples = Samples(
+            prior=replace(prior, cuts=tuple(prior.cuts)),
             bounds={name: (float(low), float(high)) for name, (low, high) in about["bounds"].items()},
             evidence=about["evidence"] and Evidence(**about["evidence"]),
             **_group(bundle, "samples", _SAMPLE_ARRAYS),

@@ -1,205 +1,253 @@
 """CosmoSIS: `section--name` columns, then the sampler's own, with settings in comments above and below."""
 
-import mmap
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.readers.chains.folder import NUMBERED, Folder, first_lines
+from covertrack.tracker.readers.chains.cosmosis_header import (
+    NAMES,
+    Footer,
+    Header,
+    count_in,
+    priors_of,
+    read_footer,
+    read_header,
+)
+from covertrack.tracker.readers.chains.folder import NUMBERED, Folder, alike, first_lines, root_of
 from covertrack.tracker.readers.chains.nested import evidence_from
 from covertrack.tracker.readers.chains.output import (
-    Bounds,
     ChainSource,
     Claim,
     Order,
     OtherFormatError,
     Output,
     Terms,
+    read_columns,
 )
 from covertrack.tracker.readers.chains.rows import check_header, text_parts
-from covertrack.tracker.readers.text import numbered_lines, reading, to_number
-
-_NAMES = re.compile(r"#\s*[^\s,;#]+--[^\s,;]+[\s,;]")
-_SETTING = re.compile(r"(?m)^#(\w+)=([^#\r\n]*)")
-_FIELD = re.compile(r'[^\s,;"]+')
-_MOST_HEADER_LINES = 50_000
-_FOOTER_BYTES = 4096
+from covertrack.tracker.records.posterior import RecordedPrior
 
 _WEIGHTS = ("weight", "old_weight")
 _LOG_WEIGHTS = ("log_weight", "old_log_weight")
-_SAMPLER_COLUMNS = {*_WEIGHTS, *_LOG_WEIGHTS, "prior", "like", "post", "old_like", "old_post"}
+_SAMPLER_COLUMNS = (*_WEIGHTS, *_LOG_WEIGHTS, "prior", "like", "post", "old_like", "old_post", "component", "distance")
 _ONE_FILE_A_PROCESS = {"metropolis", "cobaya", "pymc", "nuts"}
 _ENSEMBLES = {"emcee", "zeus", "kombine"}
-_NESTED = {"multinest", "polychord", "nautilus", "dynesty", "ultranest"}
-_GRIDS = {"grid", "snake"}
-_INDEPENDENT = {*_GRIDS, "apriori", "pmc", "poco", "pocomc", "abc"}
-_NO_POSTERIOR = {"fisher", "gridmax", "list", "maxlike", "minuit", "pmaxlike", "star", "test"}
-
-
-@dataclass(frozen=True)
-class _Header:
-    """`ini` holds the embedded files by name (PARAMS, VALUES, PRIORS), then by `section--key`."""
-
-    columns: tuple[str, ...]
-    settings: dict[str, str]
-    ini: dict[str, dict[str, str]]
-    first_row: int
-
-
-def _read_header(path: Path) -> _Header:
-    columns: tuple[str, ...] = ()
-    comments, first_row = [], 1
-    for number, line in islice(numbered_lines(path), _MOST_HEADER_LINES):
-        if not columns:
-            columns = tuple(_FIELD.findall(line.strip()[1:])) if _NAMES.match(line.lstrip()) else ()
-        elif line.startswith("#"):
-            comments.append(line)
-        # A comment can wrap onto a line without #, so only a full row ends the header.
-        elif len(row := _FIELD.findall(line)) >= len(columns) and to_number(row[0]) is not None:
-            break
-        if line.startswith("#"):
-            first_row = number + 1
-    settings = {key: value.strip() for key, value in _SETTING.findall("".join(comments))}
-    return _Header(columns, settings, _embedded_ini(comments), first_row)
-
-
-def _embedded_ini(comments: Sequence[str]) -> dict[str, dict[str, str]]:
-    files: dict[str, dict[str, str]] = {}
-    entries: dict[str, str] = {}
-    section = ""
-    for line in (comment[2:].strip() for comment in comments if comment.startswith("##")):
-        if line.startswith("START_OF_"):
-            entries = files.setdefault(line.split("_")[2], {})
-        elif line.startswith("["):
-            section = line.strip("[]")
-        elif "=" in line:
-            key, _, value = line.partition("=")
-            entries[f"{section}--{key.strip()}".lower()] = value.split(";")[0].split("#")[0].strip()
-    return files
+_ORDERS = {
+    **dict.fromkeys((*_ONE_FILE_A_PROCESS, *_ENSEMBLES), Order.MARKOV),
+    **dict.fromkeys(("multinest", "polychord", "nautilus", "dynesty", "ultranest"), Order.NESTED),
+    **dict.fromkeys(("latinhypercube", "apriori", "pmc", "poco", "pocomc", "abc"), Order.INDEPENDENT),
+    **dict.fromkeys(("grid", "snake"), Order.GRID),
+}
+_EVENLY_SPREAD = {"grid", "snake", "latinhypercube"}
+_COUNTED = {"multinest", "polychord", "nautilus", "dynesty", "pmc"}
+# The line of the footer without which a sampler's rows so far are no posterior.
+_LAST_WORDS = {"pmc": "nsample", "snake": "complete", "poco": "log_z", "pocomc": "log_z"}
+_NO_POSTERIOR = {"cosmopower", "fisher", "gridmax", "list", "maxlike", "minuit", "pmaxlike", "star", "test"}
+# Samplers that ran before the last one add their name to its root, and so does PolyChord's boosted copy.
+STAGE = re.compile(rf"(?P<root>.+)(\.({'|'.join([*_ORDERS, *_NO_POSTERIOR])})(\.\d+)?|_boosted)")
+_MOST_GENERATIONS = 8
 
 
 def _run_signature(path: Path) -> object:
     """What the files of one parallel run share. A serial run, which wrote the name it was given, is alone."""
     try:
-        header = _read_header(path)
+        header = read_header(path)
     except InputError:
         return path
     given = Path(header.ini.get("PARAMS", {}).get("output--filename", "")).name.removesuffix(".txt")
-    return path if given == path.stem else (header.columns, header.settings.get("sampler"), given)
+    return path if given == root_of(path).name else (header.columns, header.sampler, given)
 
 
 def claim(path: Path, folder: Folder) -> Claim:
-    lines = first_lines(path, 5)
-    if not any(_NAMES.match(line) for line in lines):
+    if not any(NAMES.match(line) for line in first_lines(path, 5)):
         raise OtherFormatError("its first line does not start '#section--name'")
     match = NUMBERED.fullmatch(path.name)
-    if match and match["mark"] == "_" and _read_header(path).settings.get("sampler") in _ONE_FILE_A_PROCESS:
-        files = folder.same_run(match, _run_signature)
+    if match and match["mark"] == "_" and read_header(path).sampler in _ONE_FILE_A_PROCESS:
+        key = (match["root"], "_", match["suffix"])
+        files = folder.grouped(path, key, lambda: alike(folder.numbered(*key), _run_signature))
         if len(files) > 1:
             return Claim(path.with_name(match["root"]), files)
-    return Claim(path.with_suffix(""), [path])
+    return Claim(root_of(path), [path])
 
 
-def _bounds(header: _Header) -> Bounds:
-    """The ranges in the values file, narrowed by uniform priors."""
-    bounds = {}
-    for name in header.columns:
-        values = [to_number(word) for word in header.ini.get("VALUES", {}).get(name.lower(), "").split()]
-        if len(values) == 3 and values[0] is not None and values[2] is not None:
-            low, high = values[0], values[2]
-            kind, *words = header.ini.get("PRIORS", {}).get(name.lower(), "").split() or [""]
-            prior = [value for value in map(to_number, words) if value is not None]
-            if kind.lower().startswith("uni") and len(prior) == 2:
-                low, high = max(low, prior[0]), min(high, prior[1])
-            bounds[name] = (low, high)
-    return bounds
+def parent_of(path: Path) -> Path | None:
+    """The file whose rows an importance run reweighted, if it can be found. Its path is from a folder not on record."""
+    header = read_header(path)
+    if header.sampler != "importance" or not (given := Path(header.settings.get("input", ""))).name:
+        return None
+    theirs = [header.first_values[place] for place in header.places("old_post") if place < len(header.first_values)]
+    for near in (path.with_name(given.name), *(folder / given for folder in path.parents)):
+        for candidate in (near, Path(f"{root_of(near)}_1.txt"), Path(f"{near}.gz")):
+            if candidate != path and first_lines(candidate, 1):
+                other = read_header(candidate)
+                if theirs and theirs[-1:] == [
+                    other.first_values[each] for each in other.places("post") if other.first_values
+                ]:
+                    return candidate
+    return None
 
 
-def _footer(path: Path, counted: bool) -> tuple[dict[str, str], int, bool]:
-    """The closing settings, the byte where the rows they describe stop, and whether more rows follow.
-
-    Some samplers write all their points again and again, each time closed by `#nsample`.
-    """
-    with reading(path), path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
-        start = max(len(text) - _FOOTER_BYTES, 0)
-        mark = text.rfind(b"\n#nsample=", 0 if counted else start) + 1
-        start = min(start, mark) if mark else start
-        footer = text[start : start + _FOOTER_BYTES].decode(errors="replace")
-        stop = mark if counted and mark else len(text)
-        rows_follow = bool(re.search(rb"(?m)^[-\d]", text[stop : stop + _FOOTER_BYTES]))
-    whole_lines = footer[: footer.rfind("\n") + 1]
-    return {key: value.strip() for key, value in _SETTING.findall(whole_lines)}, stop, rows_follow
-
-
-def _densities(own: dict[str, int], sampler: str) -> tuple[Terms, Terms]:
+def _densities(header: Header) -> tuple[Terms, Terms]:
     """ln L and ln posterior. Old versions wrote only `like`, which held the posterior."""
-    if "post" not in own:
-        like = {own["like"]: 1.0} if "like" in own else {}
-        return (like, {}) if sampler in _NESTED else ({}, like)
-    posterior = {own["post"]: 1.0}
-    # Importance sampling carries over the old run's `like` and `prior`.
-    if sampler == "importance" or not own.keys() & {"like", "prior"}:
-        return {}, posterior
-    return {own["like"]: 1.0} if "like" in own else {own["post"]: 1.0, own["prior"]: -1.0}, posterior
+    like, post, prior = ({place: 1.0 for place in header.places(name)[-1:]} for name in ("like", "post", "prior"))
+    if not post:
+        return (like, {}) if _ORDERS.get(header.sampler) is Order.NESTED else ({}, like)
+    if header.sampler != "importance":
+        return like or (post | dict.fromkeys(prior, -1.0) if prior else {}), post
+    # The parent's `like` and `prior` are carried over. Newer versions add their own prior after the weight.
+    priors = header.places("prior")
+    if not priors or priors[-1] < max(header.places("log_weight"), default=0):
+        return {}, post
+    if header.is_true("add_to_likelihood"):
+        return post | dict.fromkeys(priors, -1.0) if len(priors) == 2 else {}, post
+    return post | {priors[-1]: -1.0}, post
 
 
-def _weigh(output: Output, header: _Header, sampler: str) -> Output:
-    """Add what the sampler's own columns mean. A repeated weight column is a further factor."""
-    lowered = [name.lower() for name in header.columns]
-    log_likelihood, log_posterior = _densities({name: i for i, name in enumerate(lowered)}, sampler)
-    weight = [index for index, name in enumerate(lowered) if name in _WEIGHTS]
-    log_weight = {index: 1.0 for index, name in enumerate(lowered) if name in _LOG_WEIGHTS}
-    n_factors = len(weight) + len(log_weight)
-    notes = [f"The weight is the product of {n_factors} columns' factors."] if n_factors > 1 else []
-    if sampler in _GRIDS:
-        log_weight = dict(log_posterior)
-    elif sampler == "apriori":
-        log_weight = dict(log_likelihood or log_posterior)
-    nested = sampler in _NESTED or n_factors > 1 or (not sampler and n_factors > 0)
+def _parameter_columns(header: Header) -> list[int]:
+    """Importance sampling writes a derived parameter anew, and then its parent's value in lower case."""
+    first = {name.lower(): index for index, name in reversed(list(enumerate(header.columns)))}
+    return sorted(index for name, index in first.items() if name not in _SAMPLER_COLUMNS)
+
+
+def _with_prior(output: Output, header: Header) -> Output:
+    bounds, tables, tabulated = priors_of(header)
+    if header.is_true("add_to_likelihood"):
+        # Its `post` holds both pipelines' priors, and its header only the second's.
+        carried = any(name.islower() for name in output.derived)
+        prior = RecordedPrior(
+            obstacle="Its parent's prior is not on record" if carried or not output.log_likelihood else ""
+        )
+    elif tabulated:
+        prior = RecordedPrior(tables, obstacle=f"The tabulated prior of {tabulated[0]} is not normalised")
+    elif header.places("post") and not header.places("prior", "like"):
+        prior = RecordedPrior(tables, obstacle="It does not say whether its `post` holds a normalised prior")
+    else:
+        prior = RecordedPrior(tables, in_density=bool(header.places("post") and bounds))
+    return replace(output, bounds=bounds, prior=prior)
+
+
+def _planned_rows(header: Header) -> int | None:
+    def count(key: str) -> int:
+        return count_in(header.settings, key) or 0
+
+    if header.sampler == "grid":
+        return int(count("nsample_dimension") ** min(count("n_varied"), 64))
+    return count("nsample") if header.sampler in ("latinhypercube", "apriori") else None
+
+
+def _drawn_by(output: Output, header: Header, footer: Footer) -> Output:
+    """With what the sampler that chose the points says of their order and number."""
+    sampler, closing = header.sampler, footer.settings
+    last_word = "log_z" if _ORDERS[sampler] is Order.NESTED else _LAST_WORDS.get(sampler)
+    planned = None if closing.get("complete") == "1" else _planned_rows(header)
+    if sampler == "grid" and not planned:
+        last_word = "complete"
+    is_tuned = header.is_true("save_during_tuning") and count_in(header.settings, "tuning_frequency")
+    stopped = last_word and (last_word not in closing or closing.get("complete") == "0")
     return replace(
         output,
-        order=Order.NESTED if nested else Order.INDEPENDENT if sampler in _INDEPENDENT else Order.MARKOV,
-        weight=weight,
-        log_weight=log_weight,
-        log_likelihood=log_likelihood,
-        log_posterior=log_posterior,
-        notes=[*output.notes, *notes],
+        order=_ORDERS[sampler],
+        walkers=(sampler in _ENSEMBLES and count_in(header.settings, "walkers")) or 1,
+        last_rows=count_in(closing, "nsample") if sampler in _COUNTED else None,
+        planned_rows=planned,
+        warm_up=[count_in(header.settings, "tuning_end") or 0] * len(output.parts) if is_tuned else (),
+        unfinished=bool(footer.rows_follow or stopped),
+        notes=[*output.notes, *[f"It lacks the line #{last_word} that ends a run."] * bool(stopped)],
     )
 
 
-def _count(settings: dict[str, str], key: str) -> int | None:
-    return int(settings[key]) if re.fullmatch(r"[1-9]\d{0,17}", settings.get(key, "")) else None
+def _sampler_from_rows(output: Output, header: Header, path: Path) -> Order:
+    """How a lost parent chose its points: a Markov chain repeats some, and a grid or hypercube spaces them evenly."""
+    points = read_columns(output.parts[0], output.columns[: count_in(header.settings, "n_varied")][:10])
+    if len(np.unique(points, axis=0)) < 0.98 * len(points):
+        return Order.MARKOV
+    axes = [axis for axis in map(np.unique, points.T) if len(axis) > 1]
+    strays = (
+        np.abs(axis - np.linspace(axis[0], axis[-1], len(axis))).max() * len(axis) / np.ptp(axis) for axis in axes
+    )
+    if len(points) >= 100 and axes and max(strays) < 1.5:
+        return Order.GRID
+    raise InputError(
+        f"{path} reweights {header.settings.get('input') or 'another run'}, whose own weights are needed and cannot "
+        "be told from these rows. Put that file beside it."
+    )
+
+
+def _reweighted(output: Output, header: Header, footer: Footer, path: Path) -> Output:
+    """Importance sampling keeps its parent's rows and columns of weights, but not the weights that it implied."""
+    origin, theirs = path, header
+    for _ in range(_MOST_GENERATIONS):
+        if parent := parent_of(origin):
+            origin, theirs = parent, read_header(parent)
+    if theirs.sampler != "importance":
+        output = _known(output, theirs, origin)
+    elif len(header.places(*_WEIGHTS, *_LOG_WEIGHTS)) > max(len(header.places("old_post")), 1):
+        output = replace(output, order=Order.NESTED)
+    else:
+        output = replace(output, order=_sampler_from_rows(output, header, path))
+    own = dict.fromkeys(header.places("old_post", "old_like")[:1], 1.0)
+    if theirs.sampler == "apriori":
+        own |= dict.fromkeys(header.places("prior")[:1], -1.0)
+    elif output.order is not Order.GRID and theirs.sampler not in _EVENLY_SPREAD:
+        own = {}
+    output = replace(output, log_weight={**output.log_weight, **own})
+    if footer.settings.get("complete") == "1" or output.order is Order.MARKOV:
+        return output
+    if origin != path:
+        (whole,) = text_parts([origin], [], [theirs.first_row])
+        return replace(output, planned_rows=len(read_columns(whole, [0])))
+    # Every version that writes its own prior also marks the end.
+    return replace(output, unfinished=bool(output.log_likelihood))
+
+
+def _known(output: Output, header: Header, path: Path) -> Output:
+    """A sampler that is not known is never guessed at."""
+    sampler = header.sampler
+    if sampler in _NO_POSTERIOR:
+        raise InputError(f"{path} is from CosmoSIS's {sampler} sampler, which draws no posterior samples.")
+    if sampler in _ORDERS:
+        return _drawn_by(output, header, read_footer(path, sampler in _COUNTED))
+    if not sampler and header.places(*_WEIGHTS, *_LOG_WEIGHTS):
+        return replace(output, order=Order.NESTED)
+    found = f"is from a sampler, {sampler}, that covertrack does not know" if sampler else "does not name its sampler"
+    raise InputError(
+        f"{path} {found}, so the weight of its rows is unknown. Make its second line #sampler=metropolis if they are "
+        "a Markov chain, or #sampler=grid if they fill the prior evenly."
+    )
 
 
 def load(source: ChainSource, names: Sequence[str] | None) -> Output:
-    headers = [_read_header(path) for path in source.files]
-    header, path = headers[0], source.files[0]
-    sampler = header.settings.get("sampler", "").lower()
-    if sampler in _NO_POSTERIOR:
-        raise InputError(f"{path} is from CosmoSIS's {sampler} sampler, which draws no posterior samples.")
-    notes: list[str] = []
+    headers, notes = [read_header(path) for path in source.files], list[str]()
+    header, sampler = headers[0], headers[0].sampler
     parts = text_parts(source.files, notes, [each.first_row for each in headers])
     check_header(parts, [each.columns for each in headers])
-    counted = sampler in ("multinest", "polychord", "pmc")
-    footer, stop, rows_follow = _footer(parts[0].layout.path, counted)
-    columns = [index for index, name in enumerate(header.columns) if name.lower() not in _SAMPLER_COLUMNS]
-    parameters = [header.columns[index] for index in columns]
-    n_varied = _count(header.settings, "n_varied")
-    error = footer.get("log_z_error", footer.get("log_z_err"))
+    path = parts[0].layout.path
+    footer, columns = read_footer(path, sampler in _COUNTED), _parameter_columns(header)
+    parameters, n_varied = [header.columns[index] for index in columns], count_in(header.settings, "n_varied")
+    log_likelihood, log_posterior = _densities(header)
+    if sampler in _EVENLY_SPREAD or sampler == "apriori":
+        log_weight = (sampler == "apriori" and log_likelihood) or log_posterior
+    else:
+        log_weight = dict.fromkeys(header.places(*_LOG_WEIGHTS), 1.0)
+    if (n_factors := len(header.places(*_WEIGHTS, *_LOG_WEIGHTS))) > 1:
+        notes.append(f"The weight is the product of {n_factors} columns' factors.")
+    error = footer.settings.get("log_z_error", footer.settings.get("log_z_err"))
     output = Output(
-        [replace(parts[0], stop=stop), *parts[1:]],
+        [replace(parts[0], stop=footer.stop), *parts[1:]],
         parameters,
         columns,
-        Order.MARKOV,
-        walkers=(sampler in _ENSEMBLES and _count(header.settings, "walkers")) or 1,
-        last_rows=_count(footer, "nsample") if counted else None,
-        bounds=_bounds(header),
+        Order.UNKNOWN,
+        header.places(*_WEIGHTS),
+        log_weight,
+        log_likelihood,
+        log_posterior,
         derived=parameters[n_varied:] if n_varied else [name for name in parameters if name.isupper()],
-        evidence=evidence_from(footer.get("log_z"), error, f"#log_z from CosmoSIS's {sampler} sampler"),
-        unfinished=rows_follow or (sampler in _NESTED and ("log_z" not in footer or footer.get("complete") == "0")),
+        evidence=evidence_from(footer.settings.get("log_z"), error, f"#log_z from CosmoSIS's {sampler} sampler"),
         notes=notes,
     )
-    return _weigh(output, header, sampler)
+    output = _reweighted(output, header, footer, path) if sampler == "importance" else _known(output, header, path)
+    return _with_prior(output, header)

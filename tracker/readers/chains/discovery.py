@@ -12,11 +12,11 @@ from pathlib import Path
 import xxhash
 
 from covertrack.tracker.errors import InputError, suggestion
-from covertrack.tracker.readers.chains import ultranest
-from covertrack.tracker.readers.chains.folder import NUMBERED, Folder, natural_key
+from covertrack.tracker.readers.chains import bilby, ultranest
+from covertrack.tracker.readers.chains.folder import NUMBERED, Folder, bare, natural_key, root_of, unpacked
 from covertrack.tracker.readers.chains.formats import PLAIN, UNKNOWN, identify
 from covertrack.tracker.readers.chains.output import ChainSource
-from covertrack.tracker.readers.text import reading
+from covertrack.tracker.readers.chains.repeats import check_not_post_processed, without_parts
 
 Paths = Sequence[Path | str] | Path | str
 
@@ -24,14 +24,12 @@ _SAMPLE_SUFFIXES = {".txt", ".csv", ".tsv", ".dat", ".npy", ".npz", ".h5", ".hdf
 _SIDE_FILE = re.compile(
     r"(?P<root>.*?)(\.(paramnames|ranges|properties\.ini|inputparams|covmat|likestats|margestats|converge|corr"
     r"|(minimize\.)?(updated|input)\.(yaml|dill_pickle)|checkpoint|progress|logZ|stats|resume|prior_info"
-    r"|(minimum|bestfit)(\.txt)?)|_(dead|phys_live|prior)\.txt|stats\.dat|resume\.dat|summary\.txt"
-    r"|post_separate(_strict)?\.dat|(?<!phys_)live\.points|IS\.\w+|params\.json|log\.param)"
+    r"|(minimum|bestfit)(\.txt)?|dead\.txt)|_(dead|phys_live|prior)\.txt|stats\.dat|resume\.dat|summary\.txt"
+    r"|post_separate(_strict)?\.dat|(?<!phys_)live\.points|IS\.\w+|params\.json|log\.param)(\.gz)?"
 )
 _NOT_SAMPLES = re.compile(r"(.*[._-])?(readme|notes|license|truths?)([._-]\D*)?", re.IGNORECASE)
-# A sampler's second copy of the run in the folder above.
-_INNER_FOLDER = re.compile(r"clusters|.*polychord_raw|NS|PC")
 _DEEPEST_FOLDER = 5
-_ONE_RUN_A_ROOT = {"MultiNest", "PolyChord", "UltraNest"}
+_ONE_RUN_A_ROOT = {"MultiNest", "PolyChord", "UltraNest", "bilby"}
 
 
 class _Search:
@@ -96,10 +94,9 @@ class _Search:
             return [self.source(samples)]
         folder = self._folder(path)
         found = self._sources(folder.starting_with(""))
-        has_run = any(map(_is_from_sampler, found))
         for inner in folder.folders if depth else ():
             links_back = inner.is_symlink() and path.resolve().is_relative_to(inner.resolve())
-            if not links_back and not (has_run and _INNER_FOLDER.fullmatch(inner.name)):
+            if not links_back:
                 found += self._in_folder(inner, depth - 1)
         if not found:
             self.empty_folders.append(path)
@@ -107,7 +104,7 @@ class _Search:
 
 
 def _unknown(path: Path) -> ChainSource:
-    return ChainSource(path.stem, UNKNOWN, path if path.is_dir() else path.with_suffix(""), (path,))
+    return ChainSource(path.stem, UNKNOWN, path if path.is_dir() else root_of(path), (path,))
 
 
 def _is_from_sampler(source: ChainSource) -> bool:
@@ -116,12 +113,12 @@ def _is_from_sampler(source: ChainSource) -> bool:
 
 def _may_hold_samples(path: Path) -> bool:
     side = _SIDE_FILE.fullmatch(path.name) or _NOT_SAMPLES.fullmatch(path.name)
-    return path.suffix.lower() in _SAMPLE_SUFFIXES and not side
+    return bool(bare(path).suffix.lower() in _SAMPLE_SUFFIXES or bilby.RESULT.fullmatch(path.name)) and not side
 
 
 def _family(path: Path) -> str:
     """What the paths of numbered mocks have in common."""
-    return re.sub(r"\d+", "0", str(path))
+    return re.sub(r"\d+", "0", str(bare(path)))
 
 
 def _without_strays(sources: Sequence[ChainSource]) -> list[ChainSource]:
@@ -138,8 +135,7 @@ def _absolute(paths: Paths) -> list[Path]:
 def _gather(paths: Sequence[Path]) -> list[ChainSource]:
     """The distinct runs in natural order. A shell's * brings side files, logs and plots along."""
     search = _Search()
-    outer = [path for path in paths if not (_INNER_FOLDER.fullmatch(path.name) and path.is_dir())]
-    found = [source for path in outer or paths for source in search.expand(path)]
+    found = [source for path in paths for source in search.expand(path)]
     # With nothing else to go on, files are taken whatever their names.
     found = found or [search.source(path) for path in paths if path.is_file()]
     if not found:
@@ -148,8 +144,10 @@ def _gather(paths: Sequence[Path]) -> list[ChainSource]:
             "Name a sampler's output folder, root or file."
         )
     # An empty folder named like those that hold chains is a mock that failed.
+    runs = list(filter(_is_from_sampler, found))
+    found = without_parts(found, runs)
     homes = {_family(home) for source in found for home in source.files[0].parents[:2]}
-    found += [_unknown(path) for path in search.empty_folders if _family(path) in homes]
+    found += without_parts([_unknown(path) for path in search.empty_folders if _family(path) in homes], runs)
     by_first_file = {source.files[0]: source for source in found}
     return sorted(by_first_file.values(), key=lambda source: natural_key(f"{source.root}\0{source.files[0]}"))
 
@@ -168,14 +166,7 @@ def find_chains(paths: Paths) -> list[ChainSource]:
     A damaged or empty run is listed too, and raises InputError when it is read.
     """
     sources = _gather(_absolute(paths))
-    roots = {str(source.root) for source in sources}
-    for source in sources:
-        original = str(source.root).rpartition(".post.")[0]
-        if original in roots:
-            raise InputError(
-                f"{source.root} is {original} after post-processing, so one mock would count twice. "
-                "Name one kind only, with a pattern such as '*.post.*.txt' or 'mock_*[0-9].updated.yaml'."
-            )
+    check_not_post_processed(sources)
     return [replace(source, label=label) for source, label in zip(sources, _labels(sources), strict=True)]
 
 
@@ -200,7 +191,7 @@ def find_chain(paths: Paths) -> ChainSource:
 
 
 def chain_digest(source: ChainSource) -> str:
-    """A fingerprint of a run's sample files, whatever their names and order.
+    """A fingerprint of a run's sample files, whatever their names, order and compression.
 
     Runs that wrote nothing are told apart by their labels.
     """
@@ -210,7 +201,7 @@ def chain_digest(source: ChainSource) -> str:
     buffer = memoryview(bytearray(2**18))
     for path in source.files:
         digest = xxhash.xxh3_128()
-        with reading(path), path.open("rb", buffering=0) as file:
+        with unpacked(path) as file:
             while size := file.readinto(buffer):
                 digest.update(buffer[:size])
         digests.append(digest.digest())

@@ -1,11 +1,15 @@
-"""One listing of a folder, shared by every question about its files."""
+"""One listing of a folder, shared by every question about its files. A file may be gzipped."""
 
+import gzip
+import mmap
 import os
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
+from io import BufferedReader
 from itertools import islice, takewhile
 from pathlib import Path
 
@@ -13,12 +17,41 @@ from covertrack.tracker import limits
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.readers.text import check_size, numbered_lines, reading
 
-NUMBERED = re.compile(r"(?P<root>.*?)(?P<mark>[._-]?)(?P<number>\d+)(?P<suffix>\.[A-Za-z]\w*)")
+NUMBERED = re.compile(r"(?P<root>.*?)(?P<mark>[._-]?)(?P<number>\d+)(?P<suffix>\.[A-Za-z]\w*)(?:\.gz)?")
 
 
 def natural_key(text: str) -> list[str | int]:
     """Sorts mock_2 before mock_10."""
     return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"(\d+)", text))]
+
+
+def bare(path: Path) -> Path:
+    """The name that a file had before it was gzipped."""
+    return path.with_suffix("") if path.suffix == ".gz" else path
+
+
+def root_of(path: Path) -> Path:
+    """A lone file's path without its ending."""
+    return bare(path).with_suffix("")
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[BufferedReader | gzip.GzipFile]:
+    """A file, open to read its bytes."""
+    with reading(path), gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        yield file
+
+
+@contextmanager
+def searchable(path: Path) -> Iterator[mmap.mmap | bytes]:
+    """All the bytes of a file that is not empty. They are loaded only if it is gzipped."""
+    with unpacked(path) as file:
+        if isinstance(file, gzip.GzipFile):
+            check_size(path, limits.TEXT_BYTES)
+            yield file.read()
+        else:
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+                yield text
 
 
 def first_lines(path: Path, count: int) -> list[str]:
@@ -31,15 +64,15 @@ def first_lines(path: Path, count: int) -> list[str]:
 
 def side_text(path: Path) -> str:
     """The text of a sampler's side file; empty if there is none."""
-    if not path.is_file():
+    if not os.path.isfile(path) and not os.path.isfile(path := Path(f"{path}.gz")):
         return ""
     check_size(path, limits.SIDE_FILE_BYTES)
-    with reading(path):
-        return path.read_text(encoding="utf-8-sig", errors="replace")
+    with unpacked(path) as file:
+        return re.sub(r"\r\n?", "\n", file.read().decode("utf-8-sig", errors="replace"))
 
 
 def _lower_suffix(name: str) -> str:
-    stem, point, suffix = name.rpartition(".")
+    stem, point, suffix = name.removesuffix(".gz").rpartition(".")
     return stem + point + suffix.lower()
 
 
@@ -50,11 +83,13 @@ class Folder:
         self.path = path
         with reading(path), os.scandir(path) as listing:
             entries = [entry for entry in listing if not entry.name.startswith(".")]
-        self.files = {entry.name for entry in entries if entry.is_file()}
+        names = {entry.name for entry in entries if entry.is_file()}
+        # A gzipped file beside its original is a copy.
+        self.files = {name for name in names if not (name.endswith(".gz") and name[:-3] in names)}
         self._spelling = {_lower_suffix(name): name for name in self.files}
         self.folders = [path / entry.name for entry in entries if entry.is_dir()]
         self._sorted = sorted(self.files)
-        self._runs: dict[tuple[str, str, str], dict[Path, list[Path]]] = {}
+        self._groups: dict[Hashable, dict[Path, list[Path]]] = {}
 
     def starting_with(self, prefix: str) -> list[Path]:
         """The files whose names start so."""
@@ -70,19 +105,24 @@ class Folder:
         """The files `root + mark + number + suffix`, by number. Numbers may have gaps."""
         return [self.path / name for _, name in sorted(self._numbered.get((root, mark, suffix.lower()), []))]
 
-    def same_run(self, match: re.Match[str], signature: Callable[[Path], Hashable]) -> list[Path]:
-        """The files numbered like a match of NUMBERED that also share its signature."""
-        key = (match["root"], match["mark"], match["suffix"])
-        if key not in self._runs:
-            groups = defaultdict(list)
-            for path in self.numbered(*key):
-                groups[signature(path)].append(path)
-            self._runs[key] = {path: group for group in groups.values() for path in group}
-        return self._runs[key][self.path / match.string]
+    def grouped(self, path: Path, key: Hashable, group: Callable[[], Iterable[list[Path]]]) -> list[Path]:
+        """The files that belong with this one. The groups of each key are worked out once."""
+        if key not in self._groups:
+            self._groups[key] = {bare(each): files for files in group() for each in files}
+        return self._groups[key].get(bare(path), [path])
 
     @cached_property
     def _numbered(self) -> dict[tuple[str, str, str], list[tuple[int, str]]]:
         groups = defaultdict(list)
-        for match in filter(None, map(NUMBERED.fullmatch, self.files)):
-            groups[match["root"], match["mark"], match["suffix"].lower()].append((int(match["number"]), match.string))
+        for name in self.files:
+            if match := NUMBERED.fullmatch(name):
+                groups[match["root"], match["mark"], match["suffix"].lower()].append((int(match["number"]), name))
         return groups
+
+
+def alike(paths: Iterable[Path], signature: Callable[[Path], Hashable]) -> list[list[Path]]:
+    """The paths, in groups that share a signature."""
+    groups = defaultdict(list)
+    for path in paths:
+        groups[signature(path)].append(path)
+    return list(groups.values())

@@ -7,10 +7,12 @@ from typing import Protocol
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.readers.chains import (
     arviz,
+    bilby,
     cobaya,
     cosmosis,
     emcee,
     getdist,
+    log_param,
     montepython,
     multinest,
     plain,
@@ -39,6 +41,7 @@ FORMATS: dict[str, ChainFormat] = {
     "CosmoSIS": cosmosis,
     "Cobaya": cobaya,
     "Stan": stan,
+    "bilby": bilby,
     "emcee": emcee,
     "ArviZ": arviz,
     "MontePython": montepython,
@@ -70,4 +73,8 @@ def load(source: ChainSource, names: Sequence[str] | None) -> Output:
         if source.files[0].is_dir():
             raise InputError(f"{source.root} holds no chain. Check that the sampler ran.")
         source = identify(source.files[0], Folder(source.files[0].parent))
-    return FORMATS[source.format].load(source, names)
+    if source.format == "GetDist" and getdist.is_plain_table(source, names):
+        return plain.load(source, names)
+    output = FORMATS[source.format].load(source, names)
+    settings = log_param.above(source.root)
+    return log_param.cooled(output, settings) if settings else output

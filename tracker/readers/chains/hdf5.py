@@ -10,9 +10,13 @@ from covertrack.tracker.readers.arrays import starts_with
 from covertrack.tracker.readers.chains.output import OtherFormatError
 
 
+def is_hdf5(path: Path) -> bool:
+    return starts_with(path, b"\x89HDF\r\n\x1a\n")
+
+
 def require_hdf5(path: Path) -> None:
     """Reject a file of another kind."""
-    if not starts_with(path, b"\x89HDF\r\n\x1a\n"):
+    if not is_hdf5(path):
         raise OtherFormatError("it is not an HDF5 file")
 
 

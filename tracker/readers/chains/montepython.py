@@ -2,54 +2,28 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
-from covertrack.tracker.readers.chains.folder import Folder, natural_key, side_text
+from covertrack.tracker.errors import InputError
+from covertrack.tracker.readers.chains import log_param, nested
+from covertrack.tracker.readers.chains.columns import column_names
+from covertrack.tracker.readers.chains.folder import Folder, natural_key, searchable
 from covertrack.tracker.readers.chains.getdist import read_names
-from covertrack.tracker.readers.chains.output import (
-    ChainSource,
-    Claim,
-    Order,
-    OtherFormatError,
-    Output,
-    interval,
-    name_columns,
-)
-from covertrack.tracker.readers.chains.rows import text_parts
-from covertrack.tracker.readers.text import to_number
+from covertrack.tracker.readers.chains.output import ChainSource, Claim, Order, OtherFormatError, Output, read_columns
+from covertrack.tracker.readers.chains.rows import TextPart, text_parts
+from covertrack.tracker.records.posterior import Evidence
 
-_CHAIN = re.compile(r"(.*_)_(\d+|accepted)\.txt", re.IGNORECASE)
-_PARAMETER = re.compile(r"""(?m)^\s*data\.parameters\[\s*['"]([^'"\n]+)['"]\s*\]\s*=\s*\[([^\]\n]*)\]""")
-
-
-@dataclass(frozen=True)
-class _Parameter:
-    name: str
-    bounds: tuple[float, float]
-    scale: float
-    role: str
+_CHAIN = re.compile(r"(.*_)_(\d+|accepted)\.txt(?:\.gz)?", re.IGNORECASE)
+MODE_FOLDER = re.compile(r"mode_\d+")
 
 
 def claim(path: Path, folder: Folder) -> Claim:
-    if not _CHAIN.fullmatch(path.name) or "log.param" not in folder.files:
+    if not _CHAIN.fullmatch(path.name) or not folder.present("log.param", ""):
         raise OtherFormatError("it is not named like date_N__1.txt with a log.param beside it")
     # Every chain in the folder shares log.param, whatever day it was started.
     chains = sorted(filter(_CHAIN.fullmatch, folder.files), key=natural_key)
     return Claim(folder.path, [folder.path / name for name in chains])
-
-
-def _parameters(path: Path) -> list[_Parameter]:
-    """Those with a column, in order. log.param is Python, but it is only matched, never run."""
-    found = []
-    for name, entry in dict(_PARAMETER.findall(side_text(path))).items():
-        fields = [field.strip(" \t'\"") for field in entry.split(",")]
-        if len(fields) >= 6:
-            low, high, step, scale = map(to_number, fields[1:5])
-            if fields[5].startswith("derived") or step != 0:
-                bounds = interval(None if low == -1 else low, None if high == -1 else high)
-                found.append(_Parameter(name, bounds, scale or 1, fields[5]))
-    return sorted(found, key=lambda each: (each.role.startswith("derived"), each.role == "derived_lkl"))
 
 
 def names_file(source: ChainSource) -> Path:
@@ -57,27 +31,44 @@ def names_file(source: ChainSource) -> Path:
     return first.with_name(_CHAIN.sub(r"\1.paramnames", first.name))
 
 
+def _warm_up(part: TextPart) -> int:
+    """The rows before the last change of proposal, which are no Markov chain.
+
+    The comment's own count is not used, since it starts again at a restart.
+    """
+    with searchable(part.layout.path) as text:
+        mark = text.rfind(b"update proposal")
+        stop = text.rfind(b"\n", 0, max(mark, 0)) + 1
+    return len(read_columns(replace(part, stop=stop), [0]))
+
+
+def _evidence(path: Path) -> Evidence | None:
+    """That of the nested run which was converted to this chain."""
+    by_multinest = "_NS_" in path.name
+    found = list(path.parent.glob("NS/*-stats.dat" if by_multinest else "PC/*.stats"))
+    label = nested.MULTINEST_EVIDENCE if by_multinest else nested.POLYCHORD_EVIDENCE
+    return nested.stated_evidence(found[0], label) if len(found) == 1 else None
+
+
 def load(source: ChainSource, names: Sequence[str] | None) -> Output:
-    notes: list[str] = []
-    parts = text_parts(source.files, notes)
-    width, first = parts[0].layout.width, source.files[0]
-    parameters = _parameters(first.with_name("log.param"))
-    listed, _ = read_names(names_file(source))
-    named = name_columns(width - 2, listed or [each.name for each in parameters], first)
-    by_name = dict(zip(named, parameters, strict=True)) if len(named) == len(parameters) else {}
-    if not by_name:
-        notes.append("log.param does not match the columns, so prior limits and scales are unknown.")
-    if scaled := [f"{name} / {each.scale:g}" for name, each in by_name.items() if each.scale != 1]:
-        notes.append(f"Values are in MontePython's scaled units; give truths in them too: {', '.join(scaled)}.")
-    derived = [name for name, each in by_name.items() if each.role.startswith("derived")]
-    return Output(
+    first, notes = source.files[0], list[str]()
+    is_nested = any("__accepted." in path.name.lower() for path in source.files)
+    if is_nested and len(source.files) > 1:
+        raise InputError(f"{source.root} holds a nested run beside other chains. Name one by its root, as chain_NS_.")
+    if is_nested and MODE_FOLDER.fullmatch(first.parent.name):
+        raise InputError(f"{source.root} holds one mode of a posterior. Name the folder above it.")
+    parts, settings = text_parts(source.files, notes), first.with_name("log.param")
+    columns = range(2, parts[0].layout.width)
+    listed = read_names(names_file(source))[0] or [each.name for each in log_param.parameters(settings)]
+    output = Output(
         parts,
-        named,
-        range(2, width),
-        Order.NESTED if first.stem.endswith("accepted") else Order.MARKOV,
+        column_names(parts, columns, listed, names),
+        columns,
+        Order.NESTED if is_nested else Order.MARKOV,
         weight=[0],
         log_likelihood={1: -1.0},
-        bounds={name: each.bounds for name, each in by_name.items() if name not in derived},
-        derived=derived,
+        warm_up=list(map(_warm_up, parts)),
+        evidence=_evidence(first) if is_nested else None,
         notes=notes,
     )
+    return log_param.cooled(log_param.described(output, settings, in_order=True), settings)

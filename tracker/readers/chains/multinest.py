@@ -8,8 +8,8 @@ from pathlib import Path
 
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.readers.chains import nested
-from covertrack.tracker.readers.chains.folder import Folder, first_lines, side_text
-from covertrack.tracker.readers.chains.output import ChainSource, Claim, OtherFormatError, Output
+from covertrack.tracker.readers.chains.folder import Folder, bare, first_lines, side_text
+from covertrack.tracker.readers.chains.output import ChainSource, Claim, OtherFormatError, Output, read_columns
 from covertrack.tracker.readers.chains.rows import text_parts
 
 _WITH_BIRTHS = ("dead-birth.txt", "phys_live-birth.txt")
@@ -21,7 +21,7 @@ _ITS_NUMBER_FORMAT = re.compile(r"0\.\d{18}(E[-+]\d\d|[-+]\d{3})\s")
 
 
 def claim(path: Path, folder: Folder) -> Claim:
-    if match := _FILE.fullmatch(path.name):
+    if match := _FILE.fullmatch(bare(path).name):
         root = match[1]
         pairs = [folder.present(root, *endings) for endings in (_WITH_BIRTHS, _WITHOUT_BIRTHS)]
         points = next((pair for pair in pairs if len(pair) == 2), [])
@@ -46,7 +46,7 @@ def _listed_names(path: Path) -> list[str]:
 
 def _from_points(source: ChainSource, files: Sequence[Path], names: Sequence[str] | None) -> Output:
     parts = nested.dead_and_live(files, live_lacks=1)
-    has_births = files[0].name.endswith(_WITH_BIRTHS)
+    has_births = bare(files[0]).name.endswith(_WITH_BIRTHS)
     count = parts[0].layout.width - 3 - has_births
     output = nested.named_output(source, parts, range(count), names)
     return nested.weigh_points(source.root, output, count, count + 1 if has_births else None)
@@ -56,8 +56,8 @@ def load(source: ChainSource, names: Sequence[str] | None) -> Output:
     first = source.files[0]
     prefix = "/" if source.root == first.parent else ""
     names = _listed_names(source.beside(f"{prefix}params.json")) or names
-    stated = nested.stated_evidence(source.beside(f"{prefix}stats.dat"), r"Global (?:Log-)?Evidence\s*:")
-    if first.name.endswith(_EQUAL_WEIGHTS):
+    stated = nested.stated_evidence(source.beside(f"{prefix}stats.dat"), nested.MULTINEST_EVIDENCE)
+    if bare(first).name.endswith(_EQUAL_WEIGHTS):
         parts = text_parts([first], [])
         count = parts[0].layout.width - 1
         output = nested.named_output(source, parts, range(count), names)
@@ -69,8 +69,8 @@ def load(source: ChainSource, names: Sequence[str] | None) -> Output:
         return points if points.unfinished else replace(points, evidence=stated or points.evidence)
     # The posterior file weighs separate modes rightly, but lags behind the points until the run ends.
     posterior = nested.posterior_file(source, first, names)
-    best = max(nested.read_columns(part, list(points.log_likelihood)).max(initial=-1e300) for part in points.parts)
-    best_written = -0.5 * nested.read_columns(posterior.parts[0], [1]).min(initial=1e300)
+    best = max(read_columns(part, list(points.log_likelihood)).max(initial=-1e300) for part in points.parts)
+    best_written = -0.5 * read_columns(posterior.parts[0], [1]).min(initial=1e300)
     if best > best_written + 1e-6 * (1 + abs(best)):
         return replace(points, unfinished=True)
     return replace(posterior, evidence=stated or points.evidence, unfinished=points.unfinished)

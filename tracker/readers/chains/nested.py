@@ -10,15 +10,19 @@ import numpy as np
 
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.errors import InputError
+from covertrack.tracker.readers.chains import log_param
+from covertrack.tracker.readers.chains.columns import column_names
 from covertrack.tracker.readers.chains.folder import side_text
 from covertrack.tracker.readers.chains.getdist import read_bounds, read_names
-from covertrack.tracker.readers.chains.output import LOG_ZERO, ChainSource, Order, Output, Part, name_columns
+from covertrack.tracker.readers.chains.output import LOG_ZERO, ChainSource, Order, Output, read_columns
 from covertrack.tracker.readers.chains.rows import TextPart, text_parts
 from covertrack.tracker.readers.text import to_number
 from covertrack.tracker.records.posterior import Evidence
 
 # Samplers stop by default when the live points hold 40% of the evidence or far less.
-_LIVE_SHARE_WHEN_UNFINISHED = 0.5
+LIVE_SHARE_WHEN_UNFINISHED = 0.5
+MULTINEST_EVIDENCE = r"Global (?:Log-)?Evidence\s*:"
+POLYCHORD_EVIDENCE = r"log\(Z\)\s*="
 
 
 def stated_evidence(path: Path, label: str) -> Evidence | None:
@@ -35,17 +39,15 @@ def evidence_from(value: object, error: object, origin: str) -> Evidence | None:
     return Evidence(log_evidence, sd if sd is not None and math.isfinite(sd) else None, origin)
 
 
-def named_output(source: ChainSource, parts: Sequence[Part], columns: range, names: Sequence[str] | None) -> Output:
-    """Nested samples whose names and prior ranges, if any, are in GetDist's side files."""
+def named_output(source: ChainSource, parts: Sequence[TextPart], columns: range, names: Sequence[str] | None) -> Output:
+    """Nested samples whose names and prior ranges, if any, are in GetDist's or MontePython's side files."""
+    # MontePython adds a hyphen to the root that it gives MultiNest.
     listed, derived = read_names(source.beside(".paramnames"))
-    return Output(
-        parts,
-        name_columns(len(columns), listed or names, source.files[0]),
-        columns,
-        Order.NESTED,
-        bounds=read_bounds(source.beside(".ranges")),
-        derived=derived,
-    )
+    listed = listed or read_names(Path(f"{str(source.root).removesuffix('-')}.paramnames"))[0]
+    named = column_names(parts, columns, listed, names)
+    output = Output(parts, named, columns, Order.NESTED, bounds=read_bounds(source.beside(".ranges")), derived=derived)
+    path = log_param.above(source.root)
+    return log_param.described(output, path, in_order=False) if path else output
 
 
 def posterior_file(source: ChainSource, path: Path, names: Sequence[str] | None) -> Output:
@@ -63,9 +65,20 @@ def dead_and_live(files: Sequence[Path], live_lacks: int) -> list[TextPart]:
     return [dead, *(TextPart(replace(part.layout, width=dead.layout.width - live_lacks)) for part in live)]
 
 
-def read_columns(part: Part, columns: Sequence[int]) -> Floats:
-    """A few whole columns of one part."""
-    return np.concatenate([np.empty((0, len(columns))), *part(columns, [])])
+def _ranks(death: Floats, birth: Floats) -> tuple[Integers, Integers]:
+    """The order of deaths and births, with -1 for the birth of a point that was drawn from the whole prior.
+
+    Samplers mark that birth by a huge negative ln L, which the likelihood itself may reach or undercut.
+    """
+    died, born = np.unique(np.concatenate([death, birth]), return_inverse=True)[1].reshape(2, -1)
+    if (stillborn := (birth <= LOG_ZERO) & (died <= born)).any():
+        mark = born[stillborn].max()
+        # Each point that died at the mark was replaced by one that was truly born there.
+        survivors, n_replaced = np.flatnonzero((born == mark) & (died > mark)), np.count_nonzero(died == mark)
+        born[born == mark] = -1
+        if n_replaced < len(survivors):
+            born[survivors[:n_replaced]] = mark
+    return died, born
 
 
 def weigh_points(root: Path, output: Output, log_likelihood_column: int, birth_column: int | None) -> Output:
@@ -76,22 +89,22 @@ def weigh_points(root: Path, output: Output, log_likelihood_column: int, birth_c
     columns = [log_likelihood_column, log_likelihood_column if birth_column is None else birth_column]
     dead, *others = (read_columns(part, columns) for part in output.parts)
     points = np.concatenate([dead, *others])
-    death, birth = np.maximum(points[:, 0], LOG_ZERO), points[:, 1]
-    birth = np.where(birth <= LOG_ZERO, -np.inf, birth)
-    counts = np.full(len(points), True) if birth_column is None else death > birth
     repeated = np.isin(points[len(dead) :, 0], dead[:, 0]) & np.isin(points[len(dead) :, 1], dead[:, 1])
-    counts[len(dead) :] &= ~repeated | (birth_column is None)
-    rows = np.flatnonzero(counts)
-    if not np.isfinite(death).all() or not (death[rows] > LOG_ZERO).any():
+    rows = np.flatnonzero(np.append(np.full(len(dead), True), ~repeated | (birth_column is None)))
+    death = points[:, 0]
+    died, born = _ranks(*points[rows].T)
+    if birth_column is not None:
+        rows, died, born = (each[died > born] for each in (rows, died, born))
+    if not (points < np.inf).all() or not (death[rows] > LOG_ZERO).any():
         raise InputError(f"{root}: ln L is NaN, infinite, or nowhere above zero likelihood. Check the likelihood.")
     if birth_column is None and len(points) == len(dead):
         raise InputError(f"{root} has no live points, so its dead points cannot be weighted. Resume the run.")
-    rows = rows[np.argsort(death[rows], kind="stable")]
+    rows = rows[np.argsort(died, kind="stable")]
     n_dead = np.arange(len(rows))
     if birth_column is None:
         n_live = np.minimum(len(points) - len(dead), len(rows) - n_dead)
     else:
-        n_live = np.searchsorted(np.sort(birth[rows]), death[rows]) - n_dead
+        n_live = np.searchsorted(np.sort(born), np.sort(died)) - n_dead
     weights, evidence = _integrate(death[rows], n_live)
     # Once no more points are born, those left are the live ones.
     live_share = weights[n_live == len(rows) - n_dead].sum()
@@ -101,7 +114,7 @@ def weigh_points(root: Path, output: Output, log_likelihood_column: int, birth_c
         rows=rows,
         row_weights=weights,
         evidence=evidence,
-        unfinished=bool(live_share > _LIVE_SHARE_WHEN_UNFINISHED and n_live[0] < len(rows)),
+        unfinished=bool(live_share > LIVE_SHARE_WHEN_UNFINISHED and n_live[0] < len(rows)),
     )
 
 

@@ -1,7 +1,8 @@
 """What every format tells the shared reader about a sampler's output."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats, Integers
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.records.posterior import Evidence
+from covertrack.tracker.records.posterior import Evidence, RecordedPrior
 
 # Samplers write -1e30 or less for the logarithm of zero.
 LOG_ZERO = -1e29
@@ -55,7 +56,8 @@ class Order(Enum):
     MARKOV = "Markov chains"
     UNKNOWN = "samples in no known order"
     NESTED = "nested samples, whose early points already have the small weights they should"
-    INDEPENDENT = "independent or gridded points"
+    INDEPENDENT = "independent points"
+    GRID = "points of a grid"
 
 
 @dataclass(frozen=True)
@@ -76,12 +78,18 @@ class Output:
         How many rows at the end of each part count, where earlier ones are stale.
     rows, row_weights
         The rows that count and their weights, where the format has had to work them out.
+    planned_rows
+        How many rows the sampler was asked for. A grid or a nested run that has fewer is unfinished.
+    warm_up
+        How many rows at the start of each part the sampler marks as warm-up.
     warmed_up
         The files say that warm-up is over before their first row, so none is looked for.
     burn_removed
         The files say that burn-in was cut from them, so not even a given fraction is.
     divergent
         The column that marks divergent transitions of Hamiltonian Monte Carlo.
+    truths
+        The values that the data were simulated with, where the files hold them.
     """
 
     parts: Sequence[Part]
@@ -97,11 +105,15 @@ class Output:
     last_rows: int | None = None
     rows: Integers | None = None
     row_weights: Floats | None = None
+    planned_rows: int | None = None
+    warm_up: Sequence[int] = ()
     warmed_up: bool = False
     burn_removed: bool = False
     divergent: Terms = field(default_factory=dict)
     bounds: Bounds = field(default_factory=dict)
     derived: Sequence[str] = ()
+    prior: RecordedPrior = field(default_factory=RecordedPrior)
+    truths: Mapping[str, float] = field(default_factory=dict)
     evidence: Evidence | None = None
     unfinished: bool = False
     notes: Sequence[str] = ()
@@ -120,6 +132,31 @@ def name_columns(count: int, names: Sequence[str] | None, source: object) -> tup
 def interval(low: float | None, high: float | None) -> tuple[float, float]:
     """Prior limits, infinite on a side that has none."""
     return (-np.inf if low is None else low, np.inf if high is None else high)
+
+
+def uniform_tables(bounds: Bounds) -> dict[str, dict[str, list[float]]]:
+    """A uniform prior for each parameter that has both limits."""
+    return {name: {"uniform": [low, high]} for name, (low, high) in bounds.items() if 0 < high - low < math.inf}
+
+
+def at_unit_temperature(output: Output, temperature: float | None) -> Output:
+    """Reweight a chain that sampled, and stored, its density to the power 1 / temperature."""
+    if temperature is None or temperature == 1:
+        return output
+    if not 0 < temperature < math.inf:
+        raise InputError(f"A chain cannot have been run at temperature {temperature:g}. Correct its settings file.")
+    stored = output.log_posterior or output.log_likelihood
+    cooled = {column: factor * temperature for column, factor in stored.items()}
+    return replace(
+        replace(output, log_posterior=cooled) if output.log_posterior else replace(output, log_likelihood=cooled),
+        log_weight={column: factor * (temperature - 1) for column, factor in stored.items()},
+        notes=[*output.notes, f"Sampled at temperature {temperature:g}, and reweighted to temperature 1."],
+    )
+
+
+def read_columns(part: Part, columns: Sequence[int]) -> Floats:
+    """A few whole columns of one part."""
+    return np.concatenate([np.empty((0, len(columns))), *part(columns, [])])
 
 
 def block_slices(n_rows: int, values_per_row: int) -> Iterator[slice]:

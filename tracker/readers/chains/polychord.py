@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from covertrack.tracker.readers.chains import nested
-from covertrack.tracker.readers.chains.folder import Folder, first_lines, side_text
+from covertrack.tracker.readers.chains.folder import Folder, bare, first_lines, side_text
 from covertrack.tracker.readers.chains.output import ChainSource, Claim, OtherFormatError, Output
 
 _POINTS = ("_dead-birth.txt", "_phys_live-birth.txt")
@@ -15,7 +15,7 @@ _ITS_NUMBER_FORMAT = re.compile(r"0\.\d{15}E[-+]\d{3}\s")
 
 
 def claim(path: Path, folder: Folder) -> Claim:
-    if match := _FILE.fullmatch(path.name):
+    if match := _FILE.fullmatch(bare(path).name):
         root = match[1]
         points = folder.present(root, *_POINTS) if folder.present(root, _POINTS[0]) else []
         files = folder.present(root, ".txt") + points or folder.present(root, "_equal_weights.txt")
@@ -27,9 +27,9 @@ def claim(path: Path, folder: Folder) -> Claim:
 
 def load(source: ChainSource, names: Sequence[str] | None) -> Output:
     stats = source.beside(".stats")
-    stated = nested.stated_evidence(stats, r"log\(Z\)\s*=")
+    stated = nested.stated_evidence(stats, nested.POLYCHORD_EVIDENCE)
     running = bool(re.search(r"nlive:\s*[1-9]", side_text(stats)))
-    points = [path for path in source.files if path.name.endswith(_POINTS)]
+    points = [path for path in source.files if bare(path).name.endswith(_POINTS)]
     has_posterior = source.files[0] not in points
     if has_posterior and (not points or (stated and not running)):
         return replace(nested.posterior_file(source, source.files[0], names), evidence=stated, unfinished=running)

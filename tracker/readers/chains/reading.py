@@ -1,7 +1,7 @@
 """Weighted samples from any sampler's output."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +19,7 @@ def as_source(chain: ChainSource | Paths) -> ChainSource:
     return chain if isinstance(chain, ChainSource) else find_chain(chain)
 
 
-def _position(name: str, known: Sequence[str], source: ChainSource) -> int:
+def _spelling(name: str, known: Sequence[str], source: object) -> int | None:
     """Match a name as written, or else in any letter case, or else without CosmoSIS's section."""
     short = [each.rpartition("--")[2] for each in known]
     for spellings, wanted in (
@@ -33,10 +33,30 @@ def _position(name: str, known: Sequence[str], source: ChainSource) -> int:
             return found[0]
         if found:
             raise InputError(
-                f"{source.root}: '{name}' could be '{known[found[0]]}' or '{known[found[1]]}'. "
+                f"{source}: '{name}' could be '{known[found[0]]}' or '{known[found[1]]}'. "
                 "Give the name in full, or rename one column."
             )
-    raise InputError(f"{source.root} has no parameter '{name}'. {suggestion(name, short)}")
+    return None
+
+
+def _position(name: str, known: Sequence[str], source: ChainSource) -> int:
+    if (position := _spelling(name, known, source.root)) is None:
+        short = [each.rpartition("--")[2] for each in known]
+        raise InputError(f"{source.root} has no parameter '{name}'. {suggestion(name, short)}")
+    return position
+
+
+def respelt(samples: Samples, wanted: Iterable[str], source: object) -> Samples:
+    """With columns named as the user spells them. Names that match no column are passed over."""
+    places = {name: _spelling(name, samples.names, source) for name in wanted}
+    names = {samples.names[place]: name for name, place in places.items() if place is not None}
+    return replace(
+        samples,
+        names=tuple(names.get(name, name) for name in samples.names),
+        derived=tuple(names.get(name, name) for name in samples.derived),
+        bounds={names.get(name, name): limits for name, limits in samples.bounds.items()},
+        prior=samples.prior.renamed(names),
+    )
 
 
 def not_finite(source: ChainSource, name: str) -> InputError:
@@ -64,7 +84,7 @@ def read_chain(
     names
         A name for every column, where the files have none. The default is p1, p2, ...
     allow_unfinished
-        Read an unfinished nested run, which is otherwise refused. It has a note that says so, and no evidence.
+        Read an unfinished nested run or grid, which is otherwise refused. It has a note that says so, and no evidence.
     """
     source = as_source(chain)
     output = load(source, names)
@@ -83,6 +103,7 @@ def read_chain(
             if not np.isfinite(column).all() and (parameters is not None or name not in derived):
                 raise not_finite(source, name)
     bounds = {name: output.bounds[known] for name, known in in_file.items() if known in output.bounds}
+    prior = replace(output.prior, uncut_evidence=None) if selection.unfinished else output.prior
     return Samples(
         chosen,
         values,
@@ -100,6 +121,7 @@ def read_chain(
         None if selection.unfinished else output.evidence,
         tuple(selection.notes),
         selection.failure,
+        prior.renamed({known: name for name, known in in_file.items()}),
     )
 
 
@@ -111,8 +133,12 @@ def with_spellings(samples: Samples, parameters: Sequence[str], source: ChainSou
         if not np.isfinite(columns[known[name]]).all():
             raise not_finite(source, name)
     added = {name: columns[each] for name, each in known.items() if name not in columns}
+    prior = samples.prior
+    # A cut would not be seen to bind a column's second name.
+    tables = {name: prior.tables[known[name]] for name in added if known[name] in prior.tables and not prior.cuts}
     return replace(
         samples,
+        prior=replace(prior, tables={**prior.tables, **tables}),
         names=(*columns, *added),
         values=np.column_stack([samples.values, *added.values()]),
         derived=(*samples.derived, *added),

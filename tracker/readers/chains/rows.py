@@ -1,10 +1,12 @@
 """Chosen columns of a text chain, a block at a time."""
 
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations, islice
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +14,13 @@ import numpy as np
 from covertrack.tracker import limits
 from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.errors import InputError
+from covertrack.tracker.readers.chains.folder import alike, unpacked
 from covertrack.tracker.readers.text import (
     NoRowsError,
     TextLayout,
     find_layout,
     holds_fields,
+    numbered_lines,
     reading,
     split,
     to_number,
@@ -27,6 +31,12 @@ CHUNK_BYTES = 2**18
 # from this size each, and a lone one from 32 times as much.
 BYTES_WORTH_COMPILING = 2**18
 _BOM = "\ufeff"
+_REST = "is the rest of a comment"
+_MOST_WRAPPED_LINES = 50
+# A comment that holds an array, which NumPy has printed over several lines.
+_WRAPPED = re.compile(rb"(?m)^#[^\n]*\[[^\[\]\n]*\n((?:[^\[\]#\n]*\n){0,%d}[^\[\]#\n]*\])" % _MOST_WRAPPED_LINES)
+# Separate chains may start at one point, but do not take this many steps alike.
+_STEPS_OF_A_COPY = 10
 
 
 @dataclass(frozen=True)
@@ -41,32 +51,35 @@ class TextPart:
         Samplers end every line, so a last line without its end was cut short.
     alone
         No other run is read with it.
+    text_columns
+        Those that hold no numbers.
     """
 
     layout: TextLayout
     stop: int = sys.maxsize
     from_sampler: bool = True
     alone: bool = False
+    text_columns: Sequence[int] = ()
 
     def __call__(self, columns: Sequence[int], notes: list[str]) -> Iterator[Floats]:
+        """Whether a line is a row never depends on which columns are wanted."""
         wanted, spread = np.unique(np.array(columns, dtype=np.int64), return_inverse=True)
         picked, line, last_remark = wanted.tolist(), 1, -1
         for chunk, is_last in self._chunks(notes):
             values, declined, ends = self._ordinary_lines(chunk, wanted, self.layout.first_line - line)
             kept = np.arange(line, line + len(ends)) >= self.layout.first_line
+            wrapped = _wrapped_lines(chunk, ends)
             edges = [0, *ends.tolist()]
-            for index in np.flatnonzero(declined & kept).tolist():
+            for index in np.flatnonzero((declined | wrapped) & kept).tolist():
                 text = chunk[edges[index] : edges[index + 1]].decode(errors="replace").lstrip(_BOM)
                 number = line + index
                 if holds_fields(text):
-                    try:
+                    at_end = is_last and index == len(ends) - 1
+                    excuse = _REST if wrapped[index] else self._excuse(text, number == last_remark + 1, at_end)
+                    if not excuse:
                         values[index] = self.layout.numbers(text, number, picked)
                         continue
-                    except InputError:
-                        excuse = self._excuse(text, number == last_remark + 1, is_last and index == len(ends) - 1)
-                        if not excuse:
-                            raise
-                        notes.append(f"Line {number} of {self.layout.path.name} {excuse}, and was dropped.")
+                    notes.append(f"Line {number} of {self.layout.path.name} {excuse}, and was dropped.")
                 kept[index] = False
                 last_remark = number if text.strip() else last_remark
             line += len(ends)
@@ -80,13 +93,12 @@ class TextPart:
     def _chunks(self, notes: list[str]) -> Iterator[tuple[bytes, bool]]:
         """Runs of whole lines, and whether each is the last."""
         path = self.layout.path
-        if path.suffix == ".gz":
-            raise InputError(f"{path} is compressed, and a chain must be plain text. Unpack it with gunzip.")
-        with reading(path), path.open("rb") as file:
-            stop = min(self.stop, path.stat().st_size)
+        with unpacked(path) as file:
+            stop = self.stop if path.suffix == ".gz" else min(self.stop, path.stat().st_size)
             while chunk := file.read(min(CHUNK_BYTES, max(stop - file.tell(), 0))):
-                if not chunk.endswith(b"\n"):
-                    rest = file.readline(min(limits.LINE_LENGTH.most + 1, stop - file.tell()))
+                while (not chunk.endswith(b"\n") or _ends_within_brackets(chunk)) and (
+                    rest := file.readline(min(limits.LINE_LENGTH.most + 1, stop - file.tell()))
+                ):
                     limits.LINE_LENGTH.check(len(rest), path)
                     chunk += rest
                 if b"\n" not in chunk:
@@ -97,7 +109,7 @@ class TextPart:
                     notes.append(f"The last line of {path.name} has no line end, and {fate}.")
                     yield (chunk[:whole] if self.from_sampler else chunk + b"\n"), not self.from_sampler
                 else:
-                    yield chunk[:whole], file.tell() >= stop
+                    yield chunk[:whole], file.tell() >= stop or not file.peek(1)
 
     def _ordinary_lines(self, chunk: bytes, wanted: Integers, n_titles: int) -> tuple[Floats, Booleans, Integers]:
         """The wanted columns of each line, whether it was declined and so left to the line parser, and its end."""
@@ -118,14 +130,31 @@ class TextPart:
     def _excuse(self, text: str, follows_remark: bool, is_last: bool) -> str | None:
         """Why a line that is not a row does not spoil the file, if there is a reason."""
         fields = split(text, self.layout.separator)
-        numeric = [to_number(field, self.layout.decimal_comma) is not None for field in fields]
-        if is_last and len(fields) < self.layout.width:
-            return "is cut short"
-        if follows_remark and (len(fields) < self.layout.width or "]" in text):
-            return "is the rest of a comment"
-        if "\0" not in text and len(fields) > 1 and not numeric[0] and 2 * sum(numeric) < len(fields):
-            return "is text"
-        return None
+        # A spreadsheet's row may end in empty cells.
+        cells = max(len(fields), text.count(self.layout.separator) + 1 if self.layout.separator else 0)
+        if cells < self.layout.width and (is_last or follows_remark):
+            return "is cut short" if is_last else _REST
+        numbers = [field for index, field in enumerate(fields) if index not in self.text_columns]
+        if "\0" in text or len(fields) < 2 or not numbers or self._is_number(numbers[0]):
+            return None
+        return "is text" if len(numbers) > max(2 * sum(map(self._is_number, numbers)), 1) else None
+
+    def _is_number(self, field: str) -> bool:
+        return to_number(field, self.layout.decimal_comma) is not None
+
+
+def _ends_within_brackets(chunk: bytes) -> bool:
+    start = chunk.rfind(b"[")
+    return start >= 0 and chunk.find(b"]", start) < 0 and chunk.count(b"\n", start) <= _MOST_WRAPPED_LINES
+
+
+def _wrapped_lines(chunk: bytes, ends: Integers) -> Booleans:
+    """Which lines continue a comment. They may look just like rows."""
+    wrapped = np.zeros(len(ends), np.bool_)
+    for match in _WRAPPED.finditer(chunk, 0, chunk.rfind(b"]") + 1):
+        first, last = np.searchsorted(ends, [match.start(1), match.end(1) - 1], side="right")
+        wrapped[first : last + 1] = True
+    return wrapped
 
 
 def _load_columns(lines: list[str], layout: TextLayout, wanted: Integers) -> Floats:
@@ -137,7 +166,7 @@ def _load_columns(lines: list[str], layout: TextLayout, wanted: Integers) -> Flo
 
 
 def text_parts(files: Sequence[Path], notes: list[str], from_lines: Sequence[int] | None = None) -> list[TextPart]:
-    """The files that hold rows, each of which must be as wide as the first."""
+    """The files that hold rows, each of which must be as wide as the first. Copied rows count once."""
     layouts = []
     for path, from_line in zip(files, from_lines or [1] * len(files), strict=True):
         try:
@@ -146,7 +175,41 @@ def text_parts(files: Sequence[Path], notes: list[str], from_lines: Sequence[int
             notes.append(f"{path.name} holds no samples.")
     if not layouts:
         raise InputError(f"{files[0]} holds no samples. Check that the sampler ran.")
+    if len(layouts) > 1:
+        layouts = _without_copies(layouts, notes)
     return [TextPart(replace(layout, width=layouts[0].width)) for layout in layouts]
+
+
+def _lines(layout: TextLayout) -> Iterator[tuple[int, str]]:
+    lines = islice(numbered_lines(layout.path), layout.first_line - 1, None)
+    return ((number, line) for number, line in lines if holds_fields(line))
+
+
+def _own_start(layout: TextLayout, other: TextLayout) -> int | None:
+    """The line at which a file stops repeating another; None if it never does."""
+    theirs, steps = _lines(other), set[str]()
+    for number, line in _lines(layout):
+        if not next(theirs, (0, ""))[1].startswith(line):
+            return number if len(steps) >= _STEPS_OF_A_COPY else layout.first_line
+        if len(steps) < _STEPS_OF_A_COPY:
+            steps.add(line)
+    return None if len(steps) >= _STEPS_OF_A_COPY else layout.first_line
+
+
+def _without_copies(layouts: Sequence[TextLayout], notes: list[str]) -> list[TextLayout]:
+    """A restart copies the old chain into its new file, and the old file may stay."""
+    kept = {layout.path: layout for layout in layouts}
+    whole = dict(kept)
+    for group in alike(whole, lambda path: next(_lines(whole[path]))[1]):
+        lengths = {path: sum(1 for _ in _lines(whole[path])) for path in group if len(group) > 1}
+        for longer, path in combinations(sorted(lengths, key=lambda path: -lengths[path]), 2):
+            if path in kept and (start := _own_start(whole[path], whole[longer])) is None:
+                notes.append(f"{path.name} is repeated in {longer.name}, and counts once.")
+                del kept[path]
+            elif path in kept and start and start > kept[path].first_line:
+                notes.append(f"The start of {path.name} is repeated in {longer.name}, and counts once.")
+                kept[path] = replace(whole[path], first_line=start)
+    return list(kept.values())
 
 
 def check_header(parts: Sequence[TextPart], headers: Sequence[Sequence[str]]) -> Sequence[str]:

@@ -3,7 +3,7 @@
 from array import array
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.markov.settling import MOST_WATCHED, Settled, checked_burn_in, rows_to_drop, settle
 from covertrack.tracker.readers.chains.output import LOG_ZERO, ChainSource, Order, Output, Terms
-from covertrack.tracker.records.notes import DIVERGED, kind_of
+from covertrack.tracker.records.notes import DIVERGED, WARM_UP_DROPPED, kind_of
 from covertrack.tracker.weights import kish_count
 
 _FEWEST_EFFECTIVE_WHEN_FINISHED = 10
@@ -124,7 +124,7 @@ def _is_weighted(output: Output, weights: Floats) -> bool:
 
 
 def _check_burn_in(burn_in: float | None, output: Output, weights: Floats, source: ChainSource) -> None:
-    kind = output.order.value if output.order in (Order.NESTED, Order.INDEPENDENT) else None
+    kind = output.order.value if output.order not in (Order.MARKOV, Order.UNKNOWN) else None
     if output.order is Order.UNKNOWN and _is_weighted(output, weights):
         kind = "weighted samples, which may come from nested sampling"
     if burn_in and kind:
@@ -140,8 +140,10 @@ def watched_columns(output: Output, source: ChainSource) -> Sequence[int]:
 def select(output: Output, columns: Sequence[int], burn_in: float | None, source: ChainSource) -> Selection:
     """Read some columns of an output, with the weights that its sampler means and without its burn-in."""
     burn_in, notes = checked_burn_in(burn_in), list(output.notes)
+    if burn_in == 0:
+        output = replace(output, warm_up=())
     if burn_in and output.burn_removed:
-        notes.append("Its .properties.ini says that burn-in has been removed, so no more was.")
+        notes.append("Its settings file says that burn-in has been removed, so no more was.")
         burn_in = None
     # A plain table may be sorted by any of its columns.
     others = watched_columns(output, source) if output.order is Order.UNKNOWN else ()
@@ -160,7 +162,7 @@ def select(output: Output, columns: Sequence[int], burn_in: float | None, source
     notes += settled.notes
     failure = _divergences(table["divergent"], notes) if "divergent" in table else ""
     notes = _few_of_each_kind(notes)
-    unfinished = _is_unfinished(output, table["weight"], notes)
+    unfinished = _is_unfinished(output, sum(lengths), table["weight"], notes)
     return Selection(
         lengths,
         rows,
@@ -189,12 +191,24 @@ def _rows_given(
     if (output.last_rows or 0) > sum(lengths):
         notes.append(f"Only {sum(lengths):,} of the {output.last_rows:,} samples that its footer counts are there.")
     chains = _chains(output, lengths, table.pop("chain", None), notes) if output.rows is None else [output.rows]
-    chains = [chain[rows_to_drop(burn_in, len(chain)) :] for chain in chains if len(chain)]
-    if not chains:
+    if not any(map(len, chains)):
         raise InputError(f"{source.root} holds no complete samples. Check that the sampler ran.")
+    chains = _after_warm_up(chains, output.warm_up or [0] * len(chains), burn_in, notes)
+    if not chains:
+        raise InputError(f"{source.root} holds only what its sampler marks as warm-up. Run it for longer.")
     several_tables = output.order is Order.UNKNOWN and len(chains) > 1 and not _is_weighted(output, table["weight"])
     are_chains = output.order is Order.MARKOV or several_tables
     return _as_slice(np.concatenate(chains)), tuple(map(len, chains)) if are_chains else ()
+
+
+def _after_warm_up(
+    chains: Sequence[Integers], marked: Sequence[int], burn_in: float | None, notes: list[str]
+) -> list[Integers]:
+    """Of the marked warm-up and a given fraction, the longer is dropped."""
+    pairs = list(zip(chains, marked, strict=True))
+    if dropped := sum(len(chain[:count]) for chain, count in pairs):
+        notes.append(WARM_UP_DROPPED.format(dropped, sum(map(len, chains))))
+    return list(filter(len, (chain[max(count, rows_to_drop(burn_in, len(chain))) :] for chain, count in pairs)))
 
 
 def _take(table: dict[str, Floats], rows: Integers | Booleans | slice) -> None:
@@ -233,13 +247,18 @@ def _few_of_each_kind(notes: list[str]) -> list[str]:
     return kept + [f"{len(notes) - len(kept)} more notes of these kinds are left out."] * (len(kept) < len(notes))
 
 
-def _is_unfinished(output: Output, weights: Floats, notes: list[str]) -> bool:
-    unfinished = output.order is Order.NESTED and (
-        output.unfinished or kish_count(weights) < _FEWEST_EFFECTIVE_WHEN_FINISHED
+def _is_unfinished(output: Output, n_rows: int, weights: Floats, notes: list[str]) -> bool:
+    if is_short := n_rows < (output.planned_rows or 0):
+        notes.append(f"It holds {n_rows:,} of the {output.planned_rows:,} rows that were asked for.")
+    is_nested = output.order is Order.NESTED
+    unfinished = (
+        output.unfinished
+        or (is_short and output.order not in (Order.MARKOV, Order.INDEPENDENT))
+        or (is_nested and kish_count(weights) < _FEWEST_EFFECTIVE_WHEN_FINISHED)
     )
     if unfinished:
         notes.append(
-            f"This nested run is unfinished, with {kish_count(weights):.1f} effective samples. "
+            f"This {'nested ' * is_nested}run is unfinished, with {kish_count(weights):.1f} effective samples. "
             "Neither its posterior nor its evidence can be trusted: resume it."
         )
     return unfinished

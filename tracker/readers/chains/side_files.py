@@ -2,14 +2,14 @@
 
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.readers.chains import montepython
+from covertrack.tracker.readers.chains import log_param, montepython
 from covertrack.tracker.readers.chains.folder import side_text
 from covertrack.tracker.readers.chains.output import ChainSource
 
 _COLUMNS = (".paramnames", ".ranges")
 # What follows the root in the name of each file that the format's `load` reads.
 _ENDINGS = {
-    "Cobaya": (".updated.yaml", "/updated.yaml", ".logZ", "/logZ"),
+    "Cobaya": (".updated.yaml", "/updated.yaml", ".input.yaml", ".logZ", "/logZ"),
     "GetDist": (*_COLUMNS, ".properties.ini"),
     "MontePython": ("/log.param",),
     "MultiNest": (*_COLUMNS, "params.json", "/params.json", "stats.dat", "/stats.dat"),
@@ -24,6 +24,8 @@ def side_digest(source: ChainSource) -> str:
     if source.format == "MontePython":
         paths.append(montepython.names_file(source))
     try:
+        if settings := log_param.above(source.root):
+            paths.append(settings)
         return digest([side_text(path) for path in paths])
     except InputError:
         return ""

@@ -5,18 +5,25 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import islice, takewhile
 from pathlib import Path
 
 from covertrack.tracker.errors import InputError
-from covertrack.tracker.readers.chains.folder import NUMBERED, Folder
+from covertrack.tracker.readers.chains.folder import NUMBERED, Folder, alike, bare, natural_key, root_of
 from covertrack.tracker.readers.chains.output import ChainSource, Claim, Order, OtherFormatError, Output
 from covertrack.tracker.readers.chains.rows import check_header, text_parts
 from covertrack.tracker.readers.text import holds_fields, numbered_lines, to_number
 
-_SETTING = re.compile(r"#\s*(\w+)\s*=\s*([^\s,;]*)")
+_SETTING = re.compile(r"#\s*(\w+)\s*=(.*)")
+# CmdStanPy and CmdStanR write NAME-TIME-CHAIN-RANDOM.csv or NAME-TIME_CHAIN.csv.
+_STAMPED = re.compile(r"(?P<name>.*?)[-_]\d{12,14}(?!\d)")
+_ORDERS = {
+    **dict.fromkeys(("sample", "sampling"), Order.MARKOV),
+    **dict.fromkeys(("variational", "pathfinder", "laplace"), Order.INDEPENDENT),
+}
 _MOST_HEADER_LINES = 500
 
 
@@ -33,7 +40,7 @@ def _read_header(path: Path) -> _Header:
     try:
         for number, line in islice(numbered_lines(path), _MOST_HEADER_LINES):
             if setting := _SETTING.match(line):
-                settings.setdefault(setting[1], setting[2])
+                settings.setdefault(setting[1], setting[2].replace("(Default)", "").strip(' \t,;"'))
             elif line.lstrip()[:1].isdigit():
                 break
             elif holds_fields(line):
@@ -45,19 +52,58 @@ def _read_header(path: Path) -> _Header:
     return _Header((), settings, 0)
 
 
-def _run_signature(path: Path) -> object:
-    """Chains of one run share a model and a data file. A file that names neither stands alone."""
-    header = _read_header(path)
-    return (header.columns, header.settings.get("model"), header.settings.get("file")) if header.settings else path
+def _is_diagnostic(header: _Header) -> bool:
+    """Such a file repeats a chain on the unconstrained scale, with its momenta and gradients."""
+    last = header.columns[-1]
+    return last.startswith("g_") and {last[2:], f"p_{last[2:]}"} <= set(header.columns)
+
+
+def _name_of_run(path: Path, has_data: bool) -> str:
+    """What is left of a name without the chain's number. Runs on the same data file may differ in their time too."""
+    if stamped := _STAMPED.match(path.name):
+        return stamped["name"] if has_data else stamped[0]
+    numbered = NUMBERED.fullmatch(path.name)
+    return numbered["root"] + numbered["mark"] if numbered else "" if has_data else path.name
+
+
+def _runs(paths: Sequence[Path]) -> Iterator[list[Path]]:
+    """Chains of one run share a model and a data file, whatever their names.
+
+    Where their ids repeat, that file may have been written anew for each mock, so their names must agree too.
+    """
+    headers = {path: each for path in paths if (each := _read_header(path)).columns and each.settings}
+
+    def signature(path: Path) -> Hashable:
+        return headers[path].columns, *map(headers[path].settings.get, ("model", "file", "method"))
+
+    for group in alike(headers, signature):
+        has_data = bool(headers[group[0]].settings.get("file"))
+        if has_data and len({headers[path].settings.get("id") for path in group}) == len(group):
+            yield group
+        else:
+            yield from alike(group, partial(_name_of_run, has_data=has_data))
+
+
+def _root(files: Sequence[Path]) -> Path:
+    numbered = {match and match["root"] for match in (NUMBERED.fullmatch(path.name) for path in files)}
+    shared = numbered.pop() if len(numbered) == 1 else None
+    if shared is None:
+        letters = takewhile(lambda column: len(set(column)) == 1, zip(*(path.name for path in files), strict=False))
+        shared = re.sub(r"[-_.]*[^-_.]*$", "", "".join(column[0] for column in letters))
+    return files[0].parent / shared
 
 
 def claim(path: Path, folder: Folder) -> Claim:
-    if not _read_header(path).columns:
-        raise OtherFormatError("it has no header with lp__")
-    match = NUMBERED.fullmatch(path.name)
-    if match and len(files := folder.same_run(match, _run_signature)) > 1:
-        return Claim(folder.path / match["root"], files)
-    return Claim(path.with_suffix(""), [path])
+    if not (header := _read_header(path)).columns or _is_diagnostic(header):
+        raise OtherFormatError("it has no header with lp__, or holds only diagnostics")
+    suffix = bare(path).suffix
+
+    def runs() -> Iterator[list[Path]]:
+        names = sorted(folder.files, key=natural_key)
+        return _runs([folder.path / name for name in names if name.removesuffix(".gz").endswith(suffix)])
+
+    files = folder.grouped(path, ("Stan", suffix), runs)
+    return Claim(_root(files) if len(files) > 1 else root_of(path), files)
 
 
 def _warm_up_steps(settings: dict[str, str]) -> float | None:
@@ -86,18 +132,17 @@ def _first_draw(path: Path, header: _Header) -> int:
 def load(source: ChainSource, names: Sequence[str] | None) -> Output:
     headers = [_read_header(path) for path in source.files]
     method = headers[0].settings.get("method", "sample")
-    if method in ("optimize", "diagnose"):
-        raise InputError(f"{source.files[0]} is from Stan's {method} method, which draws no samples.")
+    if method not in _ORDERS:
+        raise InputError(f"{source.files[0]} is from Stan's {method} method, which is not known to draw samples.")
     notes: list[str] = []
     parts = text_parts(source.files, notes, list(map(_first_draw, source.files, headers)))
     header = check_header(parts, [each.columns for each in headers])
     columns = [index for index, name in enumerate(header) if not name.endswith("__")]
-    order = Order.MARKOV if method == "sample" else Order.INDEPENDENT
     return Output(
         parts,
         [header[index] for index in columns],
         columns,
-        order,
+        _ORDERS[method],
         warmed_up=all(_warm_up_steps(each.settings) for each in headers),
         divergent={index: 1.0 for index, name in enumerate(header) if name in ("divergent__", "n_divergent__")},
         notes=notes,

@@ -10,11 +10,11 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.markov.health import effective_samples
 from covertrack.tracker.readers.chains.discovery import Paths
 from covertrack.tracker.readers.chains.formats import load
-from covertrack.tracker.readers.chains.output import ChainSource, Output
+from covertrack.tracker.readers.chains.output import Bounds, ChainSource, Output
 from covertrack.tracker.readers.chains.reading import as_source, not_finite
 from covertrack.tracker.readers.chains.rows import TextPart
 from covertrack.tracker.readers.chains.selection import Selection, select, watched_columns
-from covertrack.tracker.records.posterior import Evidence
+from covertrack.tracker.records.posterior import Evidence, RecordedPrior
 from covertrack.tracker.weights import kish_count
 
 
@@ -37,7 +37,7 @@ class ChainSummary:
     effective_samples, independent_samples
         Kish's count from the weights alone; and what repeated rows and autocorrelation leave of it.
     unfinished
-        Whether this is a nested run that stopped early. Its evidence is then only a record of how far it got.
+        Whether this is a nested run or a grid that stopped early. Its evidence is then only a record of how far it got.
     failure
         Why the samples describe no posterior, as when a chain never settles.
     """
@@ -53,6 +53,8 @@ class ChainSummary:
     unfinished: bool
     failure: str | None
     notes: tuple[str, ...]
+    bounds: Bounds
+    prior: RecordedPrior
 
 
 def _weighted_blocks(output: Output, selection: Selection) -> Iterator[tuple[Floats, Floats]]:
@@ -130,4 +132,6 @@ def describe_chain(
         selection.unfinished,
         selection.failure or None,
         tuple(notes),
+        output.bounds,
+        output.prior,
     )

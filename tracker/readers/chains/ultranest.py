@@ -12,6 +12,7 @@ from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.readers.chains import nested
+from covertrack.tracker.readers.chains.columns import role_of
 from covertrack.tracker.readers.chains.folder import Folder, side_text
 from covertrack.tracker.readers.chains.hdf5 import open_hdf5
 from covertrack.tracker.readers.chains.output import (
@@ -26,11 +27,12 @@ from covertrack.tracker.readers.chains.output import (
 from covertrack.tracker.readers.chains.rows import text_parts
 
 SUBFOLDERS = ("chains", "info", "results", "extra", "plots")
+_SAMPLE_FILES = ("chains/weighted_post.txt", "chains/weighted_post.txt.gz", "results/points.hdf5")
 
 
 def sample_file(run: Path) -> Path | None:
     """The file to read, if this is a run's folder."""
-    return next(filter(Path.is_file, (run / "chains/weighted_post.txt", run / "results/points.hdf5")), None)
+    return next(filter(Path.is_file, (run / name for name in _SAMPLE_FILES)), None)
 
 
 def claim(path: Path, folder: Folder) -> Claim:
@@ -56,9 +58,11 @@ def load(source: ChainSource, names: Sequence[str] | None) -> Output:
         raise InputError(f"{summary} is not UltraNest's JSON ({error}). Resume the run to write it.") from error
     origin = "info/results.json, with UltraNest's bootstrap and tail error"
     stated = nested.evidence_from(results.get("logz"), results.get("logzerr"), origin)
-    if path.suffix == ".txt":
+    if path.suffix != ".hdf5":
         parts = text_parts([path], [])
         header, columns = parts[0].layout.names, range(2, parts[0].layout.width)
+        if header and [role_of(name) for name in header[:2]] != ["weight", "log_likelihood"]:
+            raise InputError(f"{path} does not start with the columns weight and logl. Restore what UltraNest wrote.")
         named = name_columns(len(columns), header[2:] or listed or names, path)
         # Early versions wrote no full header, and either sign of ln L.
         terms = {1: 1.0} if header else {}

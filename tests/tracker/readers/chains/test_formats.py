@@ -145,8 +145,8 @@ def test_montepython():
     write("m/2020-01-01_10__1.txt", "2  5.5\t2.2\t70\t\n# After 1 accepted steps: update proposal\n1  6\t2.3\t71\t\n")
     write("m/2020-01-02_10__1.txt", "3  5\t2.1\t69\t\n")
     samples = read_chain("m")
-    assert (samples.names, samples.derived, samples.chain_lengths) == (("omega_b", "H0"), ("H0",), (2, 1))
-    assert (samples.bounds, samples.log_likelihood[0]) == ({"omega_b": (1.8, np.inf)}, -5.5)
+    assert (samples.names, samples.derived, samples.chain_lengths) == (("omega_b", "H0"), ("H0",), (1, 1))
+    assert (samples.bounds, samples.log_likelihood[0]) == ({"omega_b": (1.8, np.inf)}, -6)
     assert "omega_b / 0.01" in samples.notes[0]
     assert read_chain("m/2020-01-02_10_").chain_lengths == (1,)
 

@@ -130,7 +130,17 @@ def test_memory_follows_the_rows_kept_and_not_the_file(monkeypatch):
     np.testing.assert_allclose([each.sd for each in summary.parameters], values.std(axis=0), rtol=1e-9)
 
 
-def test_a_compressed_chain_is_refused_as_such():
+def test_a_gzipped_chain_is_read_and_a_cut_one_refused(route):
     Path("c.txt.gz").write_bytes(gzip.compress(f"weight a b c\n{ROWS}".encode()))
-    with pytest.raises(InputError, match="gunzip"):
+    assert read_chain("c.txt.gz").weights.tolist() == [1, 2, 3]
+    Path("c.txt.gz").write_bytes(Path("c.txt.gz").read_bytes()[:-12])
+    with pytest.raises(InputError, match="cut short"):
         read_chain("c.txt.gz")
+
+
+@pytest.mark.parametrize("rest", [" 0.5 0.2 0.1 0.7]\n", " 1 0.2 0.1 0.7\n 2 0.2 0.1 0.7\n 0.3]\n"])
+@pytest.mark.parametrize("parameters", [["a"], ["b"], None])
+def test_a_line_is_dropped_for_all_columns_or_for_none(route, rest, parameters):
+    samples = read_chain(getdist(f"{ROWS}# R-1 = [1.2 3.4\n{rest}{ROWS}"), parameters=parameters)
+    assert samples.weights.tolist() == [1, 2, 3] * 2
+    assert "Line 5 " in samples.notes[0]
