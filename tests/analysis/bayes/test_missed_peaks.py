@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import covertrack
 from covertrack.analysis.bayes import missed_peaks
@@ -90,3 +91,20 @@ def test_simulations_that_missed_the_peak_count_as_failed():
     result = covertrack.calibrate_bayes_factors(["spike/null", "spike/free"])
     assert result.rows()[0]["n_failed"] == (gain > 1).sum() > 5
     assert "missed a peak" in result.summary()
+
+
+def test_a_correlated_prior_can_explain_a_worse_best_fit():
+    """The data lie across a narrow ridge of the prior, which the free fit rightly keeps to."""
+    experiment = {
+        "name": "ridge",
+        "data": {"observed": [0, 4], "covariance": np.diag([1e-2, 1])},
+        "model": {"kind": "linear", "design": np.eye(2)},
+        "parameters": {"a": {}, "b": {}},
+        "correlated_priors": [{"parameters": ["a", "b"], "mean": [0, 0], "covariance": [[25, 24.9], [24.9, 25]]}],
+        "scenarios": [{"name": "null", "fixed": {"b": 4}}, FREE],
+    }
+    covertrack.run(experiment, workers=1)
+    null, free = covertrack.evidence("ridge").rows()
+    exact = stats.multivariate_normal.logpdf([0, 4], cov=[[25.01, 24.9], [24.9, 26]])
+    assert free["log_evidence"] + free["log_normalisation"] == pytest.approx(exact, abs=0.02)
+    assert null["n_parameters"] == 1

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ RESULT = re.compile(r"(?P<label>.+)_result\.(json(\.gz)?|hdf5|h5|pkl)")
 _DENSITIES = ("log_likelihood", "log_prior")
 _KEYS = (
     *("sampler", "search_parameter_keys", "posterior", "priors", "injection_parameters", "use_ratio"),
-    *("log_evidence", "log_evidence_err", "log_noise_evidence"),
+    *("log_evidence", "log_evidence_err", "log_noise_evidence", "sampler_kwargs"),
 )
 _NESTED = re.compile(r".*nest.*|.*polychord|nessai|inessai|nautilus|pocomc")
 _NORMAL = ("Gaussian", "Normal", "TruncatedGaussian", "TruncatedNormal")
@@ -64,7 +65,7 @@ def _decoded(item: Any, path: Path) -> Any:
     if hasattr(item, "keys"):
         return {name: _decoded(each, path) for name, each in item.items() if not hasattr(each, "keys")}
     limits.ARRAY_VALUES.check(item.size, path)
-    value = np.asarray(item.asstr()[()] if item.dtype.kind in "OS" else item[()])
+    value = np.asarray(item.asstr(errors="replace")[()] if item.dtype.kind in "OS" else item[()])
     return value if value.ndim else None if value.item() == "__none__" else value.item()
 
 
@@ -118,6 +119,25 @@ def _prior(priors: Mapping[str, Any], sampled: Sequence[str]) -> tuple[Bounds, R
     return bounds, RecordedPrior(tables)
 
 
+def _densities(result: Mapping[str, Any], columns: Mapping[str, Floats], points: Floats) -> list[Floats]:
+    """ln L and ln prior, as far as they are there and belong to the points beside them."""
+    known = takewhile(lambda name: name in columns and np.isfinite(columns[name]).all(), _DENSITIES)
+    densities = [columns[name] for name in known]
+    if not densities:
+        return []
+    if result.get("use_ratio"):
+        # The samples then hold ln L less that of pure noise, while ln Z does not.
+        densities[0] = densities[0] + (_number(result.get("log_noise_evidence")) or 0)
+    # With emcee, bilby lists the points walker by walker but their densities step by step.
+    n_walkers = int(_number(_content(result.get("sampler_kwargs")).get("nwalkers")) or 1)
+    repeats = (points[1:] == points[:-1]).all(axis=1)
+    for count in (1, n_walkers if n_walkers > 0 and len(points) % n_walkers == 0 else 1):
+        ordered = [each.reshape(-1, count).T.ravel() for each in densities]
+        if np.allclose(np.diff(ordered[0])[repeats], 0, atol=1e-6):
+            return ordered
+    return []
+
+
 def _output(result: Mapping[str, Any], path: Path) -> Output:
     columns = _real_columns(_content(result["posterior"]))
     sampled = [str(name) for name in result["search_parameter_keys"]]
@@ -125,12 +145,7 @@ def _output(result: Mapping[str, Any], path: Path) -> Output:
         raise InputError(f"{path} holds no table of posterior samples. Check that the sampler finished.")
     derived = [name for name in columns if name not in (*sampled, *_DENSITIES)]
     names = name_columns(len(sampled) + len(derived), [*sampled, *derived], path)
-    densities = [columns[name] for name in _DENSITIES if np.isfinite(columns.get(name, np.nan)).all()]
-    if not np.isfinite(columns.get("log_likelihood", np.nan)).all():
-        densities = []
-    elif result.get("use_ratio"):
-        # The samples then hold ln L less that of pure noise, while ln Z does not.
-        densities[0] = densities[0] + (_number(result.get("log_noise_evidence")) or 0)
+    densities = _densities(result, columns, np.column_stack([columns[name] for name in sampled]))
     bounds, prior = _prior(_content(result.get("priors")), sampled)
     injected = {name: _number(each) for name, each in _content(result.get("injection_parameters")).items()}
     is_nested = _NESTED.fullmatch(str(result.get("sampler")).lower())

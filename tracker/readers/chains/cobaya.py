@@ -22,6 +22,8 @@ from covertrack.tracker.readers.chains.output import (
     at_unit_temperature,
 )
 from covertrack.tracker.readers.chains.rows import check_header, text_parts
+from covertrack.tracker.readers.chains.summed_evidence import post_processed_evidence
+from covertrack.tracker.records.posterior import Evidence
 
 _HEADER = re.compile(r"#\s*weight\s+minuslogpost\s", re.IGNORECASE)
 
@@ -82,8 +84,8 @@ def _check_whole(source: ChainSource) -> None:
         raise InputError(f"{folder} holds the separate clusters of a PolyChord run. Name the run in the folder above.")
 
 
-def load(source: ChainSource, names: Sequence[str] | None) -> Output:
-    _check_whole(source)
+def _described(source: ChainSource) -> tuple[Output, dict[str, Any]]:
+    """The output, with ln Z as Cobaya states it, and its settings."""
     notes: list[str] = []
     parts = text_parts(source.files, notes)
     header = check_header(parts, [_header(path) for path in source.files])
@@ -93,10 +95,7 @@ def load(source: ChainSource, names: Sequence[str] | None) -> Output:
     if not parameters:
         notes.append("There is no .updated.yaml, so prior limits, derived flags and temperature are unknown.")
     sampled = {name for name, item in parameters.items() if "prior" in item}
-    stated, prior = _settings(source.beside("/logZ" if in_folder else ".logZ")), recorded_prior(settings, header)
-    evidence = evidence_from(stated.get("logZ"), stated.get("logZstd"), "Cobaya's .logZ file")
-    if evidence and prior.obstacle:
-        notes.append(f"{prior.obstacle}, so its ln Z is left out.")
+    stated = _settings(source.beside("/logZ" if in_folder else ".logZ"))
     output = Output(
         parts,
         header[2:],
@@ -112,10 +111,40 @@ def load(source: ChainSource, names: Sequence[str] | None) -> Output:
             for name in header[2:]
             if (name not in sampled if sampled else name.startswith(("chi2", "minuslogprior")))
         ],
-        prior=replace(prior, uncut_evidence=evidence if prior.cuts and not prior.obstacle else None),
-        evidence=None if prior.cuts or prior.obstacle else evidence,
+        prior=recorded_prior(settings, header),
+        evidence=evidence_from(stated.get("logZ"), stated.get("logZstd"), "Cobaya's .logZ file"),
         notes=notes,
     )
+    return output, settings
+
+
+def _inherited(output: Output, post: dict[str, Any], source: ChainSource) -> Evidence | None:
+    """The ln Z of a post-processed nested run, if the original is beside it."""
+    root = source.root.with_name(source.root.name.rpartition(".post.")[0] or source.root.name)
+    original = ChainSource(root.name, source.format, root, (Path(f"{root}.1.txt"),))
+    if (
+        output.order is not Order.NESTED
+        or not post
+        or post.keys() & {"skip", "thin"}
+        or not original.files[0].is_file()
+    ):
+        return None
+    return post_processed_evidence(_described(original)[0], output, list(output.prior.tables))
+
+
+def load(source: ChainSource, names: Sequence[str] | None) -> Output:
+    _check_whole(source)
+    output, settings = _described(source)
+    prior = output.prior
+    if prior.obstacle:
+        notes = [f"{prior.obstacle}, so its ln Z is left out."] * bool(output.evidence)
+        output = replace(output, evidence=None, notes=[*output.notes, *notes])
+    elif evidence := output.evidence or _inherited(output, mapping(settings.get("post")), source):
+        output = (
+            replace(output, prior=replace(prior, uncut_evidence=evidence), evidence=None)
+            if prior.cuts
+            else replace(output, evidence=evidence)
+        )
     # Cobaya cools a chain when it post-processes it.
     options = mapping(next(iter(mapping(settings.get("sampler")).values()), None))
     return at_unit_temperature(output, 1 if "post" in settings else number(options.get("temperature")))

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.readers.chains.cosmosis_header import (
     NAMES,
@@ -17,6 +15,7 @@ from covertrack.tracker.readers.chains.cosmosis_header import (
     read_footer,
     read_header,
 )
+from covertrack.tracker.readers.chains.cosmosis_parent import order_from_rows, parent_of
 from covertrack.tracker.readers.chains.folder import NUMBERED, Folder, alike, first_lines, root_of
 from covertrack.tracker.readers.chains.nested import evidence_from
 from covertrack.tracker.readers.chains.output import (
@@ -29,7 +28,13 @@ from covertrack.tracker.readers.chains.output import (
     read_columns,
 )
 from covertrack.tracker.readers.chains.rows import check_header, text_parts
-from covertrack.tracker.records.posterior import RecordedPrior
+from covertrack.tracker.readers.chains.summed_evidence import (
+    even_evidence,
+    log_weights_of,
+    mean_evidence,
+    reweighted_evidence,
+)
+from covertrack.tracker.records.posterior import Evidence, RecordedPrior
 
 _WEIGHTS = ("weight", "old_weight")
 _LOG_WEIGHTS = ("log_weight", "old_log_weight")
@@ -49,7 +54,6 @@ _LAST_WORDS = {"pmc": "nsample", "snake": "complete", "poco": "log_z", "pocomc":
 _NO_POSTERIOR = {"cosmopower", "fisher", "gridmax", "list", "maxlike", "minuit", "pmaxlike", "star", "test"}
 # Samplers that ran before the last one add their name to its root, and so does PolyChord's boosted copy.
 STAGE = re.compile(rf"(?P<root>.+)(\.({'|'.join([*_ORDERS, *_NO_POSTERIOR])})(\.\d+)?|_boosted)")
-_MOST_GENERATIONS = 8
 
 
 def _run_signature(path: Path) -> object:
@@ -74,21 +78,8 @@ def claim(path: Path, folder: Folder) -> Claim:
     return Claim(root_of(path), [path])
 
 
-def parent_of(path: Path) -> Path | None:
-    """The file whose rows an importance run reweighted, if it can be found. Its path is from a folder not on record."""
-    header = read_header(path)
-    if header.sampler != "importance" or not (given := Path(header.settings.get("input", ""))).name:
-        return None
-    theirs = [header.first_values[place] for place in header.places("old_post") if place < len(header.first_values)]
-    for near in (path.with_name(given.name), *(folder / given for folder in path.parents)):
-        for candidate in (near, Path(f"{root_of(near)}_1.txt"), Path(f"{near}.gz")):
-            if candidate != path and first_lines(candidate, 1):
-                other = read_header(candidate)
-                if theirs and theirs[-1:] == [
-                    other.first_values[each] for each in other.places("post") if other.first_values
-                ]:
-                    return candidate
-    return None
+def has_posterior(path: Path) -> bool:
+    return read_header(path).sampler not in _NO_POSTERIOR
 
 
 def _densities(header: Header) -> tuple[Terms, Terms]:
@@ -121,6 +112,9 @@ def _with_prior(output: Output, header: Header) -> Output:
         prior = RecordedPrior(
             obstacle="Its parent's prior is not on record" if carried or not output.log_likelihood else ""
         )
+        if any("uniform" not in table for table in tables.values()):
+            note = "With add_to_likelihood, CosmoSIS multiplies by the priors file too. Check that none counts twice."
+            output = replace(output, notes=[*output.notes, note])
     elif tabulated:
         prior = RecordedPrior(tables, obstacle=f"The tabulated prior of {tabulated[0]} is not normalised")
     elif header.places("post") and not header.places("prior", "like"):
@@ -160,35 +154,16 @@ def _drawn_by(output: Output, header: Header, footer: Footer) -> Output:
     )
 
 
-def _sampler_from_rows(output: Output, header: Header, path: Path) -> Order:
-    """How a lost parent chose its points: a Markov chain repeats some, and a grid or hypercube spaces them evenly."""
-    points = read_columns(output.parts[0], output.columns[: count_in(header.settings, "n_varied")][:10])
-    if len(np.unique(points, axis=0)) < 0.98 * len(points):
-        return Order.MARKOV
-    axes = [axis for axis in map(np.unique, points.T) if len(axis) > 1]
-    strays = (
-        np.abs(axis - np.linspace(axis[0], axis[-1], len(axis))).max() * len(axis) / np.ptp(axis) for axis in axes
-    )
-    if len(points) >= 100 and axes and max(strays) < 1.5:
-        return Order.GRID
-    raise InputError(
-        f"{path} reweights {header.settings.get('input') or 'another run'}, whose own weights are needed and cannot "
-        "be told from these rows. Put that file beside it."
-    )
-
-
 def _reweighted(output: Output, header: Header, footer: Footer, path: Path) -> Output:
     """Importance sampling keeps its parent's rows and columns of weights, but not the weights that it implied."""
-    origin, theirs = path, header
-    for _ in range(_MOST_GENERATIONS):
-        if parent := parent_of(origin):
-            origin, theirs = parent, read_header(parent)
+    origin = parent_of(path) or path
+    theirs = read_header(origin)
     if theirs.sampler != "importance":
         output = _known(output, theirs, origin)
     elif len(header.places(*_WEIGHTS, *_LOG_WEIGHTS)) > max(len(header.places("old_post")), 1):
         output = replace(output, order=Order.NESTED)
     else:
-        output = replace(output, order=_sampler_from_rows(output, header, path))
+        output = replace(output, order=order_from_rows(output, header, path))
     own = dict.fromkeys(header.places("old_post", "old_like")[:1], 1.0)
     if theirs.sampler == "apriori":
         own |= dict.fromkeys(header.places("prior")[:1], -1.0)
@@ -202,6 +177,26 @@ def _reweighted(output: Output, header: Header, footer: Footer, path: Path) -> O
         return replace(output, planned_rows=len(read_columns(whole, [0])))
     # Every version that writes its own prior also marks the end.
     return replace(output, unfinished=bool(output.log_likelihood))
+
+
+def _stated(footer: Footer, sampler: str) -> Evidence | None:
+    error = footer.settings.get("log_z_error", footer.settings.get("log_z_err"))
+    return evidence_from(footer.settings.get("log_z"), error, f"#log_z from CosmoSIS's {sampler} sampler")
+
+
+def _summed(output: Output, header: Header, path: Path) -> Evidence | None:
+    """ln Z of points that fill the prior, or of a nested run after one reweighting."""
+    parent = parent_of(path)
+    sampler = read_header(parent).sampler if parent else header.sampler
+    if sampler == "apriori":
+        return mean_evidence(log_weights_of(output, output.log_weight))
+    if output.order is Order.GRID or sampler in _EVENLY_SPREAD:
+        points = read_columns(output.parts[0], output.columns[: len(output.names) - len(output.derived)])
+        return even_evidence(points, log_weights_of(output, output.log_weight))
+    if parent is None or not (stated := _stated(read_footer(parent, sampler in _COUNTED), sampler)):
+        return None
+    before = dict.fromkeys(header.places("old_log_weight"), 1.0)
+    return reweighted_evidence(stated, log_weights_of(output, before), log_weights_of(output, output.log_weight))
 
 
 def _known(output: Output, header: Header, path: Path) -> Output:
@@ -235,7 +230,6 @@ def load(source: ChainSource, names: Sequence[str] | None) -> Output:
         log_weight = dict.fromkeys(header.places(*_LOG_WEIGHTS), 1.0)
     if (n_factors := len(header.places(*_WEIGHTS, *_LOG_WEIGHTS))) > 1:
         notes.append(f"The weight is the product of {n_factors} columns' factors.")
-    error = footer.settings.get("log_z_error", footer.settings.get("log_z_err"))
     output = Output(
         [replace(parts[0], stop=footer.stop), *parts[1:]],
         parameters,
@@ -246,8 +240,10 @@ def load(source: ChainSource, names: Sequence[str] | None) -> Output:
         log_likelihood,
         log_posterior,
         derived=parameters[n_varied:] if n_varied else [name for name in parameters if name.isupper()],
-        evidence=evidence_from(footer.settings.get("log_z"), error, f"#log_z from CosmoSIS's {sampler} sampler"),
+        evidence=_stated(footer, sampler),
         notes=notes,
     )
     output = _reweighted(output, header, footer, path) if sampler == "importance" else _known(output, header, path)
-    return _with_prior(output, header)
+    output = _with_prior(output, header)
+    can_sum = output.prior.in_density and output.order is not Order.MARKOV and not output.unfinished
+    return replace(output, evidence=_summed(output, header, path)) if can_sum and not output.evidence else output

@@ -1,12 +1,14 @@
 """Outputs that repeat a run, and must not count as another mock."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.readers.chains import cosmosis
+from covertrack.tracker.readers.chains.cosmosis_parent import parent_of
 from covertrack.tracker.readers.chains.log_param import NESTED_FOLDERS
 from covertrack.tracker.readers.chains.montepython import MODE_FOLDER
 from covertrack.tracker.readers.chains.output import ChainSource
@@ -32,13 +34,24 @@ def without_parts(sources: Sequence[ChainSource], runs: Sequence[ChainSource]) -
             return folder.with_name(folder.name.removesuffix("_clusters")) in roots
         return bool(_INNER_FOLDER.fullmatch(folder.name))
 
-    def is_part(source: ChainSource) -> bool:
-        stage = cosmosis.STAGE.fullmatch(str(source.root)) if source.format == "CosmoSIS" else None
-        first = source.files[0]
-        return bool(stage and Path(stage["root"]) in roots) or any(map(inner.__getitem__, [first, *first.parents[:3]]))
+    places = [(source.files[0], *source.files[0].parents[:3]) for source in sources]
+    inner = set(filter(is_inner, {path for paths in places for path in paths}))
+    return _last_stages([source for source, paths in zip(sources, places, strict=True) if inner.isdisjoint(paths)])
 
-    inner = {path: is_inner(path) for path in {each for s in sources for each in (s.files[0], *s.files[0].parents[:3])}}
-    return [source for source in sources if not is_part(source)]
+
+def _last_stages(sources: Sequence[ChainSource]) -> list[ChainSource]:
+    """Of the samplers that CosmoSIS ran in turn, the last that drew a posterior."""
+    stages = defaultdict(set)
+    for source in sources:
+        if source.format == "CosmoSIS":
+            named = cosmosis.STAGE.fullmatch(str(source.root))
+            stages[named["root"] if named else str(source.root)].add(source)
+    dropped = set[ChainSource]()
+    for root, group in stages.items():
+        if len(group) > 1 and any(str(each.root) == root for each in group):
+            ranks = {each: (cosmosis.has_posterior(each.files[0]), str(each.root) == root, each.root) for each in group}
+            dropped |= group - {max(group, key=ranks.__getitem__)}
+    return [source for source in sources if source not in dropped]
 
 
 def check_not_post_processed(sources: Sequence[ChainSource]) -> None:
@@ -49,7 +62,7 @@ def check_not_post_processed(sources: Sequence[ChainSource]) -> None:
         original = named and named["root"]
         if source.format == "CosmoSIS":
             with suppress(InputError):
-                original = str(cosmosis.parent_of(source.files[0]))
+                original = str(parent_of(source.files[0]))
         if original in known:
             raise InputError(
                 f"{source.root} is {original} after post-processing, so one mock would count twice. "

@@ -35,6 +35,9 @@ _REST = "is the rest of a comment"
 _MOST_WRAPPED_LINES = 50
 # A comment that holds an array, which NumPy has printed over several lines.
 _WRAPPED = re.compile(rb"(?m)^#[^\n]*\[[^\[\]\n]*\n((?:[^\[\]#\n]*\n){0,%d}[^\[\]#\n]*\])" % _MOST_WRAPPED_LINES)
+_LAST_NUMBER = re.compile(rb"(?m)(?<=[\s,;])[-+]?(\d[-+.\deE]*)\r?$")
+_COMMENT = re.compile(rb"#.*")
+_ROWS_TO_COMPARE = 20
 # Separate chains may start at one point, but do not take this many steps alike.
 _STEPS_OF_A_COPY = 10
 
@@ -105,9 +108,10 @@ class TextPart:
                     chunk = chunk.replace(b"\r", b"\n")
                 whole = chunk.rfind(b"\n") + 1
                 if holds_fields(chunk[whole:].decode(errors="replace")):
-                    fate = "was dropped as cut short" if self.from_sampler else "may be cut short"
+                    is_cut = self.from_sampler or _ends_short(chunk)
+                    fate = "was dropped as cut short" if is_cut else "may be cut short"
                     notes.append(f"The last line of {path.name} has no line end, and {fate}.")
-                    yield (chunk[:whole] if self.from_sampler else chunk + b"\n"), not self.from_sampler
+                    yield (chunk[:whole] if is_cut else chunk + b"\n"), not is_cut
                 else:
                     yield chunk[:whole], file.tell() >= stop or not file.peek(1)
 
@@ -141,6 +145,12 @@ class TextPart:
 
     def _is_number(self, field: str) -> bool:
         return to_number(field, self.layout.decimal_comma) is not None
+
+
+def _ends_short(chunk: bytes) -> bool:
+    """Whether the last number is written shorter than any of the many above it."""
+    *above, last = [len(each) for each in _LAST_NUMBER.findall(_COMMENT.sub(b"", chunk[-(2**16) :]))] or [0]
+    return len(above) >= _ROWS_TO_COMPARE and last < min(above)
 
 
 def _ends_within_brackets(chunk: bytes) -> bool:

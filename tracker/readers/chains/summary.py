@@ -10,7 +10,7 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.markov.health import effective_samples
 from covertrack.tracker.readers.chains.discovery import Paths
 from covertrack.tracker.readers.chains.formats import load
-from covertrack.tracker.readers.chains.output import Bounds, ChainSource, Output
+from covertrack.tracker.readers.chains.output import Bounds, ChainSource, Order, Output
 from covertrack.tracker.readers.chains.reading import as_source, not_finite
 from covertrack.tracker.readers.chains.rows import TextPart
 from covertrack.tracker.readers.chains.selection import Selection, select, watched_columns
@@ -86,9 +86,12 @@ def _moments(blocks: Iterator[tuple[Floats, Floats]], count: int) -> tuple[Float
         return mean, np.sqrt(squares / total)
 
 
-def _independent_samples(selection: Selection) -> float:
+def _independent_samples(selection: Selection, order: Order) -> float:
     """Those of the worst parameter, one at a time to spare memory."""
     weights = selection.weights
+    if order is Order.GRID:
+        # Its values repeat, though its points do not.
+        return kish_count(weights)
     columns = (np.where(weights > 0, column, column[weights.argmax()]) for column in selection.values.T)
     varying = (column for column in columns if np.isfinite(column).all() and np.ptp(column))
     return min((effective_samples(each[None], weights, selection.chain_lengths) for each in varying), default=1.0)
@@ -126,7 +129,7 @@ def describe_chain(
         len(selection.weights),
         float(selection.weights.sum()),
         kish_count(selection.weights),
-        _independent_samples(selection),
+        _independent_samples(selection, output.order),
         tuple(each for each in parameters if each.name not in constant),
         evidence,
         selection.unfinished,

@@ -336,3 +336,41 @@ def test_damaged_live_points_are_refused(live, message):
     save_nested("MultiNest without births", *nested_run(50))
     with pytest.raises(InputError, match=message):
         read_chain(write("n_phys_live.points", live * 3))
+
+
+@pytest.mark.parametrize(
+    ("first_birth", "floor"),
+    [
+        (-1.797e308, lambda x: -1e88 * x),
+        (-1e30, lambda x: -1e88 * x),
+        (-1e30, lambda x: -1e30),
+        (-np.inf, lambda x: -np.inf),
+    ],
+)
+def test_births_at_any_huge_negative_likelihood(first_birth, floor):
+    """L = exp(-x^2 / 2) on (0, 30), but all but zero beyond x = 6."""
+    rng, n = np.random.default_rng(4), 300
+
+    def height(x):
+        return floor(x) if x > 6 else -(x**2) / 2
+
+    live, dead = [(x, height(x), first_birth) for x in rng.uniform(0, 30, n)], []
+    for _ in range(2200):
+        dead.append(worst := live.pop(max(range(n), key=lambda row: live[row][0])))
+        x = rng.uniform(0, 6 if worst[1] == height(7) else worst[0])
+        live.append((x, height(x), worst[1]))
+    save_nested("plain", np.array(dead), np.array(live))
+    evidence = read_chain(".").evidence
+    assert evidence.log_evidence == pytest.approx(np.log(np.sqrt(np.pi / 2) / 30), abs=3 * evidence.error)
+    assert evidence.error < 0.2
+
+
+@pytest.mark.parametrize("tilt", [0, 1])
+def test_births_give_the_evidence_beside_weights_that_follow_from_them(tilt):
+    save_nested("plain", *nested_run(2400))
+    plain = read_chain("n.csv")
+    table = np.loadtxt("n.csv", delimiter=",", skiprows=1)
+    table = np.column_stack([table[np.argsort(table[:, 1])], plain.weights * np.exp(tilt * -plain.values[:, 0])])
+    np.savetxt("n.csv", table, delimiter=",", header="x,logL,logL_birth,weights", comments="")
+    evidence = read_chain("n.csv").evidence
+    assert evidence is None if tilt else evidence.log_evidence == pytest.approx(plain.evidence.log_evidence)
