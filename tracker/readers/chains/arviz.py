@@ -38,7 +38,7 @@ def claim(path: Path, folder: Folder) -> Claim:
     require_hdf5(path)
     with open_hdf5(path) as file:
         group = _posterior(file)
-        axes = [group.get(name) for name in _AXES] if hasattr(group, "keys") else [None]
+        axes: list[Any] = [group.get(name) for name in _AXES] if hasattr(group, "keys") else [None]
         if not all(hasattr(each, "is_scale") and (each.is_scale or group != file) for each in axes):
             raise OtherFormatError("it has no group `posterior` with chains and draws")
     return Claim(path.with_suffix(""), [path])

@@ -105,7 +105,7 @@ def follows_density(table: Floats) -> bool | None:
     white = np.linalg.svd(scaled, full_matrices=False)[0][:, : np.linalg.matrix_rank(scaled)]
     # Derived columns blur the whole distance, so that along each main axis is tried too.
     features = np.argsort(np.argsort([table[:, 1], (white**2).sum(axis=1), *white[:, :3].T ** 2]))
-    return bool(np.abs(np.corrcoef(features)[0, 1:]).max() > 0.3 + 1.5 / np.sqrt(len(table)))
+    return bool(np.abs(np.atleast_2d(np.corrcoef(features))[0, 1:]).max() > 0.3 + 1.5 / np.sqrt(len(table)))
 
 
 def _hidden_role(table: Floats) -> str | None:

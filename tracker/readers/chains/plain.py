@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from covertrack.tracker.errors import InputError
@@ -14,7 +15,7 @@ from covertrack.tracker.readers.chains.hdf5 import is_hdf5
 from covertrack.tracker.readers.chains.named_table import by_names
 from covertrack.tracker.readers.chains.output import ChainSource, Claim, OtherFormatError, Output, name_columns
 from covertrack.tracker.readers.chains.rows import TextPart
-from covertrack.tracker.readers.text import TextLayout, find_layout, split, to_number
+from covertrack.tracker.readers.text import TextLayout, find_layout, holds_fields, numbered_lines, split, to_number
 
 _NO_TABLES = {
     b"\x80": "it is a pickle, and pickles are never loaded. Save the arrays with numpy.savez",
@@ -48,6 +49,17 @@ def _text_header(layout: TextLayout) -> Sequence[str]:
     return layout.names
 
 
+def _text_columns(layout: TextLayout) -> list[int]:
+    """Those in which most of the first rows hold words. A stray `n/a` is a damaged number."""
+    lines = (line for _, line in islice(numbered_lines(layout.path), layout.first_line - 1, None) if holds_fields(line))
+    rows = [row for line in islice(lines, 9) if len(row := split(line, layout.separator)) == layout.width]
+
+    def is_text(field: str) -> bool:
+        return to_number(field, layout.decimal_comma) is None and bool(re.search(r"[^\W\d]", field))
+
+    return [index for index, column in enumerate(zip(*rows, strict=True)) if 2 * sum(map(is_text, column)) > len(rows)]
+
+
 def _load_text(path: Path, names: Sequence[str] | None) -> Output:
     layout = find_layout(path)
     part = TextPart(layout, from_sampler=False)
@@ -61,12 +73,7 @@ def _load_text(path: Path, names: Sequence[str] | None) -> Output:
         return replace(
             output, notes=["There is no header, so every column was read as a parameter, with equal weights."]
         )
-    _, fields = next(layout.rows())
-    text_columns = [
-        index
-        for index, field in enumerate(fields)
-        if re.search(r"[^\W\d]", field) and to_number(field, layout.decimal_comma) is None
-    ]
+    text_columns = _text_columns(layout)
     output = by_names(replace(part, text_columns=text_columns), header, path, text_columns)
     notes = [f"Column '{header[index]}' holds text, and was left out." for index in text_columns]
     return replace(output, notes=[*output.notes, *notes])

@@ -53,7 +53,7 @@ def even_evidence(points: Floats, log_posterior: Floats) -> Evidence | None:
     total, shares = _total(log_posterior - math.log(2) * edges)
     if math.prod(counts.tolist()) != len(points) or len(shares) != len(points):
         return None
-    if min(kish_count(np.bincount(places, shares)) for _, places in axes) < _FEWEST_EFFECTIVE_STEPS:
+    if min(kish_count(np.bincount(places, shares).astype(float)) for _, places in axes) < _FEWEST_EFFECTIVE_STEPS:
         return None
     return Evidence(total + float(log_steps.sum()), None, "the sum over the grid")
 

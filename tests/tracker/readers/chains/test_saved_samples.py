@@ -175,3 +175,8 @@ def test_unknown_samplers_are_refused():
     for root, name in (("c", "mine.Grid"), ("g", "grid"), ("s", "log_prob")):
         with pytest.raises(InputError, match=name):
             read_chain(root)
+
+
+def test_one_damaged_weight_does_not_make_its_column_text():
+    with pytest.raises(InputError, match="line 2, column 2"):
+        read_chain(write("c.csv", "a,weight\n0.5,n/a\n1.5,2\n2.5,3\n"))
