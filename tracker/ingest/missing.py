@@ -143,6 +143,8 @@ class Listing:
 
 def arrived(held: Sequence[Held], offered: Sequence[Offered]) -> Reconciled:
     """What chains that come with no table change: missing mocks of their names are there now."""
+    if not any(mock.is_missing for mock in held):
+        return Reconciled([], {}, [])
     names = {name for mock in offered for name in names_of(mock.label)}
     names.update(endings_of([Path(alias) for mock in offered for alias in mock.aliases]))
     return Reconciled([place for place, mock in enumerate(held) if mock.is_missing and mock.label in names], {}, [])

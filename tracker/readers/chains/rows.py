@@ -26,7 +26,7 @@ from covertrack.tracker.readers.text import (
     to_number,
 )
 
-CHUNK_BYTES = 2**18
+CHUNK_BYTES = 2**19
 # The compiled tokenizer is several times as fast as NumPy, but Numba is slow to load. Many files repay that
 # from this size each, and a lone one from 32 times as much.
 BYTES_WORTH_COMPILING = 2**18
@@ -149,7 +149,8 @@ class TextPart:
 
 def _ends_short(chunk: bytes) -> bool:
     """Whether the last number is written shorter than any of the many above it."""
-    *above, last = [len(each) for each in _LAST_NUMBER.findall(_COMMENT.sub(b"", chunk[-(2**16) :]))] or [0]
+    rows = _COMMENT.sub(b"", _WRAPPED.sub(b"", chunk[-(2**16) :]))
+    *above, last = [len(each) for each in _LAST_NUMBER.findall(rows)] or [0]
     return len(above) >= _ROWS_TO_COMPARE and last < min(above)
 
 

@@ -5,15 +5,19 @@ is left to the caller.
 """
 
 from fractions import Fraction
+from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from covertrack.tracker.arrays import Booleans, Floats, Integers
 
 Bytes = NDArray[np.uint8]
+Bits = NDArray[np.uint64]
 
 _NEWLINE, _SPACE, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _LETTER_E = b"\n +-.09e"
 _LARGEST_POWER = 270
@@ -31,27 +35,57 @@ def parse_lines(data: Bytes, separator: str | None, width: int, columns: Integer
 
     `data` ends with a newline, and `columns` are distinct.
     """
-    newlines = data == _NEWLINE
-    gaps = (data == ord(separator)) | newlines if separator else data <= _SPACE
+    gaps, newlines, n_lines = _marks(data, ord(separator or "\0"))
     slots = np.full(width + 1, -1)
     slots[columns] = np.arange(len(columns))
-    n_lines = np.count_nonzero(newlines)
     values = np.empty((n_lines, len(columns)))
     declined, ends = np.empty(n_lines, np.bool_), np.empty(n_lines, np.int64)
-    _scan(data, _bits(gaps), _bits(newlines), ord(separator or "\0"), slots, values, declined, ends)
+    _scan(data, gaps, newlines, ord(separator or "\0"), slots, values, declined, ends)
     return values, declined, ends
 
 
-def _bits(flags: Booleans) -> NDArray[np.uint64]:
-    packed = np.packbits(flags, bitorder="little")
-    return np.concatenate([packed, np.zeros(-len(packed) % 8, np.uint8)]).view("<u8")
+def _within_64(context: Any, address: Any, low: Any, high: Any) -> Any:
+    """A bit for each of the 64 bytes at an address that lies from `low` to `high`, compared all at once."""
+    vector = ir.VectorType(ir.IntType(8), 64)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def repeated(value: Any) -> Any:
+            first = builder.insert_element(vector(None), builder.trunc(value, vector.element), ir.IntType(32)(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), 64)(None))
+
+        data = builder.load(builder.inttoptr(arguments[0], vector.as_pointer()), align=1)
+        start, span = repeated(arguments[1]), repeated(builder.sub(arguments[2], arguments[1]))
+        return builder.bitcast(builder.icmp_unsigned("<=", builder.sub(data, start), span), ir.IntType(64))
+
+    return numba.uint64(numba.uint64, numba.int64, numba.int64), generate
+
+
+_within: Any = intrinsic(_within_64)
+
+
+@numba.njit(cache=True, nogil=True)
+def _marks(data: Bytes, separator: int) -> tuple[Bits, Bits, int]:
+    """A bit for each byte that parts fields, one for each newline, and the number of lines."""
+    n_whole, n_lines = len(data) // 64, 0
+    gaps, newlines = np.zeros(n_whole + 1, np.uint64), np.zeros(n_whole + 1, np.uint64)
+    low, high = (separator, separator) if separator else (0, _SPACE)
+    for word in range(n_whole):
+        address = np.uint64(data.ctypes.data) + np.uint64(64 * word)
+        newlines[word] = _within(address, _NEWLINE, _NEWLINE)
+        gaps[word] = _within(address, low, high) | newlines[word]
+    for place, byte in enumerate(data[64 * n_whole :]):
+        newlines[-1] |= np.uint64(byte == _NEWLINE) << np.uint64(place)
+        gaps[-1] |= np.uint64(byte == _NEWLINE or low <= byte <= high) << np.uint64(place)
+    for bits in newlines:
+        n_lines += _count_bits(bits)
+    return gaps, newlines, n_lines
 
 
 @numba.njit(cache=True, nogil=True)
 def _scan(
     data: Bytes,
-    gaps: NDArray[np.uint64],
-    newlines: NDArray[np.uint64],
+    gaps: Bits,
+    newlines: Bits,
     separator: int,
     slots: Integers,
     values: Floats,
@@ -61,11 +95,19 @@ def _scan(
     """Jump from one field's start or line's end to the next, by the set bits of 64 bytes at a time."""
     one = np.uint64(1)
     width, line, column, bad, after_gap = len(slots) - 1, 0, 0, False, one
+    # How many fields, from each on, are not read.
+    unread = np.full(width + 1, 64)
+    for place in range(width - 1, -1, -1):
+        unread[place] = 0 if slots[place] >= 0 or place == 0 else unread[place + 1] + 1
     for word in range(len(gaps)):
         starts = (gaps[word] << one) | after_gap
         after_gap = gaps[word] >> np.uint64(63)
         if not separator:
             starts &= ~gaps[word]
+        count = _count_bits(starts)
+        if not newlines[word] and count <= unread[min(column, width)]:
+            column += count
+            continue
         events = starts | newlines[word]
         while events and line < len(ends):
             at = 64 * word + np.int64(trailing_zeros(events))  # type: ignore[call-arg]
@@ -82,6 +124,15 @@ def _scan(
                 if slot >= 0:
                     values[line, slot] = value
             column += 1
+
+
+@numba.njit(cache=True, nogil=True)
+def _count_bits(bits: np.uint64) -> int:
+    """The compiler makes one instruction of this loop."""
+    count = 0
+    while bits:
+        bits, count = bits & (bits - np.uint64(1)), count + 1
+    return count
 
 
 @numba.njit(cache=True, nogil=True, inline="always")

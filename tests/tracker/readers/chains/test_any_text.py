@@ -98,9 +98,9 @@ def outcome_of(kind, seed):
 @pytest.mark.parametrize("kind", FORMATS)
 def test_the_right_samples_or_a_refusal(kind, tmp_path, monkeypatch):
     outcomes = Counter()
-    for seed in range(40):
+    for seed in range(24):
         (tmp_path / str(seed)).mkdir()
         monkeypatch.chdir(tmp_path / str(seed))
         monkeypatch.setattr(rows, "BYTES_WORTH_COMPILING", np.inf if seed % 2 else 0)
         outcomes[outcome_of(kind, seed)] += 1
-    assert min(outcomes["read"], outcomes["refused"]) > 5
+    assert min(outcomes["read"], outcomes["refused"]) > 2

@@ -144,3 +144,13 @@ def test_a_line_is_dropped_for_all_columns_or_for_none(route, rest, parameters):
     samples = read_chain(getdist(f"{ROWS}# R-1 = [1.2 3.4\n{rest}{ROWS}"), parameters=parameters)
     assert samples.weights.tolist() == [1, 2, 3] * 2
     assert "Line 5 " in samples.notes[0]
+
+
+@pytest.mark.parametrize("separator", [None, ","])
+def test_the_tokenizer_counts_the_fields_that_it_skips(separator):
+    rng = np.random.default_rng(5)
+    table = [rng.integers(10 ** rng.integers(1, 9, width)) for width in rng.choice([59, 60, 60, 61], 200)]
+    text = "".join((separator or " ").join(map(str, row)) + "\n" for row in table)
+    values, declined, _ = parse_lines(np.frombuffer(text.encode(), np.uint8), separator, 60, np.array([17, 18, 44]))
+    assert declined.tolist() == [len(row) != 60 for row in table]
+    assert values[~declined].tolist() == [row[[17, 18, 44]].tolist() for row in table if len(row) == 60]
