@@ -16,7 +16,9 @@ from covertrack.tracker.errors import CovertrackError, InputError
 
 GROUPS = {
     "Start: see an example, write an experiment file, get public data": "demo init fetch",
-    "Run: fit simulations, or take in chains from elsewhere": "run shifts simulate ingest rerun tension covariance redshifts",
+    "Run: fit simulations, or take in chains from elsewhere": (
+        "run shifts simulate ingest rerun tension covariance redshifts"
+    ),
     "Ask: how often contours hold the truth, and which to draw": (
         "coverage compare contours calibrate map diagnose chain predict sql"
     ),

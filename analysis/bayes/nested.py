@@ -197,6 +197,8 @@ def _prior_of(fit: ObservedFit, name: str, uniform: Limits) -> Distribution:
     if fit.run and fit.has_priors:
         if name not in fit.run.priors:
             raise InputError(f"{name} is derived in {fit.name}, so it has no prior of its own. Test a sampled one.")
+        if name in fit.run.settings.get("external_priors", ()):
+            raise InputError(f"{name} has an external prior in {fit.name}. Fix it in a scenario, and use `bayes`.")
         if name in uniform:
             raise InputError(f"{fit.name} has its own prior for {name}. Leave out --uniform.")
         return fit.run.priors[name]

@@ -25,7 +25,7 @@ from covertrack.tracker.inference.derived import Derived, DerivedFunction, Model
 from covertrack.tracker.inference.joint_normal import JointNormal
 from covertrack.tracker.inference.prior_factors import Factor
 from covertrack.tracker.inference.priors import Constraints, Distribution, Prior, cut_to, share_kept
-from covertrack.tracker.models.base import BuiltModel, Model, PriorFactor, Ranges
+from covertrack.tracker.models.base import BuiltModel, Model, ModelChange, PriorFactor, Ranges
 from covertrack.tracker.models.points import PointsModel
 from covertrack.tracker.models.python import PythonSettings
 from covertrack.tracker.models.slow.model import SlowModel
@@ -51,7 +51,7 @@ class Setup:
         self.shelf: dict[str, Any] = {}
         joint = (each.distribution() for each in experiment.correlated_priors or ())
         self.correlated = reduce(JointNormal.beside, joint, JointNormal())
-        self.built: BuiltModel | None = experiment.model.build(self.ranges) if experiment.model else None
+        self.built = self._built()
         self.domain: Ranges = self.built.domain if self.built else {}
         self.reference: Mapping[str, float] = self.built.reference if self.built else {}
         model = self.built and self.built.model
@@ -72,6 +72,12 @@ class Setup:
         self.n_data = self._count_data()
         self.observed = self._read_observed()
         self.covariance = self._read_covariance()
+
+    def _built(self) -> BuiltModel | None:
+        if (model := self.experiment.model) is None:
+            return None
+        is_changed = any(isinstance(value, ModelChange) for each in self.experiment.scenarios for _, value in each)
+        return model.build_changeable(self.ranges) if is_changed else model.build(self.ranges)
 
     @property
     def model(self) -> Model:

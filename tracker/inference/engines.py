@@ -162,7 +162,7 @@ class _Pipeline(Engine):
 
     @property
     def revision(self) -> int:
-        return 1
+        return 2
 
     @property
     def can_fit(self) -> bool:

@@ -113,6 +113,10 @@ class ModelSettings(Settings):
         """
         raise NotImplementedError
 
+    def build_changeable(self, ranges: Ranges) -> BuiltModel:
+        """The same, for an experiment that uses the model's own scenario keys."""
+        return self.build(ranges)
+
     def supplied(self) -> Supplied | None:
         """Where the model's input has the parameters and their priors."""
         return None
@@ -125,5 +129,5 @@ class ModelSettings(Settings):
 class SlowSettings(ModelSettings):
     """Of a model that may be fitted through an emulator, which stops training at ``max_calls`` slow calls."""
 
-    emulate: bool = False
+    emulate: bool | None = False
     max_calls: PositiveInt = 1500

@@ -10,7 +10,6 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.models.base import BuiltModel, Ranges, SlowSettings
-from covertrack.tracker.streams import even_points
 from covertrack.tracker.user_code import (
     ONE_CALL_AT_A_TIME,
     UserFunction,
@@ -19,8 +18,6 @@ from covertrack.tracker.user_code import (
     function_digest,
     function_name,
 )
-
-_MOST_STARTS = 40
 
 
 @dataclass(frozen=True)
@@ -55,14 +52,6 @@ class PythonModel:
             )
         return prediction
 
-    def row(self, point: Floats, is_one_of_many: bool) -> Floats | str:
-        """As a slow model answers: any failure marks the point as unphysical."""
-        try:
-            prediction = self.predict(point[None])[0]
-        except InputError as error:
-            return str(error)
-        return np.append(prediction, 0) if np.isfinite(prediction).all() else "it returned infinity"
-
 
 class PythonSettings(SlowSettings):
     """``function`` maps (n, n_parameters) to (n, n_data), with the parameters in the file's order."""
@@ -77,8 +66,5 @@ class PythonSettings(SlowSettings):
         from covertrack.tracker.models.slow.model import SlowModel
 
         check_loads(self.function)
-        low, high = np.array(list(ranges.values())).T
-        starts = low + (high - low) * np.vstack([np.full(len(low), 0.501), even_points(_MOST_STARTS, len(low))])
-        version = digest(function_digest(self.function))
-        slow = SlowModel.opened(model.row, tuple(ranges), (), version=version, starts=starts, steps=(high - low) / 100)
+        slow = SlowModel.of(model, ranges, digest(function_digest(self.function)))
         return BuiltModel(slow, identity=slow.identity)

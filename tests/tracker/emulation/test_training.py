@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import covertrack
 from covertrack.tracker.emulation.kernel import Kernel
 from covertrack.tracker.errors import CovertrackError, FitError, InputError
+from covertrack.tracker.experiment.loading import load_experiment
 from covertrack.tracker.experiment.planning import PlannedRun
 from covertrack.tracker.running.emulating import ready_run
 from covertrack.tracker.running.fitting import fit_observed
@@ -120,7 +121,7 @@ def test_a_model_that_cannot_be_emulated_gets_no_verdict():
 def test_a_fit_beyond_the_training_is_refused():
     planned = ready_run(decay())
     wider = {"priors": {"a": {"uniform": [0.1, 50]}}, "name": "wider"}
-    other = covertrack.load_experiment(decay() | {"scenarios": [wider]}).scenarios[0]
+    other = load_experiment(decay() | {"scenarios": [wider]}).scenarios[0]
     planned.setup.observed = 10 * planned.setup.observed
     with pytest.raises(FitError, match="where the emulator was not trained"):
         fit_observed(PlannedRun(planned.setup, other))

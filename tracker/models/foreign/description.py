@@ -13,10 +13,10 @@ from covertrack.tracker import limits
 from covertrack.tracker.digests import digest, file_digest
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.models.base import BuiltModel, PriorFactor, Supplied
-from covertrack.tracker.models.foreign.conditions import constraint_of
 from covertrack.tracker.models.foreign.guest.parts import Parameter
 from covertrack.tracker.models.foreign.process import Address, Crash, ExternalPrior, ForeignTheory
 from covertrack.tracker.models.slow.model import SlowModel
+from covertrack.tracker.readers.cobaya_walls import constraint_of
 
 _TEXT_COLUMNS = ("likelihood", "statistic")
 _IN_LABELS = {"likelihood": "{}", "statistic": "{}", "bin1": "bins {:g}", "bin2": "{:g}"}

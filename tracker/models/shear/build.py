@@ -9,6 +9,7 @@ import numpy as np
 
 from covertrack.tracker import limits
 from covertrack.tracker.arrays import Floats
+from covertrack.tracker.digests import digest
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.models.base import BuiltModel, Ranges
 from covertrack.tracker.models.shear.cache import cached
@@ -20,6 +21,7 @@ from covertrack.tracker.models.shear.space import ParameterCube
 from covertrack.tracker.models.shear.spectra import METHOD_VERSION, library_versions
 from covertrack.tracker.models.shear.synthetic import synthetic_survey
 from covertrack.tracker.models.shear.training import Direct, error_with_windows, train
+from covertrack.tracker.models.slow.model import SlowModel
 from covertrack.tracker.readers.covariance import check_covariance
 from covertrack.tracker.readers.shear.release import read_release
 from covertrack.tracker.readers.shear.survey import ShearSurvey
@@ -29,15 +31,18 @@ _CELLS_PER_E_FOLD, _CELLS_WITH_ALIGNMENTS = 14, 40
 _ARCMIN_MODELLED = (0.1, 1000.0)
 _LARGEST_ASYMMETRY = 0.05
 _ROUNDING_OF_EDGES = 1.01
+# With more cosmological parameters, interpolating over the whole prior takes more spectra than emulating posteriors.
+_MOST_INTERPOLATED = 4
+_OF_THE_TRANSFER = ("omega_m", "h", "omega_b", "w0", "wa")
 
 _log = logging.getLogger(__name__)
 
 
-def build_shear(settings: ShearInputs, ranges: Ranges, *, exact: bool = False) -> BuiltModel:
-    """With ``exact`` nothing is trained, and each cosmology costs a power spectrum."""
+def build_shear(settings: ShearInputs, ranges: Ranges, emulate: bool | None) -> BuiltModel:
     survey = survey_of(settings)
     space = ParameterCube.of(ranges, settings.cosmology, len(survey.bins))
-    model = exact_model(survey, space, settings) if exact else _emulator(survey, space, settings)
+    is_slow = len(space.axes) > _MOST_INTERPOLATED if emulate is None else emulate
+    model = _slow_model(survey, space, settings) if is_slow else _interpolated(survey, space, settings)
     return BuiltModel(
         model,
         survey.observed,
@@ -47,6 +52,7 @@ def build_shear(settings: ShearInputs, ranges: Ranges, *, exact: bool = False) -
         survey.labels,
         survey.columns,
         data_file=_file_of(settings),
+        identity=model.identity if isinstance(model, SlowModel) else None,
     )
 
 
@@ -138,7 +144,13 @@ def exact_model(survey: ShearSurvey, space: ParameterCube, settings: ShearInputs
     return ExactShear(space, layout, *_galaxies(survey, space), settings.ia_pivot, settings.transfer, transform)
 
 
-def _emulator(survey: ShearSurvey, space: ParameterCube, settings: ShearInputs) -> ShearModel:
+def _slow_model(survey: ShearSurvey, space: ParameterCube, settings: ShearInputs) -> SlowModel:
+    version = digest(METHOD_VERSION, str(library_versions()), settings.transfer, dict(space.fixed), survey.labels)
+    slow = np.array([name in _OF_THE_TRANSFER for name in space.domain])
+    return SlowModel.of(exact_model(survey, space, settings), space.domain, version, slow | ~slow.any())
+
+
+def _interpolated(survey: ShearSurvey, space: ParameterCube, settings: ShearInputs) -> ShearModel:
     grid, sources, galaxies = _galaxies(survey, space)
     shares = np.array([grid.share(*each) for each in galaxies])
     points = (survey.is_minus, survey.pairs, survey.edges, survey.covariance, survey.observed)

@@ -1,7 +1,7 @@
 """A slow model itself: exact, for the few points that need no emulator."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,11 +9,22 @@ import numpy as np
 
 from covertrack.tracker.arrays import Booleans, Floats
 from covertrack.tracker.digests import digest, rounded
-from covertrack.tracker.errors import CovertrackError
+from covertrack.tracker.errors import CovertrackError, InputError
+from covertrack.tracker.models.base import Model, Ranges
 from covertrack.tracker.models.slow.library import Calls, Library
 from covertrack.tracker.models.slow.opening import Theory, Walk, library_of
+from covertrack.tracker.streams import even_points
 
-_MOST_EXACT_CALLS = 5000
+_MOST_EXACT_CALLS, _MOST_STARTS = 5000, 40
+
+
+def _row_of(model: Model, point: Floats, is_one_of_many: bool) -> Floats | str:
+    """Any failure marks the point as unphysical."""
+    try:
+        prediction = model.predict(point[None])[0]
+    except InputError as error:
+        return str(error)
+    return np.append(prediction, 0) if np.isfinite(prediction).all() else "its prediction is not finite"
 
 
 @dataclass(frozen=True)
@@ -85,6 +96,14 @@ class SlowModel:
         library, walk = library_of(theory, digest(parameters, outputs), version[:16], starts, steps)
         caller = Caller(theory, walk.calls.rows.shape[1])
         return cls(caller, parameters, outputs, held, library, walk, walk.slow if slow is None else slow, is_kept)
+
+    @classmethod
+    def of(cls, model: Model, ranges: Ranges, version: str, slow: Booleans | None = None) -> Self:
+        """From any model. It starts near the middle of the ranges."""
+        low, high = np.array(list(ranges.values())).T
+        starts = low + (high - low) * np.vstack([np.full(len(low), 0.501), even_points(_MOST_STARTS, len(low))])
+        theory, steps = partial(_row_of, model), (high - low) / 100
+        return cls.opened(theory, tuple(ranges), (), version=version, starts=starts, steps=steps, slow=slow)
 
     @property
     def n_data(self) -> int:

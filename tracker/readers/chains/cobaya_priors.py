@@ -1,18 +1,14 @@
 """The priors in Cobaya's YAML. Its external priors are Python, which is parsed and never run."""
 
-import ast
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from covertrack.tracker.errors import InputError
-from covertrack.tracker.expressions import Expression
 from covertrack.tracker.readers.chains.output import interval
+from covertrack.tracker.readers.cobaya_walls import constraint_of, lambda_in
 from covertrack.tracker.readers.text import to_number
 from covertrack.tracker.records.posterior import RecordedPrior
 
 _FROM_LOC = {"expon", "gamma", "halfcauchy", "halfnorm", "lognorm", "rayleigh"}
-_LOG_ZERO = re.compile(r"-(\w+\.)?inf|-float\('inf'\)|float\('-inf'\)|-1e\+\d{2,}")
 _EXTERNAL = "minuslogprior__"
 
 
@@ -56,33 +52,6 @@ def _table(prior: object) -> dict[str, Any]:
     return {"scipy": kind, **given}
 
 
-def _function(text: object) -> ast.Lambda | None:
-    try:
-        tree = ast.parse(str(text).strip()[:2000], mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-    return tree if isinstance(tree, ast.Lambda) else None
-
-
-def _inequality(function: ast.Lambda, sampled: Sequence[str]) -> str | None:
-    """Where a prior that is either 1 or 0 is 1."""
-    match function.body:
-        case ast.IfExp(test, ast.Constant(0), otherwise) if _LOG_ZERO.fullmatch(ast.unparse(otherwise)):
-            text = ast.unparse(test)
-        case ast.IfExp(test, then, ast.Constant(0)) if _LOG_ZERO.fullmatch(ast.unparse(then)):
-            # Expressions have no `not`.
-            text = f"({ast.unparse(test)}) < 1"
-        case ast.Call(ast.Attribute(attr="log"), [test]):
-            text = ast.unparse(test)
-        case _:
-            return None
-    text = re.sub(r"\b(np|numpy|math)\.", "", text)
-    try:
-        return text if Expression(text)(dict.fromkeys(sampled, 1.0)).dtype == bool else None
-    except InputError:
-        return None
-
-
 def recorded_prior(settings: Mapping[str, Any], header: Sequence[str]) -> RecordedPrior:
     """Cobaya normalises each parameter's own prior, but none of the external ones, which have a column each."""
     parameters = {name: mapping(item) for name, item in mapping(settings.get("params")).items()}
@@ -91,8 +60,8 @@ def recorded_prior(settings: Mapping[str, Any], header: Sequence[str]) -> Record
     for name in (each.removeprefix(_EXTERNAL) for each in header if each.startswith(_EXTERNAL)):
         if name == "0":
             continue
-        function = _function(mapping(settings.get("prior")).get(name))
-        if function and (cut := _inequality(function, sampled)):
+        function = lambda_in(text := str(mapping(settings.get("prior")).get(name)))
+        if cut := constraint_of(text, sampled, {}):
             cuts.append(cut)
             continue
         obstacle = f"Its external prior '{name}' is not normalised"

@@ -8,7 +8,7 @@ import yaml
 
 import covertrack
 from covertrack.tracker.experiment.planning import setup_of
-from covertrack.tracker.models.foreign.conditions import constraint_of
+from covertrack.tracker.readers.cobaya_walls import constraint_of
 
 THEORY = """\
 import numpy as np
@@ -56,7 +56,11 @@ def test_bao_supernovae_planck_lite_and_h0_give_their_vectors():
         sizes + "data=plik.data\nblmin=plik.low\nblmax=plik.high\nweights=plik.weights\ncov_file=plik.cov\n",
     )
     here = str(Path.cwd())
+    for folder in ("bao_data", "sn_data", "planck_2018_pliklite_native"):
+        Path("data", folder).mkdir(parents=True)
+        write(f"data/{folder}/version.dat", "v99")
     info = {
+        "packages_path": here,
         "theory": {"toy.Toy": None},
         "likelihood": {
             "bao.generic": {"path": here, "measurements_file": "bao.txt", "cov_file": "bao.cov"},
@@ -89,7 +93,7 @@ def test_bao_supernovae_planck_lite_and_h0_give_their_vectors():
     ("text", "constraint"),
     [
         ("lambda w, wa: 0 if w + wa < 0 else -np.inf", "w + wa < 0"),
-        ("lambda w, wa: -np.inf if w > 1 or wa <= w else 0.", "w <= 1 and wa > w"),
+        ("lambda w, wa: -np.inf if w > 1 or wa <= w else 0.", "(w > 1 or wa <= w) < 1"),
         ("lambda total, m: 0 if np.sqrt(total) > m * 2 else -np.inf", "sqrt(w - wa) > 0.06 * 2"),
         ("lambda w: -w**2", None),
         ("lambda w: 0 if w < 0 else -1", None),

@@ -50,7 +50,7 @@ def test_the_exact_model_trains_nothing_and_agrees_with_the_emulator(monkeypatch
     points = np.random.default_rng(0).uniform(*np.transpose(list(RANGES.values())), (70, 7))
     points[:, 1] = np.repeat([0.26, 0.31, 0.9], [35, 34, 1])
     monkeypatch.setattr("covertrack.tracker.models.shear.build.cached", None)
-    exact, emulated = build_shear(SMALL, RANGES, exact=True).model.predict(points), built.model.predict(points)
+    exact, emulated = build_shear(SMALL, RANGES, emulate=True).model.predict(points), built.model.predict(points)
     assert np.isnan([exact[-1], emulated[-1]]).all()
     assert max(chi2(each, built.covariance) for each in (exact - emulated)[:-1]) < 1e-3
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from .cobaya_vectors import vector_of
 from .parts import Answer, Parameter, Refusal
 
 _STEPS_IN_A_PRIOR = 100
+_FEW, _UNTRIED = 8, "perhaps"
 
 
 class CobayaPipeline:
@@ -20,6 +22,7 @@ class CobayaPipeline:
         # Otherwise Cobaya would hide why a call failed.
         self.model = model = get_model(path, debug=False, stop_at_error=True)
         self.info = model.info()
+        self._takes_arrays: bool | str = _UNTRIED
         for name in set(as_prior) - set(model.likelihood):
             raise Refusal(f"as_prior: it has no likelihood '{name}'. Choose from: {', '.join(model.likelihood)}")
         used = {name: like for name, like in model.likelihood.items() if name not in ("one", *as_prior)}
@@ -59,11 +62,22 @@ class CobayaPipeline:
         return list(self.model.prior.sample(ignore_external=True, random_state=rng)[0].tolist())
 
     def external_log_prior(self, points: Any, names: list[str]) -> Any:
-        priors, total = [self.model.prior.external[name] for name in names], np.zeros(len(points))
-        for row, point in enumerate(points.tolist()):
+        """For all points at once, if the priors are seen to take arrays."""
+        priors = [self.model.prior.external[name] for name in names]
+
+        def at(point: Any) -> Any:
             inputs = self.model.parameterization.to_input(point)
-            total[row] = sum(prior.logp(**{name: inputs[name] for name in prior.params}) for prior in priors)
-        return total
+            return sum(prior.logp(**{name: inputs[name] for name in prior.params}) for prior in priors)
+
+        if len(points) > _FEW and self._takes_arrays:
+            with suppress(Exception):
+                together = at(points.T.copy())
+                rows = np.linspace(0, len(points) - 1, _FEW if self._takes_arrays is _UNTRIED else 1).astype(int)
+                if np.shape(together) == (len(points),) and np.allclose(together[rows], list(map(at, points[rows]))):
+                    self._takes_arrays = True
+                    return together
+            self._takes_arrays = False
+        return np.array(list(map(at, points.tolist())), dtype=float).reshape(len(points))
 
     def about(self) -> dict[str, Any]:
         model, tables = self.model, self.info["params"]
