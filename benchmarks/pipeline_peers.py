@@ -6,8 +6,8 @@ import numpy as np
 import yaml
 
 from covertrack.tracker.experiment.planning import PlannedRun
+from covertrack.tracker.inference.derivatives import weighted_moments
 from covertrack.tracker.inference.likelihoods import bind
-from covertrack.tracker.weights import weighted_moments
 
 
 def _log_likelihood(planned: PlannedRun):

@@ -110,9 +110,8 @@ def joint_nautilus() -> None:
     mean, sd = nautilus_moments(ready_run(JOINT))
     ours = covertrack.show("joint/default").posterior.summary
     for name, *values in zip(ours.parameters, ours.mean[0], ours.sd[0], mean, sd, strict=True):
-        print(
-            f"{name}: means differ by {(values[0] - values[2]) / values[3]:+.3f} sd, sds by {values[1] / values[3] - 1:+.1%}"
-        )
+        shift, ratio = (values[0] - values[2]) / values[3], values[1] / values[3]
+        print(f"{name}: means differ by {shift:+.3f} sd, sds by {ratio - 1:+.1%}")
 
 
 def baryons() -> None:
@@ -142,9 +141,7 @@ def desi() -> None:
     _run(experiment)
     simple, extended = (covertrack.show(f"desi-observed/{name}").posterior.summary for name in ("lcdm", "w0wa"))
     gain = simple.chi2[0] - extended.chi2[0]
-    print(
-        f"chi2 {simple.chi2[0]:.3f} and {extended.chi2[0]:.3f}: a gain of {gain:.3f} at w0, wa = {extended.best[0, 3:5]}"
-    )
+    print(f"chi2 {simple.chi2[0]:.3f} and {extended.chi2[0]:.3f}: a gain of {gain:.3f} at {extended.best[0, 3:5]}")
 
     offset = {"systematic": {"offset": 0.04, "points": {"likelihood": "sn.union3", "redshift": {"below": 0.1}}}}
     experiment["scenarios"] += [each | offset | {"name": f"{each['name']}-offset"} for each in experiment["scenarios"]]
@@ -161,7 +158,8 @@ def desi() -> None:
 
 def planck() -> None:
     library = Path(os.environ["COSMOSIS_LIBRARY"]).resolve()
-    free = "h0 = 0.4 0.67 1.0\nombh2 = 0.005 0.0224 0.1\nomch2 = 0.01 0.12 0.5\ntau = 0.01 0.054 0.1\nn_s = 0.8 0.965 1.2\n"
+    free = "h0 = 0.4 0.67 1.0\nombh2 = 0.005 0.0224 0.1\nomch2 = 0.01 0.12 0.5\n"
+    free += "tau = 0.01 0.054 0.1\nn_s = 0.8 0.965 1.2\n"
     fixed = "omega_k = 0.0\nmnu = 0.06\nnnu = 3.046\nnum_massive_neutrinos = 1\nyhe = 0.2454\nk_s = 0.05\n"
     Path("values.ini").write_text(f"[cosmological_parameters]\n{free}log1e10As = 2.0 3.04 4.0\n{fixed}")
     # In place of the polarisation at low multipoles, which this likelihood lacks.

@@ -194,7 +194,7 @@ class _Landscape:
 
         shapes = np.linalg.inv(np.linalg.cholesky(precisions)) * 2 / np.sqrt(points.shape[1])
         heights = height(points)
-        for _ in range(_CHAIN_STEPS * (10 if prior.factors else 1)):
+        for _ in range(_CHAIN_STEPS * (5 if prior.factors else 1)):
             lengths = rng.choice([1, 1, 0.3], size=(len(points), 1))
             moves = lengths * (rng.standard_normal((len(points), 1, points.shape[1])) @ shapes)[:, 0]
             tried = height(trials := (points + moves).clip(-_FARTHEST, _FARTHEST))

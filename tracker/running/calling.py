@@ -13,16 +13,17 @@ from covertrack.tracker.progress import progress_bar
 from covertrack.tracker.running.tasks import Lost
 from covertrack.tracker.running.workers import Workers
 
-_SECONDS_WORTH_WORKERS, _SECONDS_FOR_A_TASK = 1.5, 0.2
+_SECONDS_WORTH_WORKERS, _SECONDS_FOR_A_TASK = 3.0, 0.2
 # A task that takes this many times its usual time, and at least so many seconds, has hung.
 _PATIENCE, _SHORTEST_TIMEOUT = 50, 600
 
 
-@dataclass(frozen=True)
+@dataclass
 class Calling:
     model: SlowModel
     workers: Workers
     progress: bool
+    _seconds_here: float = 0.0
 
     def __call__(self, theta: Floats, title: str) -> Calls:
         """The answers at these points. None is asked for again."""
@@ -59,7 +60,9 @@ class Calling:
 
     def _made(self, tasks: list[Floats]) -> Iterator[Calls]:
         caller, seconds = self.model.caller, self._seconds
-        if not self.workers.are_remote and seconds * sum(map(len, tasks)) < _SECONDS_WORTH_WORKERS:
+        # Until that has cost as much as starting the model on a worker would.
+        self._seconds_here += seconds * sum(map(len, tasks))
+        if not self.workers.are_remote and self._seconds_here < _SECONDS_WORTH_WORKERS + self.model.seconds_to_start:
             yield from map(caller, tasks)
             return
         timeout = max(_PATIENCE * 2 * seconds, _SHORTEST_TIMEOUT)

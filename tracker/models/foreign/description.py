@@ -1,6 +1,7 @@
 """What a pipeline says of itself, as the tables of an experiment and as a model."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -27,9 +28,11 @@ _IN_LABELS |= {"angle": "{:.4g} arcmin", "multipole": "ell {:g}", "redshift": "z
 class Description:
     address: Address
     told: dict[str, Any]
+    seconds_to_start: float
 
     @classmethod
     def asked(cls, address: Address) -> Self:
+        began = time.perf_counter()
         try:
             told = address.ask("describe")
         except Crash as crash:
@@ -37,7 +40,7 @@ class Description:
         if not told["parameters"]:
             raise InputError(f"{address.path} varies no parameter. Give some a prior or a range.")
         limits.DATA_POINTS.check(sum(len(block["data"]) for block in told["blocks"]), address.path)
-        return cls(address, told)
+        return cls(address, told, time.perf_counter() - began)
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
@@ -77,7 +80,7 @@ class Description:
             is_kept=emulate,
             slow=None if None in slow else np.array(slow),
         )
-        columns = self._columns()
+        model, columns = replace(model, seconds_to_start=self.seconds_to_start), self._columns()
         return BuiltModel(
             model,
             observed,

@@ -20,7 +20,6 @@ from covertrack.tracker.models.foreign.guest.messages import decoded, encoded
 # The guest's folder becomes a package, without putting any of our names on the pipeline's path.
 _START = """\
 import sys, types
-sys.dont_write_bytecode = True
 sys.modules["covertrack_guest"] = package = types.ModuleType("covertrack_guest")
 package.__path__ = [sys.argv.pop()]
 from covertrack_guest.serving import main

@@ -77,6 +77,7 @@ class SlowModel:
     walk: Walk
     slow: Booleans
     is_kept: bool
+    seconds_to_start: float = 0.0
     _asked: dict[bytes, Floats] = field(default_factory=dict)
 
     @classmethod
