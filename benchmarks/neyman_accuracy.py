@@ -12,14 +12,17 @@ from benchmarks.main_job import KIDS
 from benchmarks.neyman import KIDS_COUNT, PRIOR_MEAN, write_spread_kids
 from covertrack.analysis.coverage.measuring import credibilities
 from covertrack.tracker.experiment.planning import plan_run
-from covertrack.tracker.experiment.simulating import source_of
+from covertrack.tracker.experiment.simulating import Source, source_of
 from covertrack.tracker.experiment.truths import ListedTruths
+from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.running.fitting import fit_job
 from covertrack.tracker.running.spreading import placed_source
 
 LEVELS = (0.68, 0.95)
 SEEDS = (1, 2, 3)
 EXAMPLE = Path(__file__).parents[1] / "examples" / "every-truth" / "biased_prior.py"
+_OMEGA_M = np.geomspace(0.13, 0.6, 20)
+RIDGE = np.column_stack([_OMEGA_M, 0.67 * (_OMEGA_M / 0.3) ** -0.5])
 _BLOCK = 2048
 _FRESH = 16 * _BLOCK
 
@@ -56,18 +59,27 @@ def _example_3() -> None:
         _report(f"Example 3, seed {seed}", run_path(str(EXAMPLE))["EXPERIMENT"] | {"seed": seed}, truths, exact)
 
 
-def _kids() -> None:
-    omega_m = np.geomspace(0.13, 0.6, 20)
-    ridge = np.column_stack([omega_m, 0.67 * (omega_m / 0.3) ** -0.5])
+def kids_source(truth: np.ndarray) -> Source:
+    """Simulations at one truth, with a seed that no map is built from."""
+    planned = plan_run(write_spread_kids(1, seed=99))
+    return source_of(planned.setup, planned.scenario, ListedTruths(truth[None]))
+
+
+def fresh_kids_fits() -> list[Fits]:
+    """At each truth along the ridge."""
     planned, fresh = plan_run(write_spread_kids(1, seed=99)), []
     job = fit_job(planned, lambda: placed_source(planned)(range(256)))
-    for number, truth in enumerate(ridge):
-        source = source_of(planned.setup, planned.scenario, ListedTruths(truth[None]))
+    for number, source in enumerate(map(kids_source, RIDGE)):
         starts = range(number * _FRESH, (number + 1) * _FRESH, _BLOCK)
-        fresh.append(np.hstack([credibilities(job(source(range(start, start + _BLOCK)))) for start in starts]))
+        fresh.append(Fits.join([job(source(range(start, start + _BLOCK))) for start in starts]))
+    return fresh
+
+
+def _kids() -> None:
+    fresh = list(map(credibilities, fresh_kids_fits()))
     for seed in SEEDS:
         experiment = write_spread_kids(KIDS_COUNT, seed).resolve()
-        _report(f"KiDS-450, seed {seed}", experiment, ridge, lambda region, at, c: np.mean(fresh[at][region] <= c))
+        _report(f"KiDS-450, seed {seed}", experiment, RIDGE, lambda region, at, c: np.mean(fresh[at][region] <= c))
 
 
 if __name__ == "__main__":

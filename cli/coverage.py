@@ -1,5 +1,6 @@
 """Commands about coverage and the regions that have it."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -7,11 +8,13 @@ import typer
 import covertrack
 from covertrack.cli.options import (
     AllOption,
+    BurnInOption,
     ConfidenceOption,
     FileArgument,
     Format,
     FormatOption,
     LevelsOption,
+    NamesOption,
     ParamsOption,
     RunArgument,
     RunsArgument,
@@ -84,10 +87,18 @@ def contours(
     confidence: ConfidenceOption = 0.95,
     shrink: ShrinkOption = False,
     every: AllOption = False,
+    observed: Annotated[
+        Path | None, typer.Option(metavar="CHAIN", help="Correct this posterior, from the same analysis, instead.")
+    ] = None,
+    burn_in: BurnInOption = None,
+    names: NamesOption = None,
+    getdist: Annotated[
+        Path | None, typer.Option(metavar="ROOT", help="Write a chain whose contours are the regions to publish.")
+    ] = None,
     store: StoreOption = None,
     output: FormatOption = Format.table,
 ) -> None:
-    """The observed contours and intervals, nominal and corrected.
+    """The observed contours and intervals, nominal and corrected, and which to publish.
 
     Example: covertrack contours demo/informative-prior --params p0,p1 --format csv
     """
@@ -99,9 +110,15 @@ def contours(
         confidence=confidence,
         shrink=shrink,
         all_marginals=every or output.is_for_programs,
+        observed=observed,
+        burn_in=burn_in,
+        names=split_names(names),
         store=store,
     )
+    written = [] if getdist is None else result.to_getdist(getdist)
     print_result(result, output)
+    if written:
+        typer.echo(f"Wrote {', '.join(map(str, written))}", err=True)
 
 
 @app.command()
@@ -114,7 +131,7 @@ def calibrate(
     store: StoreOption = None,
     output: FormatOption = Format.table,
 ) -> None:
-    """The observed data's Neyman regions, which cover at every truth.
+    """The observed data's Neyman and recentred regions, which cover at every truth.
 
     Example: covertrack calibrate spread/informative-prior --params p0,p1 --format csv
     """

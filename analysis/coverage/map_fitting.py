@@ -48,7 +48,7 @@ def fit_map(
     if len(probes) < 3 * (len(names) + 1) or not np.ptp(truths, axis=0).all():
         return None
     logarithmic = np.array([_is_logarithmic(run, *each) for each in zip(names, truths.T, strict=True)])
-    widths = _typical_widths(run, names, np.where(logarithmic, truths, 1), sd[rows])
+    widths = typical_widths(run.parameters, names, np.where(logarithmic, truths, 1), sd[rows])
     own = credibilities[[run.regions.index(region) for region in regions]][:, rows]
     atlas = Atlas.fit(truths, own, run.prior_bounds(names), logarithmic, widths)
     return TruthMap(regions, names, varied.others_than(names), varied.constant, probes, atlas)
@@ -62,11 +62,11 @@ def _is_logarithmic(run: StoredRun, name: str, truths: Floats) -> bool:
     return bool(plain > logs + 1)
 
 
-def _typical_widths(run: StoredRun, names: tuple[str, ...], units: Floats, sd: Floats) -> Floats:
+def typical_widths(fitted: Sequence[str], names: Axes, units: Floats, sd: Floats) -> Floats:
     """The median posterior sd of each parameter. One that the run does not fit has no edges, and needs none."""
     widths = np.ones(len(names))
     for axis, name in enumerate(names):
-        own = sd[:, run.parameters.index(name)] / units[:, axis] if name in run.parameters else np.empty(0)
+        own = sd[:, fitted.index(name)] / units[:, axis] if name in fitted else np.empty(0)
         if (own > 0).any():
             widths[axis] = np.median(own[own > 0])
     return widths

@@ -1,17 +1,20 @@
 """Regions of the observed data that cover as labelled at every truth."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from covertrack.analysis.coverage.recentred import Recentred, columns_of, unvaried
 from covertrack.analysis.coverage.run_maps import RunMaps
 from covertrack.analysis.levels import names_text, percent
 from covertrack.analysis.stats.maps import LARGEST_RADIUS, TruthMap
 from covertrack.analysis.stats.neyman import neyman_outlines, observed_radii
-from covertrack.analysis.stats.outlines import Contour, credibility_of, credible_outline
+from covertrack.analysis.stats.outlines import KIND_NAMES, Contour, credibility_of, credible_outline
+from covertrack.analysis.stats.recentring import Observation, recentred_outlines
 from covertrack.analysis.stored_run import StoredRun
-from covertrack.tracker.arrays import Floats
+from covertrack.tracker.arrays import Booleans, Floats
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import NEYMAN_CHECK, Finding
 from covertrack.tracker.records.posterior import Posterior
@@ -19,6 +22,7 @@ from covertrack.tracker.store.findings import load_findings
 
 ALLOWED_LEVEL = 0.99
 _FEWEST_ALLOWED = 8
+_NOTABLY_WIDENED = 1.03
 
 
 @dataclass(frozen=True)
@@ -30,20 +34,27 @@ class Regions:
     check, cautions, treatment
         Of the Neyman regions: how they fared on fresh simulations, why some may not cover as labelled,
         and what becomes of the parameters that they do not show.
+    size_ratios
+        For each marginal that has both, the recentred 68% region's expected size over the Neyman region's.
     """
 
     contours: tuple[Contour, ...] = ()
     check: Finding | None = None
     cautions: tuple[str, ...] = ()
     treatment: str = ""
+    size_ratios: Mapping[Region, float] = field(default_factory=dict)
+
+    @property
+    def published(self) -> list[Contour]:
+        return [each for each in self.contours if each.publish]
 
     def of_kind(self, kind: str) -> list[Contour]:
         return [each for each in self.contours if each.kind == kind]
 
 
 def neyman_regions(maps: RunMaps, posterior: Posterior, wanted: Sequence[Region], levels: Sequence[float]) -> Regions:
-    """Of the kinds "nominal", "single-truth" and "neyman", for each wanted marginal whose truths vary."""
-    run, contours, at_edge = maps.run, [], []
+    """Of the kinds "nominal", "single-truth", "neyman" and "recentred", for each wanted marginal whose truths vary."""
+    run, contours, at_edge, ratios = maps.run, [], [], {}
     mapped_ones = ((each, mapped) for each in wanted if (mapped := maps.of(each)) and set(each) <= set(mapped.names))
     used = {each: mapped for each, mapped in mapped_ones if each in posterior.densities}
     if not used:
@@ -54,15 +65,52 @@ def neyman_regions(maps: RunMaps, posterior: Posterior, wanted: Sequence[Region]
         allowed, best = allowed_in[id(mapped)], _best_fit(run, mapped, posterior)
         density, sheet = posterior.densities[region], mapped.atlas.sheets[mapped.regions.index(region)]
         outlines = neyman_outlines(density, mapped.atlas.chart, sheet, _axes(mapped, region), allowed, list(levels))
-        for level, found in zip(levels, outlines, strict=True):
+        by_kind, own, published = {"neyman": outlines}, dict[str, Any](), "neyman"
+        recentred = None if any(density.discrete) else maps.recentred(region)
+        if recentred and (seen := _observation(run, mapped, recentred, posterior, region)):
+            point, by_kind["recentred"] = recentred_outlines(seen, density, mapped.probes, levels)
+            own = {
+                "centre": point.item() if len(region) == 1 else None,
+                "bounds": tuple(map(tuple, seen.bounds.tolist())),
+            }
+            ratios[region] = float(recentred.size_ratios[0])
+            published = "recentred" if recentred.is_published else published
+        for place, level in enumerate(levels):
             single = credibility_of(mapped.at(region, best).corrected_radius(level)).tolist() if len(best) else []
             for kind, credibility in zip(("nominal", "single-truth"), (level, *single), strict=False):
                 if credibility < 1:
                     contours.append(Contour(region, kind, level, credibility, credible_outline(density, credibility)))
-            contours.append(Contour(region, "neyman", level, found.mass, found.outline, found.unresolved))
-            at_edge += [contours[-1]] * found.touches_edge
+            for kind, found in ((kind, each[place]) for kind, each in by_kind.items()):
+                contour = Contour(region, kind, level, found.mass, found.outline, found.unresolved, kind == published)
+                contours.append(replace(contour, **own) if kind == "recentred" else contour)
+                at_edge += [contour] * found.touches_edge
     cautions = _cautions(at_edge, [each for each in contours if each.open])
-    return Regions(tuple(contours), _check_of(maps, list(used)), tuple(cautions), _treatment(maps, used))
+    return Regions(tuple(contours), _check_of(maps, list(used)), tuple(cautions), _treatment(maps, used), ratios)
+
+
+def _observation(
+    run: StoredRun, mapped: TruthMap, recentred: Recentred, posterior: Posterior, region: Region
+) -> Observation | None:
+    layout, summary = recentred.test.pivot.layout, posterior.summary
+    if not {mapped.names[axis] for axis in layout.fitted} <= set(summary.parameters):
+        return None
+    if not np.isfinite(means := columns_of(summary, summary.mean, mapped, layout.fitted)[0]).all():
+        return None
+    template = mapped.point(mapped.probes[0]) | run.fixed
+    # A limit that only the samples show is believed if the truths keep to it too.
+    (low, high), truths = posterior.densities[region].bounds.T, mapped.probes[:, layout.own]
+    slack = 0.1 * recentred.test.pivot.errors
+    low, high = (
+        np.where(truths.min(0) > low - slack, low, -np.inf),
+        np.where(truths.max(0) < high + slack, high, np.inf),
+    )
+    bounds = layout.bounds[layout.own].clip(low[:, None], high[:, None])
+
+    def allows(points: Floats) -> Booleans:
+        return run.prior_allows(region, points, mapped.constant)
+
+    values = np.array([template[name] for name in mapped.names])
+    return Observation(recentred.test, mapped.atlas.chart, means, values, bounds, allows)
 
 
 def _drawable(mapped: TruthMap, posterior: Posterior) -> list[Region]:
@@ -103,14 +151,19 @@ def _check_of(maps: RunMaps, regions: Sequence[Region]) -> Finding | None:
     if not run.is_recorded or run.shrinks:
         return None
     checks = load_findings(run.store, NEYMAN_CHECK, run.id)
-    checked = {tuple(row["parameters"]) for row in checks[-1].finding.values["rows"]} if checks else set()
+    # The rows of earlier releases have no kind, and leave the recentred regions out.
+    checked = (
+        {tuple(row["parameters"]) for row in checks[-1].finding.values["rows"] if "kind" in row} if checks else set()
+    )
     return checks[-1].finding if checked >= set(regions) else maps.check(regions)
 
 
 def _cautions(at_edge: list[Contour], unresolved: list[Contour]) -> list[str]:
     def named(contours: list[Contour]) -> str:
         others = f" (and {len(contours) - 1} more)" if len(contours) > 1 else ""
-        return f"Caution: the {percent(contours[0].level)} region of {', '.join(contours[0].parameters)}{others}"
+        first = max(contours, key=lambda each: each.publish)
+        name = f"{percent(first.level)} {KIND_NAMES[first.kind]} region of {', '.join(first.parameters)}"
+        return f"Caution: the {name}{others}"
 
     cautions = []
     if at_edge:
@@ -131,7 +184,7 @@ def _treatment(maps: RunMaps, used: Mapping[Region, TruthMap]) -> str:
     if any(set(mapped.names) - {*region, *fixed} for region, mapped in used.items()):
         sentences.append(
             f"A marginal takes the worst case over the values of the other {'measured ' * bool(first.averaged)}"
-            f"parameters that the data allow at {percent(ALLOWED_LEVEL)}, so it may cover more than its label."
+            "parameters that the data allow, so it may cover more than its label."
         )
     if held := [*fixed, *first.constant]:
         sentences.append(f"It takes the fixed values of {names_text(held)} to be true.")
@@ -141,4 +194,9 @@ def _treatment(maps: RunMaps, used: Mapping[Region, TruthMap]) -> str:
         sentences.append(f"Coverage is averaged over the simulated values of {others}.")
     if drawn := maps.run.drawn:
         sentences.append(f"Each simulation draws {names_text(drawn)} from the prior, which counts as noise.")
+    if any((found := maps.recentred(region)) and found.test.widening > _NOTABLY_WIDENED for region in used):
+        sentences.append(
+            f"The truths of {names_text(unvaried(maps.run, maps.truths, maps.chain))} are not known to vary, so the "
+            "recentred regions are kept as large as the nominal ones. --shrink lifts that."
+        )
     return " ".join(sentences)

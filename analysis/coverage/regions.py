@@ -2,12 +2,25 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.assessment import stored_run
-from covertrack.analysis.coverage.curves import curve_rows, where_it_holds
+from covertrack.analysis.coverage.curves import curve_rows
+from covertrack.analysis.coverage.getdist_chain import write_chain
 from covertrack.analysis.coverage.neyman import Regions, neyman_regions
 from covertrack.analysis.coverage.one_truth import required_map
+from covertrack.analysis.coverage.other_observed import with_other_posterior
+from covertrack.analysis.coverage.region_words import (
+    about_corrections,
+    about_recentring,
+    check_table,
+    headline,
+    line_of,
+    quotes_table,
+    side_by_side,
+)
 from covertrack.analysis.coverage.run_maps import RunMaps
 from covertrack.analysis.coverage.shortlist import about_left_out, shortlist
 from covertrack.analysis.levels import (
@@ -16,12 +29,11 @@ from covertrack.analysis.levels import (
     checked_confidence,
     checked_levels,
     names_text,
-    percent,
-    percent_interval,
 )
+from covertrack.analysis.results.intervals import quoted
 from covertrack.analysis.results.result import Result
-from covertrack.analysis.results.tables import Row, Table, cell_text, interval_text, values_text
-from covertrack.analysis.stats.outlines import KIND_NAMES, Contour, credible_outline
+from covertrack.analysis.results.tables import Row, Table
+from covertrack.analysis.stats.outlines import Contour, credible_outline
 from covertrack.analysis.stored_run import StoredRun, cautions_about
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.records.density import Density
@@ -38,6 +50,10 @@ class Contours(Regions, Result):
 
     run: StoredRun
 
+    def to_getdist(self, root: Path | str) -> list[Path]:
+        """Write a chain whose ordinary 68% and 95% contours are the regions to publish, and return its files."""
+        return write_chain(self.contours, self.run.labels, Path(root).expanduser())
+
 
 def observed_regions(
     run: StoredRun,
@@ -50,8 +66,8 @@ def observed_regions(
 ) -> Regions:
     """Of each wanted marginal that can be drawn, the nominal regions and those that the run's simulations give.
 
-    Those are corrected and guaranteed ones where one level serves all its truths, and else Neyman regions.
-    Its ``maps`` ask for Neyman regions in any case.
+    Those are corrected and guaranteed ones where one level serves all its truths, and else Neyman and recentred ones.
+    Its ``maps`` ask for the latter in any case.
     Data that are unlike the simulations get none.
     """
     found, curves, wanted = Regions(), {}, [each for each in wanted if len(each) <= 2]
@@ -62,17 +78,37 @@ def observed_regions(
         curves = {each.parameters: each for each in measuring.measurement_of(run, levels, confidence).curves}
     contours = []
     for region in wanted:
-        if own := [each for each in found.contours if each.parameters == region]:
-            contours += own
-        elif region in posterior.densities:
-            contours += _relabelled(posterior.densities[region], curves.get(region), levels)
+        if region in posterior.densities:
+            density, own = posterior.densities[region], [each for each in found.contours if each.parameters == region]
+            contours += [
+                _placed(each, density, posterior) for each in own or _relabelled(density, curves.get(region), levels)
+            ]
     return replace(found, contours=tuple(contours))
+
+
+def _placed(contour: Contour, density: Density, posterior: Posterior) -> Contour:
+    """With its limits, and for an interval of the posterior its centre: the mean if that is inside, else the peak."""
+    if contour.kind == "recentred":
+        return contour
+    centre = None
+    if len(contour.parameters) == 1:
+        centre = float(posterior.summary.mean[0, posterior.summary.parameters.index(contour.parameters[0])])
+        if not any(part.min() < centre < part.max() for part in contour.outline.parts):
+            centre = density.points[density.values.argmax()].item()
+    return replace(contour, centre=centre, bounds=tuple(map(tuple, density.bounds.tolist())))
 
 
 def _relabelled(density: Density, curve: Curve | None, levels: Sequence[float]) -> list[Contour]:
     rows: list[Row] = curve_rows(curve, levels) if curve else [{"level": level} for level in levels]
     return [
-        Contour(density.parameters, kind, row["level"], row[key], credible_outline(density, row[key]))
+        Contour(
+            density.parameters,
+            kind,
+            row["level"],
+            row[key],
+            credible_outline(density, row[key]),
+            publish=kind == "corrected",
+        )
         for row in rows
         for kind, key in (("nominal", "level"), ("corrected", "corrected_level"), ("guaranteed", "guaranteed_level"))
         if row.get(key) is not None
@@ -87,17 +123,34 @@ def contours(
     confidence: float = DEFAULT_CONFIDENCE,
     shrink: bool = False,
     all_marginals: bool = False,
+    observed: Any = None,
+    burn_in: float | None = None,
+    names: Sequence[str] | None = None,
     store: StoreLike = None,
 ) -> Contours:
     """The observed posterior's regions, for one marginal or for all: nominal, and corrected and guaranteed.
 
-    Where the run's truths vary, Neyman regions take the place of those two. ``shrink`` is as for `coverage`.
-    With more than five parameters it gives only the worst few marginals, unless ``all_marginals``.
+    Where the run's truths vary, Neyman and recentred regions take the place of those two. ``publish`` marks the kind
+    to quote, and the result's ``to_getdist(root)`` writes one marginal's as a chain.
+
+    Parameters
+    ----------
+    shrink : as for `coverage`.
+    all_marginals : with more than five parameters, it otherwise gives only the worst few marginals.
+    observed : another posterior from the same analysis, to correct in place of the run's own: a chain's path,
+        samples by name, or what `posterior` gives.
+    burn_in, names : of that chain, as for `ingest`.
     """
     found = stored_run(run, store, shrink)
-    posterior, wanted = found.required_posterior(), _wanted(found, params, all_marginals)
+    wanted = _wanted(found, params, all_marginals)
     if params and len(wanted[0]) > 2:
         raise InputError("A contour has one or two parameters. Name fewer.")
+    if observed is not None:
+        found, posterior = with_other_posterior(found, observed, wanted, burn_in, names)
+    elif burn_in is not None or names:
+        raise InputError("--burn-in and --names describe the chain that --observed names.")
+    else:
+        posterior = found.required_posterior()
     if params and wanted[0] not in posterior.densities:
         raise InputError(f"The posterior of {', '.join(wanted[0])} is too thin to draw. Name one of the two.")
     regions = observed_regions(
@@ -119,7 +172,7 @@ def calibrate(
     all_marginals: bool = False,
     store: StoreLike = None,
 ) -> Contours:
-    """The observed data's Neyman regions, which cover as labelled whatever the truth, beside the nominal ones.
+    """The observed data's Neyman and recentred regions, which cover whatever the truth, beside the nominal ones.
 
     Parameters
     ----------
@@ -168,14 +221,17 @@ def _result(run: StoredRun, regions: Regions, offered: Sequence[Region]) -> Cont
                 "size": each.outline.size,
                 "parts": [part.squeeze() for part in parts],
             }
+            | quotation(each, run)
+            | ({"expected_size_ratio": regions.size_ratios[each.parameters]} if each.kind == "recentred" else {})
         )
         for number, part in enumerate(parts, start=1):
             rows += [heading | {"part": number} | dict(zip("xy", vertex, strict=False)) for vertex in part.tolist()]
     if regions.of_kind("neyman"):
-        said = [headline(run, regions), regions.treatment]
-        shown = [Table(side_by_side(regions.contours), "Regions of the observed data"), _check_table(regions)]
+        said = [headline(run, regions), about_recentring(regions), regions.treatment]
+        shown = [Table(side_by_side(regions.contours), "Regions of the observed data"), check_table(regions)]
     else:
-        said, shown = [_about_corrections(run, regions)], [Table(list(map(_line, regions.contours)))]
+        said, shown = [about_corrections(run, regions)], [Table(list(map(line_of, regions.contours)))]
+    shown.insert(1, quotes_table(regions.contours, run.labels))
     words = "\n".join(
         filter(None, [*cautions_about([run]), *said, left_out := about_left_out(run, offered, "contours")])
     )
@@ -183,77 +239,12 @@ def _result(run: StoredRun, regions: Regions, offered: Sequence[Region]) -> Cont
 
 
 def about(contour: Contour) -> Row:
-    return {name: getattr(contour, name) for name in ("kind", "level", "credibility", "open")}
+    return {name: getattr(contour, name) for name in ("kind", "level", "credibility", "open", "publish")}
 
 
-def _line(contour: Contour) -> Row:
-    levels = {"level": percent(contour.level), "credibility": percent(contour.credibility)}
-    return {"parameters": contour.parameters, "kind": contour.kind, **levels, "region": region_text(contour)}
-
-
-def region_text(contour: Contour) -> str:
-    outline, more = contour.outline, "at least " * contour.open
+def quotation(contour: Contour, run: StoredRun) -> Row:
+    """Of an interval, as a paper would give it."""
     if len(contour.parameters) > 1:
-        if outline.is_points:
-            return f"{more}{outline.size:.0f} pair{'s' * (outline.size > 1)} of values"
-        measure = "length" if outline.parts and not outline.has_area else "area"
-        return f"{more}{measure} {cell_text(outline.size)}"
-    if outline.is_points:
-        return more + values_text([each.item(0) for each in outline.parts])
-    return more + (" and ".join(interval_text(each.ravel().tolist()) for each in outline.parts) or "empty")
-
-
-def side_by_side(contours: Sequence[Contour]) -> list[Row]:
-    """A row for each marginal and level, with a column for each kind."""
-    kinds = {each.kind for each in contours}
-    blank = {name: None for kind, name in KIND_NAMES.items() if kind in kinds}
-    rows: dict[tuple[Region, float], Row] = {}
-    for each in contours:
-        heading = {"parameters": list(each.parameters), "level": percent(each.level)}
-        rows.setdefault((each.parameters, each.level), heading | blank)[KIND_NAMES[each.kind]] = region_text(each)
-    return list(rows.values())
-
-
-def _about_corrections(run: StoredRun, regions: Regions) -> str:
-    if run.assessment.obstacle:
-        return f"{run.assessment.obstacle} These are the regions as labelled."
-    if run.assessment.outlier:
-        corrected = ", and as the simulations would correct them" * bool(regions.of_kind("corrected"))
-        return f"These are the regions as labelled{corrected}."
-    if regions.of_kind("corrected"):
-        cover = "cover as labelled" if run.shrinks else "cover as labelled, or more,"
-        return f"The corrected regions of {run.title} {cover} {where_it_holds(run)}."
-    return f"{run.title} has no corrected level, so these are the regions as labelled."
-
-
-def headline(run: StoredRun, found: Regions) -> str:
-    """The Neyman regions in a few sentences, with their check and any caution."""
-    regions = [each for each in found.of_kind("neyman") if each.level == found.contours[0].level]
-    first, said = regions[0], []
-    nominal = next(each for each in found.contours if each.parameters == first.parameters).outline.size
-    if len(first.parameters) > 1 and nominal:
-        ratio = f"{'at least ' * first.open}{first.outline.size / nominal:.2f}"
-        said.append(f"region of {', '.join(first.parameters)} has {ratio} times the nominal area")
-    if intervals := [each for each in regions if len(each.parameters) == 1]:
-        ends = names_text([f"{each.parameters[0]} = {region_text(each)}" for each in intervals])
-        said.append(f"{'intervals are' if len(intervals) > 1 else 'interval is'} {ends}")
-    answer = f"{run.title}: calibrated at every truth, the {percent(first.level)} {'; the '.join(said)}."
-    return " ".join([answer, *([found.check.title] if found.check else []), *found.cautions])
-
-
-def _check_table(regions: Regions) -> Table:
-    drawn = {each.parameters for each in regions.contours}
-    rows = [
-        {
-            "parameters": row["parameters"],
-            "level": percent(row["level"]),
-            "nominal covers": percent(row["nominal_coverage"]),
-            "Neyman covers": percent(row["coverage"]),
-            "95% interval": percent_interval(row),
-            "by zone": f"{percent(row['lowest_zone'])} to {percent(row['highest_zone'])}",
-            "passed": row["passed"],
-        }
-        for row in (regions.check.values["rows"] if regions.check else ())
-        if tuple(row["parameters"]) in drawn
-    ]
-    return Table(rows, "Check on fresh simulations")
+        return {}
+    formula = quoted(contour, run.labels)
+    return {"centre": contour.centre, "text": str(formula), "latex": formula.latex}

@@ -7,8 +7,15 @@ import numpy as np
 
 from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.map_axes import Axes, axes_of, shared_axes, zone_axes
-from covertrack.analysis.coverage.map_check import check_finding, held_out
+from covertrack.analysis.coverage.map_check import Trial, check_finding, neyman_trial
 from covertrack.analysis.coverage.map_fitting import fit_map, load_map, mapped_rows, save_map
+from covertrack.analysis.coverage.recentred import (
+    Recentred,
+    fit_recentred,
+    load_recentred,
+    recentred_trial,
+    save_recentred,
+)
 from covertrack.analysis.coverage.shortlist import worst_few
 from covertrack.analysis.coverage.varied_truths import VariedTruths
 from covertrack.analysis.levels import PUBLISHED_LEVELS
@@ -18,6 +25,7 @@ from covertrack.analysis.stored_run import CREDIBILITY_FIELDS, StoredRun
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.records.fits import Fits, Region
 from covertrack.tracker.records.measurements import Finding
+from covertrack.tracker.records.posterior import Samples
 from covertrack.tracker.store.findings import save_finding
 
 # In standard errors. A zone this far short outweighs any that covers too much.
@@ -30,12 +38,13 @@ class RunMaps:
     def __init__(self, run: StoredRun, given: tuple[Fits, VariedTruths] | None = None) -> None:
         self.run, self._given = run, given
         self._maps: dict[tuple[Axes, tuple[Region, ...]], TruthMap | None] = {}
+        self._recentred: dict[Region, Recentred | None] = {}
 
     @cached_property
     def _read(self) -> tuple[Fits, VariedTruths]:
         if self._given:
             return self._given
-        stored = self.run.fits((*CREDIBILITY_FIELDS, "sd"))
+        stored = self.run.fits((*CREDIBILITY_FIELDS, "mean", "sd"))
         return stored.fits, VariedTruths.load(self.run, stored.simulations)
 
     @property
@@ -82,6 +91,24 @@ class RunMaps:
         return self._maps[key]
 
     @cached_property
+    def chain(self) -> Samples | None:
+        """Where the fits' priors are not on record, the observed chain tells their parameters and limits."""
+        posterior = None if self.run.has_priors else self.run.posterior()
+        return posterior.samples if posterior else None
+
+    def recentred(self, region: Region) -> Recentred | None:
+        """None unless the marginal has one or two parameters, and a map along them."""
+        if region not in self._recentred:
+            run, mapped, found = self.run, self.of(region), None
+            if mapped and len(region) <= 2 and set(region) <= set(mapped.names):
+                found = None if self._given or run.shrinks else load_recentred(run, mapped, region)
+                found = found or fit_recentred(
+                    run, self.varied, self.fits, self.credibilities, mapped, region, self.chain
+                )
+            self._recentred[region] = found
+        return self._recentred[region]
+
+    @cached_property
     def suspects(self) -> list[Region]:
         """The marginals that are mapped unasked. Of many, those with the zones that are furthest from their label."""
         run, varied = self.run, self.varied
@@ -112,14 +139,21 @@ class RunMaps:
     def check(self, regions: Sequence[Region]) -> Finding | None:
         """How the maps of these marginals fare on the simulations that were held out."""
         maps, varied = {region: mapped for region in regions if (mapped := self.of(region))}, self.varied
-        fresh = np.flatnonzero(varied.in_prior & held_out(varied.numbers))
-        if not (maps and len(fresh)):
+        if not (maps and len(Trial.rows_of(varied))):
             return None
-        return check_finding(self.run, varied, fresh, self.credibilities, maps, PUBLISHED_LEVELS)
+        own = dict(zip(self.run.regions, self.credibilities, strict=True))
+        trials = [neyman_trial(varied, own[region], mapped, region) for region, mapped in maps.items()]
+        for region, mapped in maps.items():
+            if found := self.recentred(region):
+                trials.append(recentred_trial(varied, self.fits, mapped, region, found.test))
+        return check_finding(self.run, varied, self.credibilities, trials)
 
     def record(self) -> None:
-        """Store the maps of the `suspects`, and their check."""
+        """Store the maps of the `suspects`, their recentred tests, and their check."""
         for mapped in {id(each): each for each in map(self.of, self.suspects) if each}.values():
             save_map(self.run, mapped)
+        for region in self.suspects:
+            if (own := self.of(region)) and (found := self.recentred(region)):
+                save_recentred(self.run, own, region, found)
         if finding := self.check(self.suspects):
             save_finding(self.run.store, finding)

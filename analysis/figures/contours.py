@@ -13,10 +13,9 @@ from matplotlib.ticker import MaxNLocator
 
 from covertrack.analysis.figures.style import CORRECTED, NOMINAL, arrange, axis_label, panel_grid, shortened, text
 from covertrack.analysis.levels import percent
-from covertrack.analysis.stats.outlines import Contour, Outline
+from covertrack.analysis.stats.outlines import KIND_NAMES, Contour, Outline
 from covertrack.tracker.records.density import Density
 
-_KINDS = {"nominal": "nominal", "corrected": "corrected", "neyman": "Neyman"}
 _VISIBLE_TAIL = 1e-4
 # A parameter sampled in its logarithm gets such an axis once it spans this factor.
 _LOGARITHMIC_SPAN = 20
@@ -87,13 +86,16 @@ def draw_contours(
     truth: Mapping[str, float],
     labels: Mapping[str, str],
 ) -> None:
-    """One marginal: nominal regions filled, corrected or Neyman ones as lines, and the simulations' truth."""
+    """One marginal: nominal regions filled, those to publish as lines, and the simulations' truth."""
     names = density.parameters
     levels = sorted({each.level for each in contours})
     draw = _draw_interval if len(names) == 1 else _draw_contour
-    for contour in sorted((each for each in contours if each.kind in _KINDS), key=lambda each: each.kind != "nominal"):
+    for contour in [
+        *(each for each in contours if each.kind == "nominal"),
+        *(each for each in contours if each.publish),
+    ]:
         named = levels if contour.kind == "nominal" else [contour.level]
-        label = f"{_KINDS[contour.kind]} {', '.join(map(percent, named))}" if contour.level == named[0] else ""
+        label = f"{KIND_NAMES[contour.kind]} {', '.join(map(percent, named))}" if contour.level == named[0] else ""
         draw(panel, density, contour, label, 1.6 / (1 + levels.index(contour.level)))
     if all(name in truth for name in names):
         point = [truth[names[0]], truth[names[1]] if len(names) > 1 else 0]

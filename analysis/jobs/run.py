@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from covertrack.analysis.coverage.assessment import assessed
 from covertrack.analysis.coverage.comparison import Comparison, compare
-from covertrack.analysis.coverage.regions import headline, neyman_result, side_by_side
+from covertrack.analysis.coverage.region_words import about_recentring, headline, side_by_side
+from covertrack.analysis.coverage.regions import neyman_result
 from covertrack.analysis.jobs.precision import checked_precision, run_to_precision
 from covertrack.analysis.jobs.sync import mirror_of, update_mirror
 from covertrack.analysis.results.result import Result
@@ -70,7 +72,9 @@ def _led_by_neyman_regions(compared: Comparison) -> Comparison:
     few = compared.runs if len(compared.runs) <= _MOST_CALIBRATED else compared.runs[:1]
     if not (found := [each for run in few if (each := neyman_result(run))]):
         return compared
-    treatments = dict.fromkeys(each.treatment for each in found if each.treatment)
+    recentred = (each for each in found if any(region.kind == "recentred" for region in each.published))
+    treatments = dict.fromkeys(f"{each.run.title}: {about_recentring(each)}" for each in islice(recentred, 1))
+    treatments |= dict.fromkeys(each.treatment for each in found if each.treatment)
     treatments |= dict.fromkeys(each.left_out for each in found if each.left_out)
     cautions = cautions_about(compared.runs)
     rest = [line for line in compared.words.splitlines() if line not in cautions]

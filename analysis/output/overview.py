@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from covertrack.analysis.coverage import measuring
 from covertrack.analysis.coverage.comparison import Comparison
 from covertrack.analysis.coverage.curves import curve_rows, where_it_holds
-from covertrack.analysis.coverage.regions import about, observed_regions, side_by_side
+from covertrack.analysis.coverage.region_words import side_by_side, to_quote
+from covertrack.analysis.coverage.regions import about, observed_regions, quotation
 from covertrack.analysis.coverage.shortlist import shortlist
 from covertrack.analysis.levels import (
     PUBLISHED_LEVELS,
@@ -14,6 +15,7 @@ from covertrack.analysis.levels import (
     percent,
     percent_interval,
 )
+from covertrack.analysis.results.intervals import quoted
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import Row, Table, filled
 from covertrack.analysis.runs.selection import short_names
@@ -74,13 +76,17 @@ def regions(runs: Sequence[StoredRun], n_parameters: int, chosen: Sequence[float
             continue
         own = [each for each in (shortlist(run) if is_short else run.regions) if len(each) == n_parameters]
         found = observed_regions(run, posterior, own, chosen).contours
-        shown += [{"run": name} | row for row in side_by_side(found)]
+        quotes = {(*each.parameters, percent(each.level)): quoted(each, run.labels) for each in to_quote(found)}
+        for row in side_by_side(found):
+            quote = {"to quote": quotes.get((*row["parameters"], row["level"]))} if quotes else {}
+            shown.append({"run": name} | row | quote)
         content += [
             {"run": run.title}
             | dict(zip(names, each.parameters, strict=True))
             | about(each)
             | {"part": number}
             | dict(zip(axes, pair, strict=True))
+            | quotation(each, run)
             for each in found
             for number, part in enumerate(each.outline.parts, start=1)
             for pair in part.reshape(-1, 2).tolist()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from covertrack.analysis.results.latex import tabular
+from covertrack.analysis.results.latex import Formula, tabular
 from covertrack.tracker.digests import plain
 
 Row = dict[str, Any]
@@ -99,6 +99,8 @@ def cell_text(value: Any) -> str:
             return ", ".join(map(cell_text, items))
         case dict() as table:
             return ", ".join(f"{key} = {cell_text(each)}" for key, each in table.items())
+        case Formula() as formula:
+            return formula
         case other:
             return str(other)
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from covertrack.analysis.coverage.assessment import stored_run
 from covertrack.analysis.coverage.curves import Coverage, coverage
-from covertrack.analysis.coverage.regions import observed_regions, region_text
+from covertrack.analysis.coverage.region_words import region_text
+from covertrack.analysis.coverage.regions import observed_regions
 from covertrack.analysis.coverage.shortlist import shortlist
 from covertrack.analysis.levels import HEADLINE_LEVELS, percent
 from covertrack.analysis.results.result import Result
@@ -96,7 +97,8 @@ def _with_intervals(run: StoredRun, posterior: Posterior) -> list[Row]:
     singles, level = [each for each in offered if len(each) == 1], HEADLINE_LEVELS[0]
     found = observed_regions(run, posterior, singles, [level])
     texts = {(*each.parameters, each.kind): region_text(each) for each in found.contours}
-    kinds = ("nominal", "neyman" if found.of_kind("neyman") else "corrected")
+    corrected = "neyman" if found.of_kind("neyman") else "corrected"
+    kinds = dict.fromkeys(["nominal", corrected, *(each.kind for each in found.published)])
     return [
         row | {f"{percent(level)} {KIND_NAMES[kind]}": texts.get((row["name"], kind)) for kind in kinds}
         for row in _moments(posterior)

@@ -195,9 +195,8 @@ class Atlas:
         ``widths`` are typical posterior standard deviations, in the logarithm where that is used.
         """
         frame, edge_widths = TruthFrame.of(truths, logarithmic), widths / 2
-        has_edges = (abs(frame.unwhitened(truths)[:, None] - frame.unwhitened(bounds.T)) < 2 * widths).any()
+        cells, has_edges = _cells(truths, frame, bounds, widths)
         weights = (0.0, _EDGE_WEIGHT) if has_edges else (0.0,)
-        cells = Cells.of(_stretched(truths, frame, bounds, edge_widths, weights[-1]), 9 if len(truths) > _MANY else 8)
         radii, limits = _radii(credibilities.T)
         domain, centres = Domain.of(frame(truths), frame), cells.means(truths)
         charts = (
@@ -209,6 +208,19 @@ class Atlas:
         )
         chart = max(charts, key=lambda each: each.smoother.evidence(cells, radii))
         return cls(chart, tuple(_sheets(chart.smoother, cells, chart.coordinates(truths), radii, limits)))
+
+
+def further_sheet(chart: Chart, truths: Floats, credibilities: Floats) -> MarginalMap:
+    """The map of another statistic's (n,) credibilities, at the truths that the chart was made from."""
+    cells = _cells(truths, chart.frame, chart.bounds, 2 * chart.edge_widths)[0]
+    return next(_sheets(chart.smoother, cells, chart.coordinates(truths), *_radii(credibilities[:, None])))
+
+
+def _cells(truths: Floats, frame: TruthFrame, bounds: Floats, widths: Floats) -> tuple[Cells, bool]:
+    """Also whether any truth lies near a limit, where the cells are then finer."""
+    has_edges = bool((abs(frame.unwhitened(truths)[:, None] - frame.unwhitened(bounds.T)) < 2 * widths).any())
+    points = _stretched(truths, frame, bounds, widths / 2, _EDGE_WEIGHT * has_edges)
+    return Cells.of(points, 9 if len(truths) > _MANY else 8), has_edges
 
 
 def _radii(credibilities: Floats) -> tuple[Floats, Floats]:

@@ -14,7 +14,7 @@ from covertrack.tracker.records.density import Density
 _NODES = {1: 96, 2: 48}
 _NODES_WITH_OTHERS = {1: 64, 2: 20}
 _TRIED = 32
-_SHARE_THAT_TOUCHES = 0.01
+SHARE_THAT_TOUCHES = 0.01
 _NARROWEST_GAP = 0.03
 
 
@@ -73,13 +73,13 @@ def neyman_outlines(
         kept = score <= 0
         beyond = on_cells(np.asarray(simulated.any(axis=1)))[kept] < 0.5
         unresolved = bool((on_cells(np.isinf(critical))[kept] > 0).any())
-        touches_edge = bool(beyond.sum() > _SHARE_THAT_TOUCHES * kept.sum())
-        outline = _without_slivers(outline_where_negative(density, score))
+        touches_edge = bool(beyond.sum() > SHARE_THAT_TOUCHES * kept.sum())
+        outline = without_slivers(outline_where_negative(density, score))
         outlines.append(NeymanOutline(outline, float(density.mass[kept].sum()), touches_edge, unresolved))
     return outlines
 
 
-def _without_slivers(outline: Outline) -> Outline:
+def without_slivers(outline: Outline) -> Outline:
     """Intervals with the narrowest gaps filled: those are the map's noise, and filling one never costs coverage."""
     if len(outline.parts) < 2 or outline.parts[0].shape[1] > 1:
         return outline

@@ -15,6 +15,7 @@ KIND_NAMES = {
     "guaranteed": "guaranteed",
     "single-truth": "corrected at the best fit",
     "neyman": "Neyman",
+    "recentred": "recentred",
 }
 _SMALLEST_TAIL = 1e-300
 
@@ -43,6 +44,11 @@ class Outline:
         return bool(self.parts) and not any(np.ptp(part, axis=0).any() for part in self.parts)
 
     @property
+    def is_solid(self) -> bool:
+        """Whether it has an extent in each of its parameters, as one that is empty or discrete has not."""
+        return self.has_area or (bool(self.parts) and self.parts[0].shape[1] == 1 and not self.is_points)
+
+    @property
     def size(self) -> float:
         """The total area or length, or the number of points."""
         if self.is_points:
@@ -65,6 +71,12 @@ class Contour:
         What the region is published as, and the posterior mass inside it.
     open
         Whether it goes on beyond its outline, since some truths there cannot be excluded.
+    publish
+        Whether it is of the kind to quote for its marginal.
+    centre
+        Of an interval: the value that its errors are counted from.
+    bounds
+        The hard limits of each parameter, infinite where it has none.
     """
 
     parameters: Region
@@ -73,6 +85,9 @@ class Contour:
     credibility: float
     outline: Outline
     open: bool = False
+    publish: bool = False
+    centre: float | None = None
+    bounds: tuple[tuple[float, ...], ...] = ()
 
 
 def radius(tails: Floats | float) -> Floats:

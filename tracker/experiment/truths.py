@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, Self
 
@@ -114,6 +114,8 @@ class SpreadTruths:
     over_measured
         Whether they are placed by the measured parameters alone, and not by cells of all the sampled ones.
         The others are then ``held`` at their truths or drawn as ``nuisances``, if they can be.
+    reaches_data
+        Whether a prior could pull a posterior far from where the data alone point, so that truths go there too.
     """
 
     scenarios: tuple[Scenario, ...]
@@ -124,6 +126,7 @@ class SpreadTruths:
     mode: Truths = "spread"
     over_measured: bool = False
     nuisances: DrawnNuisances | None = None
+    reaches_data: bool = False
 
     @classmethod
     def of(cls, setup: Setup, maker: Scenario, held: dict[str, float]) -> Self:
@@ -142,10 +145,11 @@ class SpreadTruths:
             held = _unmeasured_truths(setup, fits.values(), held) | held
             nuisances = _nuisances(setup, maker, [name for name in drawable(setup, maker) if name not in held])
             marks.append([experiment.measure, experiment.derived, nuisances and prior_identity(setup, maker, {})])
+        reaches_data = experiment.pipeline is None and any(_may_pull(setup, each) for each in fits.values())
+        marks += ["where the data point"] * reaches_data
         identity = setup.contents.identity(list(fits), priors, experiment.constraints, fitting, held, *marks)
-        return cls(
-            tuple(fits.values()), held, experiment.seed, identity, over_measured=over_measured, nuisances=nuisances
-        )
+        placed = cls(tuple(fits.values()), held, experiment.seed, identity, over_measured=over_measured)
+        return replace(placed, nuisances=nuisances, reaches_data=reaches_data)
 
     @property
     def drawn(self) -> tuple[str, ...]:
@@ -178,6 +182,14 @@ def _unmeasured_truths(setup: Setup, scenarios: Iterable[Scenario], held: dict[s
 def _nuisances(setup: Setup, maker: Scenario, names: list[str]) -> DrawnNuisances | None:
     known = np.array([name not in names for name in setup.parameters])
     return DrawnNuisances(setup.prior_of(maker), known, setup.experiment.seed) if names else None
+
+
+def _may_pull(setup: Setup, scenario: Scenario) -> bool:
+    """Whether a measured parameter's prior is not flat. Among many, far truths would only add to the others' noise."""
+    experiment, priors = setup.experiment, setup.priors_of(scenario)
+    named = experiment.measure or [name for name, each in experiment.parameters.items() if not each.nuisance]
+    own = [priors[name] for name in named if name in priors]
+    return len(own) <= MOST_IN_CELLS and any(each.normal or each.scipy for each in own)
 
 
 def prior_identity(setup: Setup, scenario: Scenario | None, held: dict[str, float]) -> Any:

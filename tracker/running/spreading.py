@@ -10,10 +10,12 @@ from covertrack.tracker.errors import FitError
 from covertrack.tracker.experiment.assumptions import Completion
 from covertrack.tracker.experiment.following import Following
 from covertrack.tracker.experiment.planning import PlannedRun
+from covertrack.tracker.experiment.pull import Both, without_the_pull
 from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.experiment.simulating import Source
-from covertrack.tracker.experiment.spread import Neighbourhood, Surroundings, Territory
+from covertrack.tracker.experiment.spread import MOST_IN_CELLS, Neighbourhood, Surroundings, Territory
 from covertrack.tracker.experiment.truths import SpreadTruths
+from covertrack.tracker.records.posterior import Samples
 from covertrack.tracker.running.fitting import fit_observed
 
 _log = logging.getLogger(__name__)
@@ -47,7 +49,18 @@ def _territory(planned: PlannedRun, truths: SpreadTruths) -> Territory:
 
 def _surroundings(planned: PlannedRun, truths: SpreadTruths) -> Surroundings | None:
     prior, measures = planned.assumptions.prior, planned.measures
-    if truths.over_measured and measures.measured:
-        return Following.of(fit_observed(planned).samples, prior, measures, truths.settled)
     sampled = [name for name in measures.measured if name in prior.parameters]
-    return Neighbourhood.of(fit_observed(planned).samples, prior, sampled) if sampled else None
+    follows = truths.over_measured and bool(measures.measured)
+    if not (follows or sampled):
+        return None
+
+    def around(samples: Samples) -> Surroundings:
+        if follows:
+            return Following.of(samples, prior, measures, truths.settled)
+        return Neighbourhood.of(samples, prior, sampled)
+
+    posterior = fit_observed(planned).samples
+    reaches_data = truths.reaches_data and len(sampled) <= MOST_IN_CELLS
+    if not reaches_data or (freed := without_the_pull(posterior, prior, sampled)) is None:
+        return around(posterior)
+    return Both(around(posterior), around(measures.derived.added_to(freed)))
