@@ -71,9 +71,8 @@ def example_3(mean: tuple[float, float], sd: float, seed: int = 1) -> None:
     areas = [f"{'>' * found[kind].open}{found[kind].outline.size:.3f}" for kind in ("recentred", "neyman")]
     waldo = _waldo_area(maps, run.posterior().summary.mean[0])
     published = next(kind for kind, each in found.items() if each.publish)
-    print(
-        f"| N({mean[0]:g}, {mean[1]:g}; {sd:.2f}) | {' | '.join(areas)} | {waldo:.3f} | {published} | {' | '.join(gaps)} |"
-    )
+    prior = f"({mean[0]:g}, {mean[1]:g}), {sd:.2f}"
+    print(f"| {' | '.join([prior, *areas, f'{waldo:.3f}', published, *gaps])} |", flush=True)
 
 
 def kids_coverage(run, fresh) -> None:

@@ -26,8 +26,8 @@ from covertrack.tracker.store.arrays import Bundle, load_bundle, save_bundle
 
 # Raise this whenever a stored test would be read or made otherwise. It is then fitted again.
 _METHOD = 1
-# The sizes are estimates, and a Neyman region holds the posterior's own, so it wins a near tie.
-_CLEARLY_SMALLER = 0.95
+# The sizes are good to a few per cent. A Neyman region holds the posterior's own, so it wins a near tie at 68%.
+_LARGEST_RATIOS = (0.97, 1.02)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Recentred:
 
     @property
     def is_published(self) -> bool:
-        return bool(self.passed and self.size_ratios[0] < _CLEARLY_SMALLER and self.size_ratios.max() <= 1)
+        return bool(self.passed and (self.size_ratios < _LARGEST_RATIOS).all())
 
 
 def columns_of(fits: Fits, values: Floats, mapped: TruthMap, axes: Integers) -> Floats:

@@ -117,7 +117,7 @@ class Local:
         widening = np.sqrt(1 + 2 * np.pi * np.exp(score**2) * error**2)
         found, nominal = self.quantile(ndtr(score * widening)), radius(1 - level)
         # If at all, a level is lowered where over-coverage is significant, and gradually, so that contours stay smooth.
-        lowering = ((self.coverage(level) - level) / error - _SIGNIFICANT).clip(0, self.sheet.shrinks)
+        lowering = ((self.coverage(level) - level) / error - self.sheet.significance).clip(0, self.sheet.shrinks)
         return np.where(found >= nominal, found, nominal - lowering * (nominal - np.minimum(found, nominal)))
 
     @property
@@ -147,8 +147,8 @@ class MarginalMap:
         The largest radius that the fits resolve, and the number of fits.
     cell_worth
         `worth` at the centre of each cell.
-    shrinks
-        Whether a corrected level may lie below its label.
+    shrinks, significance
+        Whether a corrected level may lie below its label, and by how many errors coverage must first exceed that.
     """
 
     surfaces: Surfaces
@@ -157,6 +157,7 @@ class MarginalMap:
     n: int
     cell_worth: Floats
     shrinks: bool = False
+    significance: float = _SIGNIFICANT
 
     def at(self, chart: Chart, truths: Floats) -> Local:
         points = chart.coordinates(truths)

@@ -5,12 +5,11 @@ With b(t) and V(t) the mean and covariance of the posterior means m at the truth
 at the values of the other parameters that the means imply, so that it hardly depends on their true ones.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import chndtr, ndtr
+from scipy.special import ndtr, ndtri
 
 from covertrack.analysis.stats.outlines import radius
 from covertrack.analysis.stats.trends import Trend
@@ -20,13 +19,14 @@ from covertrack.tracker.arrays import Booleans, Floats, Integers
 _MOST_FITTED = 200_000
 # These are enough to choose an order, and to place the other parameters.
 _MOST_ORDERED, _MOST_PLACED = 5000, 30_000
-_CROWDED_SD = 2.0
+# How far from a limit the means are crowded, in posterior sd.
+_CROWDED_SD = 1.0
 # Another parameter is conditioned on if the means leave less than this share of its scatter.
 _MEASURED = 0.85
 # How far the accepted means are shifted outwards at a prior's limit, and over how many sd of the truth that fades.
-_LEAN, _LEAN_WIDTH = 3.0, 0.7
-# The other parameters are tried this many sd to either side.
-_TRIED_SD = 2.0
+_LEAN, _LEAN_WIDTH = 3.0, 0.85
+# The other parameters are tried this many sd to either side. The statistic allows for a measured one already.
+_TRIED_SD, _TRIED_SD_IF_MEASURED = 2.5, 1.0
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,9 @@ class Pivot:
         others = tuple(Other.fit(known[few], summaries[few], each[few]) for each in rest.T)
         given = _conditions(others, known, summaries)
         order = _best_order(given, summaries[:, :d])
-        steps, _, scores = zip(*_in_turn(given, summaries[:, order]), strict=True)
+        turns = _in_turn(given, summaries[:, order])
+        steps = tuple(Trend.fit(*turn).with_quantiles(*turn) for turn in turns)
+        scores = [step.scores(*turn) for step, turn in zip(steps, turns, strict=True)]
         offsets = np.column_stack([_off_a_plane(given, each) for each in summaries.T[:d]])
         directions = offsets.T @ np.column_stack(scores)
         errors = [_off_a_plane(np.hstack([known[:, d:], summaries]), each).std() for each in known.T[:d]]
@@ -136,9 +138,8 @@ class Pivot:
         """Shape (n, d). At the true values they are nearly standard normal."""
         known, summaries = _inputs(self.layout, self.widths, truths, means)
         given = _conditions(self.others, known, summaries)
-        for column, step in zip(self.order, self.steps, strict=True):
-            given = np.column_stack([given, step.scores(given, summaries[:, column])])
-        return given[:, -len(self.steps) :]
+        turns = zip(self.steps, _in_turn(given, summaries[:, self.order]), strict=True)
+        return np.column_stack([step.scores(*turn) for step, turn in turns])
 
     def radii(self, truths: Floats, residuals: Floats) -> Floats:
         """On the scale of a credibility's radius.
@@ -150,30 +151,29 @@ class Pivot:
         gaps = self.layout.scaled(truths[:, own], own)[:, None] - self.layout.limits(own)
         nearness = np.exp(-((abs(gaps) / (_LEAN_WIDTH * self.errors + 1e-100)).clip(max=10) ** 2))
         shifts = _LEAN * (nearness[:, 1] - nearness[:, 0]) @ self.directions
-        distances, lean = np.linalg.norm(residuals - shifts, axis=1), np.linalg.norm(shifts, axis=1)
-        if len(own) == 1:
-            return radius(ndtr(lean - distances) + ndtr(-lean - distances))
-        leans = (lean > 0.01) & (distances < lean + 7)
-        inside = chndtr(distances[leans] ** 2, 2, lean[leans] ** 2)
-        distances[leans] = radius((1 - inside).clip(1e-13))
-        return np.asarray(distances)
+        lean = np.linalg.norm(shifts, axis=1)
+        along = np.vecdot(residuals, shifts) / (lean + 1e-300)
+        tails = (ndtr(lean - abs(along - lean)) + ndtr(-lean - abs(along - lean))).clip(1e-300)
+        # That direction's residual gives way to the normal number that is as rare as it is under the shifted test.
+        squares = np.vecdot(residuals, residuals) + np.where(lean > 1e-6, ndtri(tails / 2) ** 2 - along**2, 0)
+        return gaussian_radii(np.sqrt(squares.clip(0)), len(own))
 
-    def tried(self, truths: Floats, means: Floats) -> Floats:
+    def tried(self, truths: Floats, means: Floats, reach: float | None = None) -> Floats:
         """Shape (n, n_tried, k): each truth with the values of the other parameters that the means allow beside it."""
         layout, n_others = self.layout, len(self.others)
-        steps = _TRIED_SD * np.vstack([np.zeros((1, n_others)), np.eye(n_others), -np.eye(n_others)])
+        steps = np.vstack([np.zeros((1, n_others)), np.eye(n_others), -np.eye(n_others)])
         both = np.hstack(_inputs(layout, self.widths, truths, means))
         found = np.repeat(truths[:, None], len(steps), axis=1)
         for axis, other, step in zip(layout.others, self.others, steps.T, strict=True):
             mean, scatter = other.informed(both)
+            scatter *= reach or (_TRIED_SD_IF_MEASURED if other.is_measured else _TRIED_SD)
             found[..., axis] = layout.unscaled(mean[:, None] + scatter[:, None] * step, np.array([axis]))
         return np.asarray(found.clip(*layout.bounds.T))
 
 
-def gaussian_radii(offsets: Floats) -> Floats:
-    """The radius of (n, d) points of a standard normal distribution."""
-    distances: Floats = np.linalg.norm(offsets, axis=-1)
-    return radius(2 * ndtr(-distances)) if offsets.shape[-1] == 1 else distances
+def gaussian_radii(distances: Floats, d: int) -> Floats:
+    """The radius at these distances from the centre of a standard normal distribution in d dimensions."""
+    return radius(2 * ndtr(-distances)) if d == 1 else distances
 
 
 def _inputs(layout: Layout, widths: Floats, truths: Floats, means: Floats) -> tuple[Floats, Floats]:
@@ -188,12 +188,9 @@ def _conditions(others: tuple[Other, ...], known: Floats, summaries: Floats) -> 
     return np.column_stack([known, *(each.estimate(known, summaries) for each in others if each.is_measured)])
 
 
-def _in_turn(given: Floats, summaries: Floats) -> Iterator[tuple[Trend, Floats, Floats]]:
-    """For each column: its trend in what is given and in the columns before it, those points, and its scores."""
-    for column in summaries.T:
-        step = Trend.fit(given, column).with_quantiles(given, column)
-        yield step, given, (scores := step.scores(given, column))
-        given = np.column_stack([given, scores])
+def _in_turn(given: Floats, summaries: Floats) -> list[tuple[Floats, Floats]]:
+    """Each column, after what it is regressed on: what is given, and the columns before it."""
+    return [(np.hstack([given, summaries[:, :place]]), column) for place, column in enumerate(summaries.T)]
 
 
 def _best_order(given: Floats, summaries: Floats) -> list[int]:
@@ -202,8 +199,8 @@ def _best_order(given: Floats, summaries: Floats) -> list[int]:
         return [0]
 
     def volume(order: list[int]) -> float:
-        steps = _in_turn(given[:_MOST_ORDERED], summaries[:_MOST_ORDERED, order])
-        return sum(float(np.log(step(points)[1]).mean()) for step, points, _ in steps)
+        turns = _in_turn(given[:_MOST_ORDERED], summaries[:_MOST_ORDERED, order])
+        return sum(float(np.log(Trend.fit(points, values)(points)[1]).mean()) for points, values in turns)
 
     return min([0, 1], [1, 0], key=volume)
 

@@ -21,6 +21,8 @@ _MOST_ZOOMS = 6
 _FEWEST_ZOOMED = 12
 # What fits nearly as well as the best truth is always kept: this share of the level's radius.
 _ALWAYS_KEPT = 0.5
+# With fewer simulations, a critical value falls below the normal distribution's only if that is significant.
+_MANY = 5000
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ class Recentring:
         fitted = np.isfinite(means).all(axis=1)
         pivot = Pivot.fit(layout, truths[fitted], means[fitted], widths)
         radii = _radii(pivot, truths, means, 1 / pivot.optimism)
-        return cls(pivot, replace(further_sheet(chart, truths, credibility_of(radii)), shrinks=True))
+        sheet = replace(further_sheet(chart, truths, credibility_of(radii)), shrinks=True)
+        return cls(pivot, replace(sheet, significance=-np.inf) if len(truths) >= _MANY else sheet)
 
     def radii(self, truths: Floats, means: Floats) -> Floats:
         return _radii(self.pivot, truths, means, self.widening)
@@ -164,7 +167,9 @@ def recentred_outlines(
     usual = worst_radii(seen.chart, seen.test.sheet, probes[:: -(-len(probes) // 256), None], [max(levels)])
     survey = _zoomed(seen, density.parameters, probes, min(1.2 * usual.max() + 0.3, LARGEST_RADIUS + 1))
     grid, outlines = survey.grid, []
-    from_best = gaussian_radii(survey.residuals - survey.residuals[survey.best])
+    from_best = gaussian_radii(
+        np.linalg.norm(survey.residuals - survey.residuals[survey.best], axis=-1), grid.values.ndim
+    )
     is_inside = (survey.points == grid.points).all(axis=-1)
     on_rim = is_inside & ~binary_erosion(np.ones(is_inside.shape))
     cells = np.moveaxis(grid.index(density.points), -1, 0)
