@@ -1,7 +1,7 @@
 """Regions of the observed data that cover as labelled at every truth."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,12 @@ from covertrack.analysis.coverage.recentred import Recentred, columns_of, unvari
 from covertrack.analysis.coverage.run_maps import RunMaps
 from covertrack.analysis.levels import names_text, percent
 from covertrack.analysis.stats.maps import LARGEST_RADIUS, TruthMap
-from covertrack.analysis.stats.neyman import neyman_outlines, observed_radii
+from covertrack.analysis.stats.neyman import NeymanOutline, neyman_outlines, observed_radii
 from covertrack.analysis.stats.outlines import KIND_NAMES, Contour, credibility_of, credible_outline
 from covertrack.analysis.stats.recentring import Observation, recentred_outlines
 from covertrack.analysis.stored_run import StoredRun
 from covertrack.tracker.arrays import Booleans, Floats
+from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.fits import Region
 from covertrack.tracker.records.measurements import NEYMAN_CHECK, Finding
 from covertrack.tracker.records.posterior import Posterior
@@ -62,30 +63,46 @@ def neyman_regions(maps: RunMaps, posterior: Posterior, wanted: Sequence[Region]
     distinct = {id(mapped): mapped for mapped in used.values()}
     allowed_in = {key: allowed_truths(run, mapped, posterior) for key, mapped in distinct.items()}
     for region, mapped in used.items():
-        allowed, best = allowed_in[id(mapped)], _best_fit(run, mapped, posterior)
         density, sheet = posterior.densities[region], mapped.atlas.sheets[mapped.regions.index(region)]
+        allowed, best = allowed_in[id(mapped)], _best_fit(run, mapped, posterior)
         outlines = neyman_outlines(density, mapped.atlas.chart, sheet, _axes(mapped, region), allowed, list(levels))
-        by_kind, own, published = {"neyman": outlines}, dict[str, Any](), "neyman"
         recentred = None if any(density.discrete) else maps.recentred(region)
-        if recentred and (seen := _observation(run, mapped, recentred, posterior, region)):
-            point, by_kind["recentred"] = recentred_outlines(seen, density, mapped.probes, levels)
-            own = {
-                "centre": point.item() if len(region) == 1 else None,
-                "bounds": tuple(map(tuple, seen.bounds.tolist())),
-            }
+        seen = _observation(run, mapped, recentred, posterior, region) if recentred else None
+        is_recentred = bool(seen and recentred and recentred.is_published)
+        kinds = [_contours(region, "neyman", levels, outlines, publish=not is_recentred)]
+        if seen and recentred:
+            point, outlines = recentred_outlines(seen, density, mapped.probes, levels)
+            centre, bounds = point.item() if len(region) == 1 else None, tuple(map(tuple, seen.bounds.tolist()))
+            kinds.append(
+                _contours(region, "recentred", levels, outlines, publish=is_recentred, centre=centre, bounds=bounds)
+            )
             ratios[region] = float(recentred.size_ratios[0])
-            published = "recentred" if recentred.is_published else published
-        for place, level in enumerate(levels):
-            single = credibility_of(mapped.at(region, best).corrected_radius(level)).tolist() if len(best) else []
-            for kind, credibility in zip(("nominal", "single-truth"), (level, *single), strict=False):
-                if credibility < 1:
-                    contours.append(Contour(region, kind, level, credibility, credible_outline(density, credibility)))
-            for kind, found in ((kind, each[place]) for kind, each in by_kind.items()):
-                contour = Contour(region, kind, level, found.mass, found.outline, found.unresolved, kind == published)
-                contours.append(replace(contour, **own) if kind == "recentred" else contour)
-                at_edge += [contour] * found.touches_edge
+        for level, *own in zip(levels, *kinds, strict=True):
+            contours += [*_relabelled(mapped, density, best, level), *(contour for contour, _ in own)]
+            at_edge += [contour for contour, touches_edge in own if touches_edge]
     cautions = _cautions(at_edge, [each for each in contours if each.open])
     return Regions(tuple(contours), _check_of(maps, list(used)), tuple(cautions), _treatment(maps, used), ratios)
+
+
+def _contours(
+    region: Region, kind: str, levels: Sequence[float], outlines: Sequence[NeymanOutline], **more: Any
+) -> list[tuple[Contour, bool]]:
+    """Each with whether it runs past the simulated truths."""
+    return [
+        (Contour(region, kind, level, found.mass, found.outline, found.unresolved, **more), found.touches_edge)
+        for level, found in zip(levels, outlines, strict=True)
+    ]
+
+
+def _relabelled(mapped: TruthMap, density: Density, best: Floats, level: float) -> list[Contour]:
+    """The nominal region, and the one corrected at the best fit if there is one."""
+    region = density.parameters
+    single = credibility_of(mapped.at(region, best).corrected_radius(level)).tolist() if len(best) else []
+    return [
+        Contour(region, kind, level, credibility, credible_outline(density, credibility))
+        for kind, credibility in zip(("nominal", "single-truth"), (level, *single), strict=False)
+        if credibility < 1
+    ]
 
 
 def _observation(
@@ -163,7 +180,7 @@ def _cautions(at_edge: list[Contour], unresolved: list[Contour]) -> list[str]:
         others = f" (and {len(contours) - 1} more)" if len(contours) > 1 else ""
         first = max(contours, key=lambda each: each.publish)
         name = f"{percent(first.level)} {KIND_NAMES[first.kind]} region of {', '.join(first.parameters)}"
-        return f"Caution: the {name}{others}"
+        return f"Caution: the {name}{others}{', which is not the one to publish,' * (not first.publish)}"
 
     cautions = []
     if at_edge:

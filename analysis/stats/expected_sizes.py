@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 from covertrack.analysis.stats.maps import LARGEST_RADIUS, Chart, MarginalMap
 from covertrack.analysis.stats.outlines import radius
-from covertrack.analysis.stats.pivots import gaussian_radii
+from covertrack.analysis.stats.pivots import Pivot, gaussian_radii
 from covertrack.analysis.stats.recentring import Recentring, worst_radii
 from covertrack.analysis.stats.surfaces import squared_distances
 from covertrack.analysis.stats.trends import whitener_of
@@ -21,6 +21,7 @@ from covertrack.tracker.arrays import Floats, Integers
 # The fewest and the most data sets, and the simulations that warrant each.
 _DATA_SETS, _FITS_PER_DATA_SET = (48, 512), 200
 _NEIGHBOURS = 384
+_MOST_LOST = 0.02
 _POINTS = {1: 24, 2: 96}
 _MOST_SEARCHED = 30_000
 _CORRELATIONS = np.tanh(np.linspace(-3.5, 3.5, 57))
@@ -44,7 +45,7 @@ class Summaries:
 
 @dataclass(frozen=True)
 class Sizes:
-    """Mean lengths or areas within the simulated truths, one for each level."""
+    """Mean lengths or areas, one for each level. The last two count only what lies among the simulated truths."""
 
     nominal: Floats
     neyman: Floats
@@ -55,30 +56,41 @@ def expected_sizes(
     chart: Chart, neyman: MarginalMap, test: Recentring, fits: Summaries, levels: Sequence[float]
 ) -> Sizes:
     """By importance sampling, at the same points for every kind."""
-    layout, rng, d = test.pivot.layout, np.random.default_rng(0), fits.sd.shape[1]
-    pool = rng.permutation(len(fits.radii))[:_MOST_SEARCHED]
-    places = layout.scaled(fits.means[pool], layout.fitted) / test.pivot.widths
-    features = np.hstack([places - places.mean(axis=0), np.log(fits.sd[pool]) / _UNLIKE_WIDTHS])
-    offsets = (fits.truths[:, layout.own] - fits.means[:, :d]) / fits.sd
-    traced, n_sets = [], int(np.clip(len(fits.radii) // _FITS_PER_DATA_SET, *_DATA_SETS))
-    lengths = np.vecdot(features, features)
-    for own in features[:n_sets]:
-        distances = lengths - 2 * (features @ own)
-        alike: Integers = pool[np.argpartition(distances, min(_NEIGHBOURS, len(pool)) - 1)[:_NEIGHBOURS]]
-        traced.append(_traced(offsets[alike], fits.radii[alike].clip(max=LARGEST_RADIUS), rng))
-    points, volumes, radii = (np.concatenate(each) for each in zip(*traced, strict=True))
-    rows = np.repeat(pool[:n_sets], _POINTS[d])
+    layout, d, labelled = test.pivot.layout, fits.sd.shape[1], radius(1 - np.array(levels))[:, None]
+    rows, points, volumes, radii = _sampled(test.pivot, fits)
     truths, means = fits.truths[rows], fits.means[rows]
     truths[:, layout.own] = means[:, :d] + points * fits.sd[rows]
-    kept = ((truths >= layout.bounds[:, 0]) & (truths <= layout.bounds[:, 1])).all(axis=1)
-    kept[kept] = chart.holds(test.pivot.tried(truths[kept], means[kept])[:, 0])
-    truths, means, radii = truths[kept], means[kept], radii[kept]
-    volumes, tried = (volumes * fits.sd[rows].prod(axis=1))[kept] / len(rows), test.pivot.tried(truths, means)
+    volumes *= fits.sd[rows].prod(axis=1) * ((truths >= layout.bounds[:, 0]) & (truths <= layout.bounds[:, 1])).all(1)
+    truths = truths.clip(*layout.bounds.T)
+    tried, own = test.pivot.tried(truths, means), test.radii(truths, means)
+    simulated = chart.holds(tried[:, 0])
+    # Regions that run past the truths would be measured only in part, so their data sets are left out if they can be.
+    inside = (volumes * (own <= labelled[0])).reshape(-1, _POINTS[d])
+    lost = (inside * ~simulated.reshape(inside.shape)).sum(axis=1) / (inside.sum(axis=1) + 1e-300)
+    whole = np.repeat(lost <= max(_MOST_LOST, np.quantile(lost, 0.25)), _POINTS[d])
+    volumes *= whole / whole.sum()
+    kept = simulated & (volumes > 0)
+    widely = test.pivot.tried(truths[kept], means[kept], _NEYMAN_REACH)
     return Sizes(
-        (radii <= radius(1 - np.array(levels))[:, None]) @ volumes,
-        (radii <= worst_radii(chart, neyman, test.pivot.tried(truths, means, _NEYMAN_REACH), levels)) @ volumes,
-        (test.radii(truths, means) <= worst_radii(chart, test.sheet, tried, levels)) @ volumes,
+        (radii <= labelled) @ volumes,
+        (radii[kept] <= worst_radii(chart, neyman, widely, levels)) @ volumes[kept],
+        (own[kept] <= worst_radii(chart, test.sheet, tried[kept], levels)) @ volumes[kept],
     )
+
+
+def _sampled(pivot: Pivot, fits: Summaries) -> tuple[Integers, Floats, Floats, Floats]:
+    """For points around the posteriors of some simulations: the simulation's row, and what `_traced` gives."""
+    layout, rng, d = pivot.layout, np.random.default_rng(0), fits.sd.shape[1]
+    pool = rng.permutation(len(fits.radii))[:_MOST_SEARCHED]
+    places = layout.scaled(fits.means[pool], layout.fitted) / pivot.widths
+    features = np.hstack([places - places.mean(axis=0), np.log(fits.sd[pool]) / _UNLIKE_WIDTHS])
+    offsets, lengths = (fits.truths[:, layout.own] - fits.means[:, :d]) / fits.sd, np.vecdot(features, features)
+    traced, n_sets = [], int(np.clip(len(fits.radii) // _FITS_PER_DATA_SET, *_DATA_SETS))
+    for own in features[:n_sets]:
+        alike = pool[np.argpartition(lengths - 2 * (features @ own), min(_NEIGHBOURS, len(pool)) - 1)[:_NEIGHBOURS]]
+        traced.append(_traced(offsets[alike], fits.radii[alike].clip(max=LARGEST_RADIUS), rng))
+    points, volumes, radii = (np.concatenate(each) for each in zip(*traced, strict=True))
+    return np.repeat(pool[:n_sets], _POINTS[d]), points, volumes, radii
 
 
 def _traced(offsets: Floats, radii: Floats, rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:

@@ -185,7 +185,8 @@ def test_a_grid_of_truths_is_interpolated_and_its_edge_is_reported():
 def test_a_region_that_no_level_corrects_is_called_open():
     covertrack.run(example_3(500, scenarios=[{"name": "prior", "covariance_scale": 0.05}]))
     regions = covertrack.calibrate(RUN)
-    assert "has at least" in regions.summary()
+    assert "Neyman region of p0, p1 (and 5 more), which is not the one to publish, is open" in regions.summary()
+    assert "at least area" in str(regions)
     assert regions.to_json()["regions"][1]["open"]
 
 
@@ -279,14 +280,17 @@ def test_every_way_to_the_regions_gives_the_same_ones(spread):
     assert [(row["kind"], [[row["lower"], row["upper"]]]) for row in exported] == [
         (row["kind"], row["parts"]) for row in regions
     ]
-    assert {row["kind"] for row in regions} == {"nominal", "single-truth", "neyman"}
+    assert {row["kind"] for row in regions} == {"nominal", "single-truth", "neyman", "recentred"}
 
 
 def test_a_region_that_is_open_says_so_wherever_it_goes():
     covertrack.run(example_3(60))
     asked = {"params": ["p0"], "levels": [0.68, 0.99]}
     found = covertrack.contours(RUN, **asked)
-    assert [(row["kind"], row["level"]) for row in found.to_json() if row["open"]] == [("neyman", 0.99)]
+    assert [(row["kind"], row["level"]) for row in found.to_json() if row["open"]] == [
+        ("neyman", 0.99),
+        ("recentred", 0.99),
+    ]
     assert "at least" in str(found)
     assert "open" in covertrack.table(RUN, "contours").to_pandas()
 
