@@ -1,5 +1,6 @@
 """The size and the coverage of recentred regions, beside Neyman's and Waldo's. It takes a few minutes."""
 
+from contextlib import redirect_stdout
 from pathlib import Path
 from runpy import run_path
 
@@ -10,7 +11,7 @@ import covertrack
 from benchmarks.harness import scratch
 from benchmarks.main_job import KIDS
 from benchmarks.neyman import KIDS_COUNT, PRIOR_MEAN, write_spread_kids
-from benchmarks.neyman_accuracy import EXAMPLE, LEVELS, RIDGE, SEEDS, fresh_kids_fits, kids_source
+from benchmarks.neyman_accuracy import EXAMPLE, LEVELS, RIDGE, fresh_kids_fits, kids_source
 from covertrack.analysis.coverage.assessment import stored_run
 from covertrack.analysis.coverage.neyman import neyman_regions
 from covertrack.analysis.coverage.run_maps import RunMaps
@@ -18,6 +19,7 @@ from covertrack.analysis.stats.outlines import radius
 from covertrack.analysis.stats.recentring import worst_radii
 from covertrack.tracker.experiment.planning import plan_run
 from covertrack.tracker.running.fitting import fit_observed
+from tests.support.getdist_areas import getdist_sizes
 
 # The mean and the sd of the prior. The first is the paper's.
 PRIORS = ((PRIOR_MEAN, 0.1**0.5), ((0.2, -0.9), 0.5), (PRIOR_MEAN, 0.18), (PRIOR_MEAN, 0.1), ((1.0, 0.0), 0.07))
@@ -27,6 +29,7 @@ _FRESH = 40_000
 # The worst case over the other parameter is smooth, so a few simulations at each truth give its effect.
 _WITH_WORST_CASE = 2048
 _OBSERVED_SETS = 60
+_SEEDS = (1, 2, 3, 4)
 
 
 def _coverages(maps: RunMaps, region: tuple[str, ...], truth: np.ndarray, means: np.ndarray) -> np.ndarray:
@@ -72,7 +75,7 @@ def example_3(mean: tuple[float, float], sd: float, seed: int = 1) -> None:
     waldo = _waldo_area(maps, run.posterior().summary.mean[0])
     published = next(kind for kind, each in found.items() if each.publish)
     prior = f"({mean[0]:g}, {mean[1]:g}), {sd:.2f}"
-    print(f"| {' | '.join([prior, *areas, f'{waldo:.3f}', published, *gaps])} |", flush=True)
+    print(f"| {' | '.join([prior, *areas, f'{waldo:.3f}', published, *gaps, getdist_errors(run)])} |", flush=True)
 
 
 def kids_coverage(run, fresh) -> None:
@@ -112,12 +115,21 @@ def kids_sizes(run, posteriors) -> None:
             ours, theirs = (np.array(sizes[region, kind, level]) for kind in ("recentred", "neyman"))
             ratio = ours.mean() / theirs.mean()
             ratios.append(f"{ratio:.2f} +- {stats.sem(ours - ratio * theirs) / theirs.mean():.2f}")
-        print(f"| {', '.join(region)} | {' / '.join(ratios)} |")
+        print(f"| {', '.join(region)} | {' / '.join(ratios)} |", flush=True)
+
+
+def getdist_errors(run) -> str:
+    """Of the areas that GetDist draws from the exported chain."""
+    found = covertrack.contours(run, params=run.regions[0], levels=LEVELS)
+    found.to_getdist("chain")
+    with redirect_stdout(None):
+        drawn = getdist_sizes("chain")
+    return " / ".join(f"{size / each.outline.size - 1:+.1%}" for size, each in zip(drawn, found.published, strict=True))
 
 
 if __name__ == "__main__":
     print("Example 3, whose exact 68% area is 0.143. Gaps are of coverage at 20 truths, in points, at 68% / 95%.\n")
-    print("| Prior | Recentred | Neyman | Waldo | Publish | Gaps, joint | Gaps, p0 |\n|---|---|---|---|---|---|---|")
+    print(f"| Prior | Recentred | Neyman | Waldo | Publish | Gaps, joint | Gaps, p0 | GetDist |\n{'|---' * 8}|")
     for prior in PRIORS:
         with scratch():
             example_3(*prior)
@@ -126,8 +138,9 @@ if __name__ == "__main__":
             fits = fresh_kids_fits()
             print("\nKiDS-450. Neyman's gaps are at the true value of the other parameter, before its worst case.\n")
             print("| Marginal | Publish | Expected size ratio | Recentred | Neyman |\n|---|---|---|---|---|")
-            for seed in SEEDS:
+            for seed in _SEEDS:
                 name = covertrack.run(write_spread_kids(KIDS_COUNT, seed), mirror=False).runs[0].name
                 kids_coverage(stored_run(name, None), fits)
             print(f"\n| Marginal | Mean size over Neyman's, of {_OBSERVED_SETS} new data sets |\n|---|---|")
             kids_sizes(stored_run(name, None), kids_posteriors())
+            print(f"\nGetDist's areas are off by {getdist_errors(stored_run(name, None))}.")

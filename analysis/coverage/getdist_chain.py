@@ -30,7 +30,7 @@ def write_chain(contours: Sequence[Contour], labels: Mapping[str, str], root: Pa
     if points is None:
         raise InputError(
             f"No density has these 68% and 95% regions of {marginal_name(names)} for its contours: they are too near "
-            "in size, or fill the prior. Draw their vertices, which --format csv gives."
+            "in size, or nearly fill the prior. Draw their edges, which --format csv gives."
         )
     # GetDist splits its lines at white space, and gives these other characters meanings.
     plain = [re.sub(r"[\s*?#!]", "_", name) for name in names]

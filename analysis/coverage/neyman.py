@@ -66,7 +66,7 @@ def neyman_regions(maps: RunMaps, posterior: Posterior, wanted: Sequence[Region]
         density, sheet = posterior.densities[region], mapped.atlas.sheets[mapped.regions.index(region)]
         allowed, best = allowed_in[id(mapped)], _best_fit(run, mapped, posterior)
         outlines = neyman_outlines(density, mapped.atlas.chart, sheet, _axes(mapped, region), allowed, list(levels))
-        recentred = None if any(density.discrete) else maps.recentred(region)
+        recentred = None if any(density.discrete) or _wraps(maps, density) else maps.recentred(region)
         seen = _observation(run, mapped, recentred, posterior, region) if recentred else None
         is_recentred = bool(seen and recentred and recentred.is_published)
         kinds = [_contours(region, "neyman", levels, outlines, publish=not is_recentred)]
@@ -103,6 +103,14 @@ def _relabelled(mapped: TruthMap, density: Density, best: Floats, level: float) 
         for kind, credibility in zip(("nominal", "single-truth"), (level, *single), strict=False)
         if credibility < 1
     ]
+
+
+def _wraps(maps: RunMaps, density: Density) -> bool:
+    """Whether a parameter is periodic. A mock's mean is then on its truth's side of the seam, and may pass a limit."""
+    if density.spans is None or not np.isfinite(density.bounds).all(axis=1).any():
+        return False
+    means = maps.fits.mean[:, [maps.fits.parameters.index(name) for name in density.parameters]]
+    return bool(((means < density.bounds[:, 0]) | (means > density.bounds[:, 1])).any())
 
 
 def _observation(

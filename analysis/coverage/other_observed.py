@@ -1,9 +1,9 @@
 """A posterior from elsewhere, in the place of a run's own observed one."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,14 +28,17 @@ def with_other_posterior(
 ) -> tuple[StoredRun, Posterior]:
     """The run as it stands to these data, whose likeness to the simulations is judged afresh, and their posterior."""
     run.require_fits()
-    maps = RunMaps(run)
-    needed = list(dict.fromkeys([*run.measured, *(name for name in maps.shared if name in run.parameters)]))
+    axes = RunMaps(run).shared
+    needed = list(dict.fromkeys([*run.measured, *(name for name in axes if name in run.parameters)]))
     if isinstance(observed, Posterior):
         posterior = observed
         if missing := [name for name in needed if name not in posterior.summary.parameters]:
             raise InputError(f"The observed posterior lacks {missing[0]}, which {run.title} measures.")
     else:
-        posterior = _posterior(run, _within_prior(run, _samples(run, observed, needed, burn_in, names)), needed, wanted)
+        regions = [each for each in run.regions if len(each) <= 2 and (each in wanted or set(each) <= set(axes))]
+        posterior = _posterior(
+            run, _within_prior(run, _samples(run, observed, needed, burn_in, names)), needed, regions
+        )
     fits = run.fits(("mean", "sd", "best", "chi2")).fits
     found = resemblance_of(run, posterior.summary, fits.take(np.flatnonzero(~fits.failed)))
     judged = replace(run.assessment, outlier=found.outlier, misfits=found.misfits, is_correctable=found.is_correctable)
@@ -45,24 +48,33 @@ def with_other_posterior(
 def _samples(
     run: StoredRun, observed: Any, needed: Sequence[str], burn_in: float | None, names: Sequence[str] | None
 ) -> Samples:
-    """A derived parameter is worked out as the simulations' was. One that took code must be a column."""
-    from covertrack.tracker.inference.samples.arrays import settled_samples
-    from covertrack.tracker.markov.settling import checked_burn_in
-    from covertrack.tracker.readers.chains import read_chain
-
+    """A derived parameter is worked out as the simulations' was. If it cannot be, it must be a column."""
     texts = {name: run.settings.get(f"derived.{name}") for name in needed}
     rules = {name: Expression(text) for name, text in texts.items() if isinstance(text, str)}
     inputs = (rules[name].names if name in rules else (name,) for name in needed)
     columns = list(dict.fromkeys(name for each in inputs for name in each if name not in run.fixed))
-    if isinstance(observed, str | os.PathLike):
+    try:
+        return Derived(rules, run.fixed).added_to(_read(observed, columns, burn_in, names))
+    except InputError:
+        if set(columns) <= set(needed):
+            raise
+    return _read(observed, needed, burn_in, names)
+
+
+def _read(observed: Any, columns: Sequence[str], burn_in: float | None, names: Sequence[str] | None) -> Samples:
+    from covertrack.tracker.inference.samples.arrays import settled_samples
+    from covertrack.tracker.markov.settling import checked_burn_in
+    from covertrack.tracker.readers.chains import read_chain
+
+    if isinstance(observed, str | Path):
         samples = read_chain(observed, burn_in=checked_burn_in(burn_in), parameters=columns, names=names)
     else:
         samples = settled_samples(observed, names or columns, None, None, checked_burn_in(burn_in))
     if missing := [name for name in columns if name not in samples.names]:
-        raise InputError(f"The observed samples lack {missing[0]}, which {run.title} needs.")
+        raise InputError(f"The observed samples lack {missing[0]}, which the calibration needs.")
     for note in samples.notes:
         _log.warning("The observed posterior: %s", note)
-    return Derived(rules, run.fixed).added_to(samples)
+    return samples
 
 
 def _within_prior(run: StoredRun, samples: Samples) -> Samples:
@@ -82,11 +94,9 @@ def _within_prior(run: StoredRun, samples: Samples) -> Samples:
     return replace(samples, bounds=bounds)
 
 
-def _posterior(run: StoredRun, samples: Samples, needed: Sequence[str], wanted: Sequence[Region]) -> Posterior:
+def _posterior(run: StoredRun, samples: Samples, needed: Sequence[str], regions: Sequence[Region]) -> Posterior:
     from covertrack.tracker.inference.samples.summary import posterior_of
 
-    axes = set(RunMaps(run).shared)
-    regions = [each for each in run.regions if len(each) <= 2 and (each in wanted or set(each) <= axes)]
     truth = run.whole_truth
     try:
         with threadpool_limits(1, "blas"):

@@ -50,11 +50,11 @@ def to_quote(contours: Sequence[Contour]) -> list[Contour]:
 
 
 def quotes_table(contours: Sequence[Contour], labels: Mapping[str, str]) -> Table:
-    rows = [
-        {"level": percent(each.level), "kind": KIND_NAMES[each.kind], "interval": quoted(each, labels)}
-        for each in to_quote(contours)
-    ]
-    return Table(rows, "Intervals to quote")
+    """A row for each parameter, with a column for each level."""
+    rows: dict[Region, Row] = {}
+    for each in to_quote(contours):
+        rows.setdefault(each.parameters, {"kind": KIND_NAMES[each.kind]})[percent(each.level)] = quoted(each, labels)
+    return Table(list(rows.values()), "Intervals to quote")
 
 
 def about_corrections(run: StoredRun, regions: Regions) -> str:

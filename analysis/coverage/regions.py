@@ -156,7 +156,10 @@ def contours(
     regions = observed_regions(
         found, posterior, wanted, checked_levels(levels).tolist(), checked_confidence(confidence)
     )
-    return _result(found, regions, found.regions if params else wanted)
+    result = _result(found, regions, found.regions if params else wanted)
+    if observed is None:
+        return result
+    return replace(result, words=f"{result.words}\nThese are regions of the posterior given, not of the run's own.")
 
 
 def _wanted(run: StoredRun, params: Sequence[str] | None, all_marginals: bool) -> Sequence[Region]:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
 
 from covertrack.analysis.stats.outlines import Outline
 from covertrack.analysis.stats.trends import whitener_of
 from covertrack.tracker.arrays import Booleans, Floats
+from covertrack.tracker.experiment.spread import folded
 
 _CELLS = {1: 8000, 2: 400}
 _EDGE_POINTS = 4000
@@ -29,17 +31,25 @@ class _Field:
 def stand_in_points(
     outlines: tuple[Outline, Outline], levels: tuple[float, float], bounds: Floats, n: int
 ) -> Floats | None:
-    """Shape (n, d), within (d, 2) hard limits. None if the outer region is too little larger than the inner.
+    """Shape (n, d), within (d, 2) hard limits. None if the regions leave no room for such a density.
 
     For the contours of a Gaussian it is that Gaussian.
     """
     field, rng = _field(outlines, bounds), np.random.default_rng(0)
     if (masses := _masses(field.depth, levels)) is None:
         return None
+    if len(bounds) == 1 and _hides_an_end(field, masses, levels):
+        return None
     cells = np.searchsorted(masses.cumsum(), (np.arange(n) + rng.random(n)) / n).clip(max=len(masses) - 1)
     points = field.points[rng.permutation(cells)] + rng.uniform(-0.5, 0.5, (n, len(bounds))) @ field.steps
-    low, high = bounds.T
-    return np.where(points < low, 2 * low - points, np.where(points > high, 2 * high - points, points))
+    return folded(points, bounds)
+
+
+def _hides_an_end(field: _Field, masses: Floats, levels: tuple[float, float]) -> bool:
+    """GetDist runs an interval on to a limit where the density is higher than a Gaussian's at that level."""
+    heights, depths = masses[[0, -1]] / masses.max(), field.depth[[0, -1]]
+    cuts = np.exp(-(ndtri((1 + np.array(levels)) / 2) ** 2) / 2)
+    return any(((heights > cut) & (depths > edge + 0.02)).any() for edge, cut in enumerate(cuts))
 
 
 def _field(outlines: tuple[Outline, Outline], bounds: Floats) -> _Field:

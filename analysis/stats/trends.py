@@ -59,12 +59,12 @@ def _least_squares(terms: Floats, values: Floats, sizes: list[int]) -> Floats:
     """The coefficients of as many leading terms as the Bayesian information criterion prefers."""
     gram, projections, n = _ridged(terms @ terms.T), terms @ values, len(values)
     fitted = [np.linalg.solve(gram[:size, :size], projections[:size]) for size in sizes]
-    left = [max(values @ values - each @ projections[: len(each)], 1e-300) for each in fitted]
-    return np.asarray(fitted[np.argmin(n * np.log(left) + np.log(n) * np.array(sizes))], dtype=float)
+    left = np.array([values @ values - each @ projections[: len(each)] for each in fitted]).clip(1e-300)
+    return np.asarray(fitted[int(np.argmin(n * np.log(left) + np.log(n) * np.array(sizes)))])
 
 
 def _scatter_of(logarithms: Floats, typical: float) -> Floats:
-    return typical * np.exp(logarithms.clip(-_SCATTER_RANGE, _SCATTER_RANGE))
+    return np.asarray(typical * np.exp(logarithms.clip(-_SCATTER_RANGE, _SCATTER_RANGE)))
 
 
 def _mean_and_scatter(terms: Floats, values: Floats, k: int, sizes: list[int]) -> tuple[Floats, float, Floats]:

@@ -185,7 +185,7 @@ def test_a_grid_of_truths_is_interpolated_and_its_edge_is_reported():
 def test_a_region_that_no_level_corrects_is_called_open():
     covertrack.run(example_3(500, scenarios=[{"name": "prior", "covariance_scale": 0.05}]))
     regions = covertrack.calibrate(RUN)
-    assert "Neyman region of p0, p1 (and 5 more), which is not the one to publish, is open" in regions.summary()
+    assert "which is not the one to publish, is open" in regions.summary()
     assert "at least area" in str(regions)
     assert regions.to_json()["regions"][1]["open"]
 

@@ -14,6 +14,7 @@ from covertrack.analysis.coverage.getdist_chain import write_chain
 from covertrack.analysis.stats.outlines import Contour, Outline
 from covertrack.tracker.errors import InputError
 from support.experiments import two_means
+from support.getdist_areas import getdist_sizes
 
 AREA, HALF = np.pi * 0.02 * stats.chi2.ppf(0.68, 2), 0.02**0.5 * stats.norm.ppf(0.84)
 DATA_MEANS = two_means()["data"]["observed"].reshape(2, -1).mean(axis=1)
@@ -89,8 +90,8 @@ def test_ingested_mocks_are_recentred_but_not_narrowed_where_a_truth_may_be_held
     rng = np.random.default_rng(0)
     truths = rng.uniform(-4, 4, 400)
     means = truths + 1.5 + 0.5 * rng.standard_normal(400)
-    chains = [[mean, 0] + rng.standard_normal((300, 2)) for mean in means]
-    observed = [1.5, 0] + rng.standard_normal((3000, 2))
+    chains = [rng.normal([mean, 0], 1, (300, 2)) for mean in means]
+    observed = rng.normal([1.5, 0], 1, (3000, 2))
     covertrack.ingest_samples("mocks/a", chains, {"x": truths}, names=["x", "y"], observed=observed, workers=1)
     kept, shrunk = (covertrack.contours("mocks/a", levels=[0.68], shrink=each) for each in (False, True))
     for found, half in ((kept, 1), (shrunk, 0.5)):
@@ -98,6 +99,17 @@ def test_ingested_mocks_are_recentred_but_not_narrowed_where_a_truth_may_be_held
         assert interval.kind == "recentred"
         np.testing.assert_allclose(np.ravel(interval.outline.parts), [-half, half], atol=0.15)
     assert "truths of y are not known to vary" in kept.summary()
+
+
+def test_a_periodic_parameter_is_not_recentred_since_its_region_would_stop_at_the_seam():
+    rng = np.random.default_rng(0)
+    truths = rng.uniform(0, 2 * np.pi, 150)
+    means = np.r_[0.1, truths + 0.4 + 0.3 * rng.standard_normal(150)]
+    observed, *chains = rng.normal(means[:, None, None], 0.3, (151, 500, 1)) % (2 * np.pi)
+    covertrack.ingest_samples("mocks/a", chains, {"phi": truths}, names=["phi"], observed=observed, workers=1)
+    found = covertrack.contours("mocks/a", levels=[0.95])
+    (interval,) = found.published
+    assert (interval.kind, len(interval.outline.parts), found.of_kind("recentred")) == ("neyman", 2, [])
 
 
 def test_another_posterior_gets_the_stored_calibration(store, cli):
@@ -142,20 +154,6 @@ def test_one_truth_corrects_another_posterior_and_quotes_it(cli):
         covertrack.contours("means", observed={**samples, "p1": samples["p1"] + 10})
 
 
-def getdist_sizes(root):
-    from contourpy import contour_generator
-    from getdist import loadMCSamples
-
-    chain = loadMCSamples(str(Path(root).absolute()), no_cache=True)
-    names = chain.getParamNames().list()
-    if len(names) == 1:
-        return [each.upper - each.lower for each in chain.getMargeStats().parWithName(names[0]).limits[:2]]
-    density = chain.get2DDensityGridData(*names)
-    lines = contour_generator(density.x, density.y, density.P, fill_type="OuterOffset")
-    filled = (zip(*lines.filled(height, np.inf), strict=True) for height in density.contours[:2])
-    return [Outline(tuple(r for p, o in each for r in np.split(p, o[1:-1]))).size for each in filled]
-
-
 @pytest.mark.parametrize("params", ["p0,p1", "S"])
 def test_getdist_draws_the_regions_to_publish(store, cli, params):
     found = cli("contours", "means", "--params", params, "--getdist", "out/a", "--store", store, "--format", "json")
@@ -183,7 +181,12 @@ def test_a_chain_is_refused_where_it_would_mislead_or_overwrite():
     inner, outer = bent(1.5, 0.68), bent(2.2, 0.95)
     Path("mine.txt").write_text("1 0 1 1\n")
     Path("split_1.txt").write_text("1 0 1 1\n")
+    cramped = [
+        replace(each, parameters=("a",), outline=Outline((np.reshape(ends, (2, 1)),)), bounds=((0.09, 0.65),))
+        for each, ends in ((inner, [0.21, 0.53]), (outer, [0.124, 0.65]))
+    ]
     for regions, root, message in [
+        (cramped, "a", "fill the prior"),
         ([inner, outer], "mine", "another chain"),
         ([inner, outer], "split", "another chain"),
         ([inner, replace(outer, open=True)], "a", "is open"),
