@@ -45,7 +45,7 @@ class Recentred:
 
     @property
     def is_published(self) -> bool:
-        return bool(self.passed and (self.size_ratios < _LARGEST_RATIOS).all())
+        return bool(self.passed and (self.sizes.is_neyman_open or (self.size_ratios < _LARGEST_RATIOS).all()))
 
 
 def columns_of(fits: Fits, values: Floats, mapped: TruthMap, axes: Integers) -> Floats:

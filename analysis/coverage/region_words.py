@@ -94,8 +94,8 @@ def about_recentring(found: Regions) -> str:
     first = next(iter(published or found.size_ratios))
     words = (
         f"On the simulations, the recentred 68% region of {', '.join(first)} has about {found.size_ratios[first]:.2f} "
-        "times the Neyman region's size. It is published where it is clearly the smaller and passes its check; "
-        "the observed data play no part in that choice."
+        "times the Neyman region's size. It is published if it passes its check and is clearly the smaller, or the "
+        "other is open. The observed data play no part in that choice."
     )
     return words + bool(published) * (
         " A recentred region holds the truths whose simulated fits resemble this one. It may lie away from the "

@@ -22,6 +22,7 @@ from covertrack.tracker.arrays import Floats, Integers
 _DATA_SETS, _FITS_PER_DATA_SET = (48, 512), 200
 _NEIGHBOURS = 384
 _MOST_LOST = 0.02
+_OPEN_SHARE = 0.2
 _POINTS = {1: 24, 2: 96}
 _MOST_SEARCHED = 30_000
 _CORRELATIONS = np.tanh(np.linspace(-3.5, 3.5, 57))
@@ -45,11 +46,18 @@ class Summaries:
 
 @dataclass(frozen=True)
 class Sizes:
-    """Mean lengths or areas, one for each level. The last two count only what lies among the simulated truths."""
+    """Mean lengths or areas, one for each level. But for the nominal ones, they end where the simulated truths do.
+
+    Attributes
+    ----------
+    is_neyman_open
+        Whether much of the Neyman region has no level where the recentred one has. Its size is then a lower limit.
+    """
 
     nominal: Floats
     neyman: Floats
     recentred: Floats
+    is_neyman_open: bool
 
 
 def expected_sizes(
@@ -71,11 +79,10 @@ def expected_sizes(
     volumes *= whole / whole.sum()
     kept = simulated & (volumes > 0)
     widely = test.pivot.tried(truths[kept], means[kept], _NEYMAN_REACH)
-    return Sizes(
-        (radii <= labelled) @ volumes,
-        (radii[kept] <= worst_radii(chart, neyman, widely, levels)) @ volumes[kept],
-        (own[kept] <= worst_radii(chart, test.sheet, tried[kept], levels)) @ volumes[kept],
-    )
+    theirs, ours = worst_radii(chart, neyman, widely, levels), worst_radii(chart, test.sheet, tried[kept], levels)
+    sizes = (radii[kept] <= theirs) @ volumes[kept], (own[kept] <= ours) @ volumes[kept]
+    only_theirs = (np.isinf(theirs) & np.isfinite(ours)) @ volumes[kept]
+    return Sizes((radii <= labelled) @ volumes, *sizes, bool((only_theirs > _OPEN_SHARE * sizes[0]).any()))
 
 
 def _sampled(pivot: Pivot, fits: Summaries) -> tuple[Integers, Floats, Floats, Floats]:
