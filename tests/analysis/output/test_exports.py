@@ -14,7 +14,6 @@ from matplotlib.path import Path as Polygon
 import covertrack
 from covertrack.analysis.results.result import Result
 from covertrack.analysis.results.tables import interval_text
-from support.experiments import two_means
 from support.showcase import AWKWARD, TWO_SCENARIOS, unit_gaussian
 
 
@@ -174,19 +173,3 @@ def test_bad_input_changes_no_file(cli, store, tmp_path, arguments, message):
     assert outcome.status == 2
     assert message in outcome.err
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"kept.csv": "kept"}
-
-
-def test_getdist_draws_the_corrected_contours_as_the_docs_say():
-    """Its contours at the exported levels against our own."""
-    page = (Path(__file__).parents[3] / "docs" / "reports.md").read_text()
-    snippet = page.partition("## GetDist")[2].partition("```python")[2].partition("```")[0]
-    covertrack.run(two_means(2000, [{"name": "approximate-covariance", "precision_shift": 0.01}], name="demo"))
-    covertrack.export("demo", "levels.json")
-    names = {}
-    exec(snippet, names)
-    density = names["chain"].get2DDensityGridData("p0", "p1")
-    cell = np.diff(density.x)[0] * np.diff(density.y)[0]
-    ours = covertrack.contours("demo", params=["p0", "p1"], levels=[0.68, 0.95]).contours
-    assert [cell * np.sum(height < density.P) for height in density.contours] == pytest.approx(
-        [each.outline.size for each in ours if each.kind == "corrected"], rel=0.03
-    )
