@@ -117,7 +117,7 @@ class Local:
         widening = np.sqrt(1 + 2 * np.pi * np.exp(score**2) * error**2)
         found, nominal = self.quantile(ndtr(score * widening)), radius(1 - level)
         # If at all, a level is lowered where over-coverage is significant, and gradually, so that contours stay smooth.
-        lowering = ((self.coverage(level) - level) / error - _SIGNIFICANT).clip(0, self.sheet.shrinks)
+        lowering = ((self.coverage(level) - level) / error - self.sheet.significance).clip(0, self.sheet.shrinks)
         return np.where(found >= nominal, found, nominal - lowering * (nominal - np.minimum(found, nominal)))
 
     @property
@@ -147,8 +147,8 @@ class MarginalMap:
         The largest radius that the fits resolve, and the number of fits.
     cell_worth
         `worth` at the centre of each cell.
-    shrinks
-        Whether a corrected level may lie below its label.
+    shrinks, significance
+        Whether a corrected level may lie below its label, and by how many errors coverage must first exceed that.
     """
 
     surfaces: Surfaces
@@ -157,6 +157,7 @@ class MarginalMap:
     n: int
     cell_worth: Floats
     shrinks: bool = False
+    significance: float = _SIGNIFICANT
 
     def at(self, chart: Chart, truths: Floats) -> Local:
         points = chart.coordinates(truths)
@@ -195,9 +196,8 @@ class Atlas:
         ``widths`` are typical posterior standard deviations, in the logarithm where that is used.
         """
         frame, edge_widths = TruthFrame.of(truths, logarithmic), widths / 2
-        has_edges = (abs(frame.unwhitened(truths)[:, None] - frame.unwhitened(bounds.T)) < 2 * widths).any()
+        cells, has_edges = _cells(truths, frame, bounds, widths)
         weights = (0.0, _EDGE_WEIGHT) if has_edges else (0.0,)
-        cells = Cells.of(_stretched(truths, frame, bounds, edge_widths, weights[-1]), 9 if len(truths) > _MANY else 8)
         radii, limits = _radii(credibilities.T)
         domain, centres = Domain.of(frame(truths), frame), cells.means(truths)
         charts = (
@@ -209,6 +209,19 @@ class Atlas:
         )
         chart = max(charts, key=lambda each: each.smoother.evidence(cells, radii))
         return cls(chart, tuple(_sheets(chart.smoother, cells, chart.coordinates(truths), radii, limits)))
+
+
+def further_sheet(chart: Chart, truths: Floats, credibilities: Floats) -> MarginalMap:
+    """The map of another statistic's (n,) credibilities, at the truths that the chart was made from."""
+    cells = _cells(truths, chart.frame, chart.bounds, 2 * chart.edge_widths)[0]
+    return next(_sheets(chart.smoother, cells, chart.coordinates(truths), *_radii(credibilities[:, None])))
+
+
+def _cells(truths: Floats, frame: TruthFrame, bounds: Floats, widths: Floats) -> tuple[Cells, bool]:
+    """Also whether any truth lies near a limit, where the cells are then finer."""
+    has_edges = bool((abs(frame.unwhitened(truths)[:, None] - frame.unwhitened(bounds.T)) < 2 * widths).any())
+    points = _stretched(truths, frame, bounds, widths / 2, _EDGE_WEIGHT * has_edges)
+    return Cells.of(points, 9 if len(truths) > _MANY else 8), has_edges
 
 
 def _radii(credibilities: Floats) -> tuple[Floats, Floats]:
