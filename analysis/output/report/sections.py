@@ -45,8 +45,9 @@ _READING_COMPARISON = (
     "'area cost' is the corrected region's size over the nominal one's."
 )
 _READING_CONTOURS = (
-    "Filled regions are the posterior as labelled, and lines are the corrected regions, which are the ones to publish. "
-    "A corrected region holds at the truth that was simulated, and a Neyman region at every truth."
+    "Filled regions are the posterior as labelled, and lines are the regions to publish. A corrected region holds at "
+    "the truth that was simulated, and a Neyman or recentred region at every truth. A recentred region may lie away "
+    "from the posterior, since it takes off the shift that the prior or an error of the analysis gives every fit."
 )
 _READING_NOMINAL = "These regions are as labelled. No simulations say whether they cover."
 
