@@ -43,9 +43,9 @@ JOINT = _des("joint", INPUTS / "des_y1_3x2pt.yaml", 200)
 
 
 def _run(experiment: dict, **options) -> None:
-    started, before = time.perf_counter(), sum(os.times()[:4])
+    started = time.perf_counter()
     print(covertrack.run(experiment, mirror=False, **options).words)
-    print(f"{time.perf_counter() - started:.0f} s, and {sum(os.times()[:4]) - before:.0f} processor seconds")
+    print(f"It took {time.perf_counter() - started:.0f} s")
 
 
 def _observed(run: str, names: list[str]) -> None:

@@ -1,5 +1,6 @@
 """Small real Cobaya and CosmoSIS pipelines of one linear model, whose answers have closed forms."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,14 @@ class Wavy(Likelihood):
         chi2 = residual @ np.linalg.solve(self.covariance, residual)
         return 3 - (self.tail * np.log1p(chi2 / self.tail) if self.tail else chi2) / 2
 """
+
+
+def quick_python():
+    """An interpreter in which Cobaya does not spend seconds on compiling its own functions."""
+    script = Path("python.sh")
+    script.write_text(f'#!/bin/sh\nNUMBA_DISABLE_JIT=1 exec "{sys.executable}" "$@"\n')
+    script.chmod(0o755)
+    return script.name
 
 
 def save_data(folder):

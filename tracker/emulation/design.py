@@ -95,7 +95,7 @@ class Designer:
         place = int(self.rng.integers(len(self.needs)))
         theta = np.empty((0, len(self.slow)))
         if isinstance(need := self.needs[place], Demand) and need.prior.parameters:
-            theta = over_the_prior(need, _SCANNED, self.rng)
+            theta = need.over_the_prior(_SCANNED, self.rng)
             theta = theta[self.emulator.clearance(theta) > -1]
             margins = Posteriors(need, self.emulator).excess(theta) / self.emulator.doubt(theta).clip(1e-12, 1e12)
             theta = theta[self.rng.permutation(np.argsort(margins)[: 8 * n])[:n]]
@@ -121,10 +121,3 @@ class Designer:
             is_allowed = need.prior.allows(draws.theta[:, np.isnan(need.template)])
             parts.append(Design(draws, more.needs, more.weights * is_fair).take(is_allowed))
         return Design.join(parts)
-
-
-def over_the_prior(need: Demand, n: int, rng: np.random.Generator) -> Floats:
-    theta = np.tile(need.template, (n, 1))
-    if need.prior.parameters:
-        theta[:, np.isnan(need.template)] = need.prior.draw(n, rng)
-    return theta

@@ -4,6 +4,7 @@ Each draw is the peak of a posterior whose data and prior were moved at random (
 short Markov chain.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -48,6 +49,12 @@ class Demand:
 
     def chi2_of(self, differences: Floats) -> Floats:
         return np.asarray(np.sum((differences[:, self.kept] @ self.whitener.T) ** 2, axis=1))
+
+    def over_the_prior(self, n: int, rng: np.random.Generator) -> Floats:
+        theta = np.tile(self.template, (n, 1))
+        if self.prior.parameters:
+            theta[:, np.isnan(self.template)] = self.prior.draw(n, rng)
+        return theta
 
     def least_chi2(self, predictions: Floats) -> Floats:
         return least_squares_to(predictions[:, self.kept] @ self.whitener.T, self.data @ self.whitener.T)
@@ -140,14 +147,18 @@ class Posteriors:
         noise = np.column_stack([rng.standard_normal((len(u), centres.shape[1] - 1)), np.zeros(len(u))])
         landscape, moved = _Landscape(self, axes), centres + noise / scales
         peaks = landscape.optimiser.climb(u[:, axes], u, moved, scales)
-        if from_afar:
-            starts = self.demand.prior.draw(len(u), rng)
-            theta = np.tile(self.demand.template, (len(u), 1))
-            theta[:, self.free] = starts
-            far = landscape.optimiser.climb(self._coordinates(theta), u, moved, scales)
-            is_better = far.values > peaks.values - _LOWER
-            peaks.points[is_better], peaks.precisions[is_better] = far.points[is_better], far.precisions[is_better]
+        for starts in self._other_starts(peaks.points, rng) if from_afar else ():
+            other = landscape.optimiser.climb(starts, u, moved, scales)
+            is_better = other.values > peaks.values - _LOWER
+            peaks.points[is_better], peaks.precisions[is_better] = other.points[is_better], other.precisions[is_better]
+            np.maximum(peaks.values, other.values, out=peaks.values)
         return landscape.whole(landscape.walked(peaks.points, peaks.precisions, (u, centres, scales), rng), u)
+
+    def _other_starts(self, found: Floats, rng: np.random.Generator) -> Iterator[Floats]:
+        """All over the prior; and then the oddest peaks ``found`` by now, since few starts lead to a lesser one."""
+        yield self._coordinates(self.demand.over_the_prior(len(found), rng))
+        oddities = np.abs(found - np.median(found, axis=0)) / (found.std(axis=0) + 1e-12)
+        yield found[rng.choice(np.argsort(-oddities.max(axis=1))[: len(found) // 12 + 1], len(found))]
 
 
 @dataclass(frozen=True)

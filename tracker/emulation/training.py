@@ -24,7 +24,7 @@ _AIM, _USUAL_CALLS_FOR_A_PARAMETER = 0.1, 110
 _LARGEST_ERROR_AROUND, _FAR_OFF = 1.0, 1.0
 _GROWTH, _IDLE_ROUNDS, _PROGRESS = 0.25, 3, 0.8
 _MOST_FAST_CALLS, _CHEAP_SECONDS = 24, 5.0
-_CANDIDATES = 480
+_CANDIDATES = 640
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,8 @@ class Trainer:
         is_idle = len(history) > _IDLE_ROUNDS and min(history[-_IDLE_ROUNDS:]) > _PROGRESS * min(
             history[:-_IDLE_ROUNDS]
         )
-        if history[-1] <= _AIM or (history[-1] <= 1 and (has_spent_usual or is_idle)):
+        # One check of a few dozen slow calls can miss a tail, so it must be met twice, or else by a wide margin.
+        if max(history[-2:]) <= _AIM or history[-1] <= _AIM / 5 or (history[-1] <= 1 and (has_spent_usual or is_idle)):
             return "It is good enough."
         if accuracy.n_slow_calls + self._n_checks > self.max_calls:
             return f"Raise max_calls under [model] from {self.max_calls:,}; the calls so far are kept."

@@ -39,7 +39,9 @@ def sample_alone(
 ) -> Draws | Samples:
     """By importance; or else by a Markov chain, if there is only one peak. Raises FitError."""
     for proposal in first_proposals(target, summits, rng):
-        if draws := importance_sample(target, proposal, wanted, known, EvenPoints(target.prior, rng)):
+        if draws := importance_sample(
+            target, proposal, wanted, known, EvenPoints(target.prior, rng), whole_prior(target.prior)
+        ):
             return draws
     if not summits.is_lone(target):
         raise FitError(

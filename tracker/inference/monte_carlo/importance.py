@@ -16,6 +16,7 @@ _MOST_POINTS = 2**19
 _MOST_TO_LEARN_FROM = 2**17
 _IDLE_ROUNDS = 3
 _KEPT = 0.15
+_DEFENDING = 0.3
 # Efficiencies to adapt until: for one fit; for many of a dear model; and for other many, or one that was not sound.
 _USABLE, _FAIR, _GOOD = 0.15, 0.3, 0.65
 
@@ -87,11 +88,24 @@ def grown(target: Target, proposal: Proposal, draws: Draws, wanted: float, most:
     return draws
 
 
-def importance_sample(target: Target, proposal: Proposal, wanted: int, known: Points, cube: EvenPoints) -> Draws | None:
-    """At least ``wanted`` effective samples; or None if they would not be accurate, or neglect the ``known`` points."""
+def importance_sample(
+    target: Target, proposal: Proposal, wanted: int, known: Points, cube: EvenPoints, defence: Mixture | None = None
+) -> Draws | None:
+    """At least ``wanted`` effective samples; or None if they would not be accurate, or neglect the ``known`` points.
+
+    Before giving up for that, it draws a share from a broad ``defence``, which weighs whatever mass lies there.
+    """
     for is_done in (is_usable, is_good):
         proposal, draws = adapted(target, proposal, is_done, cube)
         draws = grown(target, proposal, draws, wanted, _MOST_POINTS, cube)
         if draws.effective >= wanted and draws.is_sound:
-            return None if draws.neglects(known, proposal) else draws
+            if defence and draws.neglects(known, proposal):
+                parts = (part.with_share((1 - _DEFENDING) * part.shares.sum()) for part in proposal.parts)
+                proposal = Proposal((*parts, defence.with_share(_DEFENDING)))
+                draws = grown(
+                    target, proposal, Draws.of(target, proposal, cube(draws.n_drawn)), wanted, _MOST_POINTS, cube
+                )
+            return (
+                draws if draws.effective >= wanted and draws.is_sound and not draws.neglects(known, proposal) else None
+            )
     return None

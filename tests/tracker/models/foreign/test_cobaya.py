@@ -17,7 +17,8 @@ def slow_calls(folder="."):
 
 
 def model(path="line.yaml", **keys):
-    return {"name": "line", "model": {"kind": "cobaya", "input": str(path), **keys}, "simulations": False}
+    table = {"kind": "cobaya", "input": str(path), "python": foreign.quick_python()} | keys
+    return {"name": "line", "model": table, "simulations": False}
 
 
 def observed(name="line/default"):

@@ -9,6 +9,7 @@ import yaml
 import covertrack
 from covertrack.tracker.experiment.planning import setup_of
 from covertrack.tracker.readers.cobaya_walls import constraint_of
+from support import foreign
 
 THEORY = """\
 import numpy as np
@@ -75,7 +76,9 @@ def test_bao_supernovae_planck_lite_and_h0_give_their_vectors():
         "params": {"H0": {"prior": {"min": 50, "max": 90}}, "q": {"prior": {"dist": "loguniform", "a": 0.5, "b": 2}}},
     }
     write("all.yaml", yaml.safe_dump(info, sort_keys=False))
-    setup = setup_of({"name": "all", "model": {"kind": "cobaya", "input": "all.yaml"}})
+    setup = setup_of(
+        {"name": "all", "model": {"kind": "cobaya", "input": "all.yaml", "python": foreign.quick_python()}}
+    )
 
     assert setup.parameters == ("H0", "q", "A_planck", "sn_union3_offset")
     assert [each.nuisance for each in setup.experiment.parameters.values()] == [False, False, True, True]
@@ -106,7 +109,17 @@ def test_only_priors_that_are_walls_become_constraints(text, constraint):
 
 
 def test_desi_with_camb_is_read_whole(published):
-    experiment = {"name": "desi", "model": {"kind": "cobaya", "input": published / "cobaya" / "desi_cmb.yaml"}}
-    setup = setup_of(experiment)
+    model = {"kind": "cobaya", "input": published / "cobaya" / "desi_cmb.yaml", "python": foreign.quick_python()}
+    setup = setup_of({"name": "desi", "model": model})
     assert setup.experiment.constraints == ("w + wa < 0",) and setup.n_data == 13 + 22 + 3
     assert covertrack.predict(setup.experiment).derived["omegam"] == pytest.approx(0.30, abs=0.01)
+
+
+def test_des_gives_cobayas_chi2(published):
+    model = {"kind": "cobaya", "input": published / "cobaya" / "des_y1_shear.yaml", "python": foreign.quick_python()}
+    point = {"As_1e9": 2.19, "omega_m": 0.3, "H0": 69, "DES_AIA": 1, "DES_alphaIA": 0}
+    predicted = covertrack.predict({"name": "des", "model": model}, point)
+    assert predicted.chi2 == pytest.approx(234.51, abs=0.03) and predicted.derived["S8"] == pytest.approx(
+        0.8283, abs=1e-4
+    )
+    assert predicted.observed == pytest.approx(np.load(published / "cobaya" / "des_y1_shear_observed.npy"))

@@ -3,9 +3,10 @@ import pickle
 import numpy as np
 import pytest
 
+import covertrack
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.models.shear import training
-from covertrack.tracker.models.shear.build import build_shear
+from covertrack.tracker.models.shear.build import exact_model
 from covertrack.tracker.models.shear.kind import ShearSettings
 from covertrack.tracker.models.shear.settings import RedshiftSettings
 from support.shear import QUICK, SURVEY, chi2, pyccl_xi, small_survey
@@ -50,7 +51,8 @@ def test_the_exact_model_trains_nothing_and_agrees_with_the_emulator(monkeypatch
     points = np.random.default_rng(0).uniform(*np.transpose(list(RANGES.values())), (70, 7))
     points[:, 1] = np.repeat([0.26, 0.31, 0.9], [35, 34, 1])
     monkeypatch.setattr("covertrack.tracker.models.shear.build.cached", None)
-    exact, emulated = build_shear(SMALL, RANGES, emulate=True).model.predict(points), built.model.predict(points)
+    exact = exact_model(small_survey(), built.model.space, SMALL).predict(points)
+    emulated = built.model.predict(points)
     assert np.isnan([exact[-1], emulated[-1]]).all()
     assert max(chi2(each, built.covariance) for each in (exact - emulated)[:-1]) < 1e-3
 
@@ -60,3 +62,18 @@ def test_an_emulator_that_errs_once_the_galaxies_move_is_refused(monkeypatch):
     monkeypatch.setattr(training, "LARGEST_ERROR", error)
     with pytest.raises(InputError, match="ranges of the shifts and alignments"):
         SMALL.build(RANGES)
+
+
+def test_the_general_emulator_serves_from_five_cosmological_parameters_and_agrees_with_the_models_own():
+    many = {"omega_m": (0.2, 0.4), "sigma8": (0.7, 0.9), "h": (0.6, 0.8), "n_s": (0.9, 1), "w0": (-1.2, -0.8)}
+    assert SMALL.build(many).model.slow.tolist() == [True, False, True, False, True]
+    parameters = {name: {"prior": {"uniform": many[name]}} for name in ("omega_m", "sigma8")}
+    observed = SMALL.build({}).model.predict(np.empty((1, 0)))[0]
+    for emulate in (False, True):
+        model = QUICK | {"survey": SURVEY, "emulate": emulate}
+        covertrack.run(
+            {"name": f"{emulate}", "model": model, "parameters": parameters, "data": {"observed": observed}}, workers=1
+        )
+    own, general = (covertrack.show(f"{each}/default") for each in (False, True))
+    assert general.run.metrics["emulator_is_trusted"] and "emulator_is_trusted" not in own.run.metrics
+    assert abs((general.posterior.summary.mean - own.posterior.summary.mean) / own.posterior.summary.sd).max() < 0.02
