@@ -87,7 +87,7 @@ class _History:
         return [mock.digest.partition("@")[0] for mock in self.mocks]
 
     def reconciled(self, offered: Sequence[Offered], listing: Listing | None, plan: RunPlan) -> Reconciled:
-        known = _keys_of(offered)
+        known = _keys_of(offered) if self.mocks else set()
         held = [
             Held(
                 mock.label,
@@ -105,6 +105,8 @@ class _History:
 
     def outdated(self, offered: Sequence[Offered], on_disk: bool) -> list[int]:
         """Mocks that have another truth or other side files now, or whose chain has grown or been run again."""
+        if not self.mocks:
+            return []
         keys = _keys_of(offered)
         samples = {key.rpartition(":")[2] for key in keys}
         places = {mock.label for mock in offered if on_disk}
@@ -176,7 +178,7 @@ def record(
         outdated, wanted, missing = _changes(history, plan, offered, listing, job, workers)
         kept = np.setdiff1d(np.arange(len(history.mocks)), outdated)
         keys = {history.keys[row] for row in kept}
-        new = [mock for mock in wanted if keys.isdisjoint((_key(mock), _key(mock, failed=True)))] + missing
+        new = [mock for mock in wanted if not keys or keys.isdisjoint(_keys_of([mock]))] + missing
         measuring = _in_order(job, new, workers)
         if history.run is None:
             measuring = _once_any_is_readable(measuring)

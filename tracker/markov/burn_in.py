@@ -138,6 +138,12 @@ class _Chains:
             np.ceil(each[:, None] * shares).astype(np.int64) for each in (lengths, lengths - reference_lengths)
         )
         self._earlier = [np.searchsorted(shares, shares / ratio) for ratio in (3, 10)]
+        # The stretches between candidates are summed first, which is much quicker than a running sum of every row.
+        places = self._starts[:, None] + np.hstack([np.zeros_like(lengths)[:, None], self._own, self._shared])
+        is_edge = np.zeros(len(counts) + 1, dtype=bool)
+        is_edge[places] = True
+        self._edges = np.flatnonzero(is_edge[:-1])
+        self._stretches_before = self._edges.searchsorted(places)
         self._own_steps, self._shared_steps = self._sums(counts)
 
     def unsettled_rows(self, series: Floats, n_series: int) -> Integers:
@@ -168,11 +174,11 @@ class _Chains:
 
     def _sums(self, terms: Floats) -> tuple[Floats, Floats]:
         """From each chain's start to each candidate cut: for each chain, and over the chains together."""
-        totals = np.zeros(len(terms) + 1)
-        np.cumsum(terms, out=totals[1:])
-        starts = self._starts[:, None]
-        own, shared = (totals[starts + cuts] - totals[starts] for cuts in (self._own, self._shared))
-        return own, shared[self._full].sum(axis=0)
+        totals = np.zeros(len(self._edges) + 1)
+        np.add.reduceat(terms, self._edges).cumsum(out=totals[1:])
+        before, n_shares = totals.take(self._stretches_before), self._own.shape[1]
+        sums = before[:, 1:] - before[:, :1]
+        return sums[:, :n_shares], sums[self._full, n_shares:].sum(axis=0)
 
     def _from_the_start(self, sums: Floats, steps: Floats) -> Booleans:
         """Which offsets were there from the first. One that comes later is an excursion, and belongs."""

@@ -9,6 +9,8 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.weights import kish_count
 
 _MOST_BATCHES = 2048
+# Most series lose their memory within this many batches, and so few lags cost far less than a Fourier transform.
+_FIRST_LAGS = 32
 # A chain's offsets from its own mean hide its slowest changes, so it seems worth about this many samples too many.
 _EXCESS = 2
 
@@ -33,9 +35,16 @@ def effective_samples(values: Floats, weights: Floats, chain_lengths: Sequence[i
 
 def variance_of_sum(series: Floats) -> float:
     """The variance of the sum of a correlated series of mean zero, by Geyer's (1992) initial sequence."""
-    batches = np.add.reduceat(series, np.arange(0, len(series), math.ceil(len(series) / _MOST_BATCHES)))
-    spectrum = np.fft.rfft(batches, 2 * _MOST_BATCHES)
-    covariances = np.fft.irfft(spectrum.real**2 + spectrum.imag**2)[:_MOST_BATCHES]
+    size = math.ceil(len(series) / _MOST_BATCHES)
+    n_whole = len(series) // size
+    padded = np.zeros(n_whole + _FIRST_LAGS)
+    padded[:n_whole] = series[: n_whole * size].reshape(n_whole, size).dot(np.ones(size))
+    padded[n_whole] = series[n_whole * size :].sum()
+    batches = padded[: n_whole + 1]
+    covariances = np.correlate(padded, batches)
+    if (covariances[::2] + covariances[1::2]).min() > 0:
+        spectrum = np.fft.rfft(batches, 2 * _MOST_BATCHES)
+        covariances = np.fft.irfft(spectrum.real**2 + spectrum.imag**2)[:_MOST_BATCHES]
     pairs = np.maximum(np.minimum.accumulate(covariances[::2] + covariances[1::2]), 0)
     return float(2 * pairs.sum() - covariances[0])
 

@@ -143,9 +143,10 @@ def restarts(parameters: Sequence[Floats], density: Floats | None, is_a_walk: bo
         distance = np.abs(in_widths(series))
         inside = distance < 3
         leaves[1:] |= inside[:-1] & ~inside[1:]
-        # A settled chain comes back from as far in one step as it leaps out.
-        farthest_return = distance[:-1][inside[1:]].max(initial=0)
-        leaps[1:] |= inside[:-1] & (distance[1:] > max(1.5 * farthest_return, 6))
+        if (is_far := distance[1:] > 6).any():
+            # A settled chain comes back from as far in one step as it leaps out.
+            farthest_return = distance[:-1][inside[1:]].max(initial=0)
+            leaps[1:] |= inside[:-1] & is_far & (distance[1:] > 1.5 * farthest_return)
     counts = np.arange(4, min(n // _FEWEST_MOVES, _MOST_WALKERS) + 1)
     even = counts[n % counts == 0].tolist()
     count = max(_starting_together(even, parameters) if is_a_walk else 1, _starting_outside(even, leaves))
@@ -163,9 +164,9 @@ def _starting_together(counts: list[int], parameters: Sequence[Floats]) -> int:
 
 def _starting_outside(counts: list[int], leaves: Booleans) -> int:
     """The number of equal chains at whose joints the rows leave the bulk far more often than elsewhere."""
-    scores, usual = {1: 10.0}, leaves.mean()
+    scores, usual = {1: 10.0}, np.count_nonzero(leaves) / len(leaves)
     for count in counts:
         joints = leaves[:: len(leaves) // count][1:]
-        if joints.sum() >= max(3, len(joints) / 3):
+        if np.count_nonzero(joints) >= max(3, len(joints) / 3):
             scores[count] = (joints.mean() - usual) * math.sqrt(len(joints) / usual)
     return max(scores, key=scores.__getitem__)

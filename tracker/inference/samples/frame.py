@@ -5,9 +5,11 @@ Points have shape (k, n) with k one or two, so that each parameter is contiguous
 
 import math
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
+from scipy.linalg import lapack
 
 from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.streams import even_points
@@ -45,8 +47,9 @@ class Frame:
     squeezed: bool = False
 
     @classmethod
-    def around(cls, points: Floats, weights: Floats) -> Self:
-        guide = points[:, evenly_weighted_rows(weights, min(len(weights), _GUIDE_POINTS))]
+    def around(cls, points: Floats, weights: Floats, rows: Integers | None = None) -> Self:
+        """``rows`` are the `guide_rows` of the weights, if they are known already."""
+        guide = points.take(guide_rows(weights) if rows is None else rows, axis=1)
         logarithmic = np.array([_is_log_like(*each) for each in zip(guide, points.min(axis=1), strict=True)])
         shift = np.zeros((len(points), 1))
         shift[logarithmic, 0] = [_shift(each, weights) for each in points[logarithmic]]
@@ -82,7 +85,7 @@ class Frame:
         return np.exp(scaled, out=scaled.copy(), where=self.logarithmic[:, None]) - self.shift
 
     def to_plane(self, points: Floats) -> Floats:
-        return self.whitening @ (self.scaled(points) - self.centre)
+        return _times(self.whitening, self.scaled(points) - self.centre)
 
     def from_plane(self, plane: Floats) -> Floats:
         """The inverse of `to_plane`, as far as the `scaled` points."""
@@ -90,7 +93,7 @@ class Frame:
 
     def log_stretch(self, plane: Floats) -> Floats | float:
         """What turns ln density in the plane into ln density of the parameters."""
-        constant = float(np.linalg.slogdet(self.whitening)[1])
+        constant = self._log_determinant
         return constant - self.from_plane(plane)[self.logarithmic].sum(axis=0) if self.logarithmic.any() else constant
 
     def to_disc(self, plane: Floats) -> tuple[Floats, Floats | float]:
@@ -113,10 +116,19 @@ class Frame:
             return disc
         return np.stack([disc[0], disc[1] * self.thickness + _cubic(self.bend, disc[0])])
 
+    @cached_property
+    def _log_determinant(self) -> float:
+        return float(np.linalg.slogdet(self.whitening)[1])
+
     def _unbend(self, plane: Floats) -> Floats:
         if self.bend is None:
             return plane
         return np.stack([plane[0], (plane[1] - _cubic(self.bend, plane[0])) / self.thickness])
+
+
+def _times(matrix: Floats, points: Floats) -> Floats:
+    """NumPy's matrix product is slow for one parameter."""
+    return matrix * points if len(matrix) == 1 else matrix @ points
 
 
 def _radius(points: Floats) -> Floats:
@@ -132,9 +144,19 @@ def _cubic(coefficients: Floats, x: Floats) -> Floats:
 def evenly_weighted_rows(weights: Floats, count: int) -> Integers:
     """Rows that, with equal weights, stand for them all."""
     total = np.cumsum(weights)
-    # The golden ratio, unlike a fixed stride, cannot fall in step with a sampler's walkers.
-    rows: Integers = np.searchsorted(total, np.sort(even_points(count, 1)[:, 0]) * total[-1])
+    rows: Integers = np.searchsorted(total, _even_shares(count) * total[-1])
     return rows
+
+
+@lru_cache(maxsize=4)
+def _even_shares(count: int) -> Floats:
+    """The golden ratio, unlike a fixed stride, cannot fall in step with a sampler's walkers."""
+    return np.sort(even_points(count, 1)[:, 0])
+
+
+def guide_rows(weights: Floats) -> Integers:
+    """The few rows from which a frame is found."""
+    return evenly_weighted_rows(weights, min(len(weights), _GUIDE_POINTS))
 
 
 def _skewness(values: Floats) -> float:
@@ -161,8 +183,11 @@ def _robust_whitening(points: Floats) -> tuple[Floats, Floats]:
         centre = (points @ weights / weights.sum())[:, None]
         offsets = points - centre
         covariance = offsets * weights @ offsets.T / weights.sum()
-        covariance += np.diag(1e-14 * np.diag(covariance) + np.finfo(float).tiny)
-        whitening = np.linalg.inv(np.linalg.cholesky(covariance))
+        np.fill_diagonal(covariance, covariance.diagonal() * (1 + 1e-14) + np.finfo(float).tiny)
+        factor, failure = lapack.dpotrf(covariance, lower=1)
+        if failure:
+            raise np.linalg.LinAlgError("The covariance is not positive definite.")
+        whitening = lapack.dtrtri(factor, lower=1)[0]
         squares = ((whitening @ offsets) ** 2).sum(axis=0)
         previous, weights = weights, 1 / np.maximum(squares / 12, 1) ** 2
         if (weights - previous) @ squares > -0.15 * len(squares):
@@ -180,8 +205,10 @@ def _find_ridge(white: Floats) -> tuple[Floats, Floats, float] | None:
         cosine, sine = np.cos(angles), np.sin(angles)
         rotations = np.array([[cosine, sine], [-sine, cosine]]).transpose(2, 0, 1)
         along, across = rotations[:, 0] @ white, rotations[:, 1] @ white
-        squares = along * along
-        powers = np.stack([np.ones_like(along), along, squares, squares * along], axis=1)
+        powers = np.empty((len(angles), 4, white.shape[1]))
+        powers[:, 0] = 1
+        for power in range(3):
+            np.multiply(powers[:, power], along, out=powers[:, power + 1])
         normal = powers @ powers.transpose(0, 2, 1) + 1e-9 * np.eye(4)
         bends = np.linalg.solve(normal, powers @ across[..., None]).transpose(0, 2, 1)
         # Absolute residuals, since a cubic that threads a few outliers lowers the squared ones.

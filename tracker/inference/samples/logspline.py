@@ -19,6 +19,7 @@ _SEGMENTS = {1: (24, 96), 2: (10, 20, 30)}
 _STIFFNESSES = 10.0 ** np.arange(4.0, -4.1, -0.8)
 # Knots are added once a penalty this weak is the best: the knots, not the noise, then limit the detail.
 _SLACK = 0.02
+_SMALLEST_BLOCK = 32
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,13 @@ def interpolate(table: Floats, points: Floats) -> Floats:
     """A table's values at points of shape (k, n), linear between the cells' centres and beyond them."""
     cells = len(table)
     position = points * cells - 0.5
-    corner = np.clip(position, 0, cells - 2).astype(np.int64)
-    fraction = position - corner
+    floor = np.floor(position).clip(0, cells - 2)
+    corner, fraction = floor.astype(np.int64), position - floor
+    flat = table.ravel()
+    rises = flat[1:] - flat[:-1]
 
     def along_last_axis(start: Integers) -> Floats:
-        low = table.take(start)
-        values: Floats = low + fraction[-1] * (table.take(start + 1) - low)
+        values: Floats = flat.take(start) + fraction[-1] * rises.take(start)
         return values
 
     if len(points) == 1:
@@ -95,18 +97,19 @@ class _Basis:
     ----------
     products
         For each axis, the product of each pair of overlapping functions at each cell.
-    row, column
-        Where each product of the two axes' products belongs in the Hessian.
-    source, target
-        Which of them belong where in LAPACK's lower banded storage.
+    lower_products
+        Those that the Hessian's lower triangle needs. The first axis has a last one that is zero.
+    in_band
+        Which product of the two axes' lower products belongs at each place in LAPACK's lower banded storage.
+    in_square
+        Where each product of the two axes' products belongs in the lower triangle of a matrix, by columns.
     """
 
     at_cells: tuple[Floats, Floats]
     products: tuple[Floats, Floats]
-    row: Integers
-    column: Integers
-    source: Integers
-    target: Integers
+    lower_products: tuple[Floats, Floats]
+    in_band: Integers
+    in_square: Integers
     penalty: Floats
     penalty_rank: int
 
@@ -131,13 +134,16 @@ def _basis(cells: int, dimensions: int) -> _Basis:
         )
         penalty.ravel()[target] += math.comb(3, order) * np.outer(first, second).ravel()[source]
     first, second = (axis[:, i] * axis[:, j] for axis, (i, j) in zip(axes, pairs, strict=True))
+    is_lower = pairs[0][0] >= pairs[0][1]
+    in_lower = np.add.outer((is_lower.cumsum() - 1) * second.shape[1], np.arange(second.shape[1])).ravel()
+    in_band = np.full(penalty.shape, is_lower.sum() * second.shape[1])
+    in_band.ravel()[target] = in_lower[source]
     return _Basis(
         at_cells=axes,
         products=(first, second),
-        row=row,
-        column=column,
-        source=source,
-        target=target,
+        lower_products=(np.column_stack([first[:, is_lower], np.zeros(cells)]), second),
+        in_band=in_band,
+        in_square=np.minimum(row, column) * len(penalty) + np.maximum(row, column),
         penalty=penalty,
         penalty_rank=len(penalty) - 3 * dimensions,
     )
@@ -154,11 +160,32 @@ def _difference_penalty(size: int, order: int) -> Floats:
     return differences.T @ differences
 
 
+def inverse_within_band(factor: Floats) -> Floats:
+    """A square that holds a matrix's inverse within its lower band, from its banded Cholesky factor.
+
+    Takahashi's (1973) recurrence, by blocks, never needs the rest of the inverse.
+    """
+    width, size = factor.shape
+    # Rows one longer than the matrix's shift each column of the band down to its diagonal.
+    padded = np.zeros((size, size + 1))
+    padded[:, :width] = factor.T
+    square = padded.ravel()[: size * size].reshape(size, size).T
+    block = max(width, _SMALLEST_BLOCK)
+    for start in reversed(range(0, size, block)):
+        own, later = slice(start, start + block), slice(start + block, start + 2 * block)
+        inverse = lapack.dtrtri(square[own, own], lower=1)[0]
+        coupling = square[later, own] @ inverse
+        square[later, own] = -(square[later, later] @ coupling)
+        square[own, own] = inverse.T @ inverse - coupling.T @ square[later, own]
+    return square
+
+
 class _PoissonFit:
     """Newton's method for the penalised Poisson likelihood of the counts."""
 
     def __init__(self, basis: _Basis, counts: Floats, usable: Booleans) -> None:
         self._basis, self._counts, self._usable = basis, counts, usable
+        self._is_cut = not usable.all()
 
     def first_guess(self, stiffness: float) -> Floats:
         weights = (self._counts + 0.1 * self._counts.mean()) * self._usable
@@ -185,24 +212,20 @@ class _PoissonFit:
 
     def variances(self, coefficients: Floats, stiffness: float) -> Floats:
         """The variance of the fitted ln density in each cell."""
-        basis, size = self._basis, coefficients.size
         band = self._hessian(self._evaluate(coefficients, stiffness)[1], stiffness)
         factor, _ = lapack.dpbtrf(band, lower=1, overwrite_ab=1)
-        # Rows one longer than the matrix's shift each column of the band down to its diagonal.
-        padded = np.zeros((size, size + 1))
-        padded[:, : len(factor)] = factor.T
-        dense = padded.ravel()[: size * size].reshape(size, size).T
-        inverse, _ = lapack.dpotri(dense, lower=1, overwrite_c=1)
-        covariances = inverse[np.maximum(basis.row, basis.column), np.minimum(basis.row, basis.column)]
-        first, second = basis.products
+        covariances = inverse_within_band(factor).T.take(self._basis.in_square)
+        first, second = self._basis.products
         variances: Floats = first @ covariances.reshape(first.shape[1], -1) @ second.T
         return variances
 
     def _evaluate(self, coefficients: Floats, stiffness: float) -> tuple[float, Floats, Floats]:
         """The penalised log likelihood, the expected counts, and the penalty's gradient."""
         first, second = self._basis.at_cells
-        logarithms = first @ coefficients @ second.T
-        expected = np.exp(np.clip(logarithms, -60, 60)) * self._usable
+        logarithms = first.dot(coefficients).dot(second.T)
+        expected = np.exp(logarithms.clip(-60, 60))
+        if self._is_cut:
+            expected *= self._usable
         band = self._basis.penalty.T
         pull = blas.dsbmv(len(band) - 1, stiffness, band, coefficients.ravel(), lower=1)
         height = np.vdot(self._counts, logarithms) - expected.sum() - np.vdot(coefficients, pull) / 2
@@ -210,12 +233,13 @@ class _PoissonFit:
 
     def _project(self, values: Floats) -> Floats:
         first, second = self._basis.at_cells
-        return first.T @ values @ second
+        projected: Floats = first.T.dot(values).dot(second)
+        return projected
 
     def _hessian(self, weights: Floats, stiffness: float) -> Floats:
-        basis = self._basis
-        band = stiffness * basis.penalty
-        band.ravel()[basis.target] += (basis.products[0].T @ weights @ basis.products[1]).ravel()[basis.source]
+        first, second = self._basis.lower_products
+        band: Floats = first.T.dot(weights).dot(second).take(self._basis.in_band)
+        band += stiffness * self._basis.penalty
         # Counts in too few cells leave even the Gaussian undetermined.
         band[:, 0] += 1e-9 * stiffness + 1e-9
         return band.T

@@ -31,7 +31,7 @@ _ATOM = 500.0
 
 def share_below(values: Floats, weights: Floats, threshold: float, rng: np.random.Generator) -> float:
     """The share of the weight on values below a threshold, with a random part of that on ties."""
-    below, tied = weights @ (values < threshold), weights @ (values == threshold)
+    below, tied = weights @ (values < threshold).astype(float), weights[values == threshold].sum()
     return min(float((below + rng.random() * tied) / weights.sum()), 1.0)
 
 
@@ -52,6 +52,8 @@ class Marginal:
     ----------
     points, counts : (k, n) and (n,)
         The samples as their axes place them, and their weights in effective samples.
+    guide
+        The `guide_rows` of these counts, which the marginals of one posterior share.
 
     Attributes
     ----------
@@ -59,8 +61,8 @@ class Marginal:
         `log_density` at each sample.
     """
 
-    def __init__(self, points: Floats, counts: Floats, axes: Sequence[Axis]) -> None:
-        self._points, self._counts, self._axes = points, counts, axes
+    def __init__(self, points: Floats, counts: Floats, axes: Sequence[Axis], guide: Integers | None = None) -> None:
+        self._points, self._counts, self._axes, self._guide = points, counts, axes, guide
         self._bounds = np.array([axis.bounds for axis in axes])
         self._free = np.array([not axis.is_counted for axis in axes])
         self._is_discrete = all(axis.values is not None for axis in axes)
@@ -110,7 +112,8 @@ class Marginal:
                     own[place, end] = cut
                     yield from self._split(side, own)
                 return
-        yield _Piece(rows, box, Smooth(points[self._free], counts, box[self._free]))
+        guide = self._guide if isinstance(rows, slice) else None
+        yield _Piece(rows, box, Smooth(points[self._free], counts, box[self._free], guide))
 
     def _by_value(self) -> Iterator[_Piece]:
         values, group = np.unique(self._points[~self._free], axis=1, return_inverse=True)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from covertrack.tracker.arrays import Booleans, Floats
+from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.inference.samples.frame import Frame
 from covertrack.tracker.inference.samples.logspline import LogSpline, fit_log_spline, grid_sizes, interpolate
 from covertrack.tracker.inference.samples.support import Support, hull_sides, near_ends, reach_of, within
@@ -27,6 +27,8 @@ class Smooth:
         Counts are weights in effective samples.
     bounds : (k, 2)
         The limits that are known. Other edges are found from the samples.
+    guide
+        The `guide_rows` of these counts, if they are known already.
 
     Attributes
     ----------
@@ -34,9 +36,9 @@ class Smooth:
         ln density at each sample, had it been left out.
     """
 
-    def __init__(self, points: Floats, counts: Floats, bounds: Floats) -> None:
+    def __init__(self, points: Floats, counts: Floats, bounds: Floats, guide: Integers | None = None) -> None:
         self.points, self.counts, self._bounds = points, counts, bounds
-        frame = Frame.around(points, counts)
+        frame = Frame.around(points, counts, guide)
         self._plane = frame.to_plane(points)
         self.frame = replace(frame, squeezed=frame.is_heavy_tailed(self._plane))
         self._support = Support.inside(self._plane)
@@ -44,7 +46,7 @@ class Smooth:
         box = Support.box(disc)
         # The emptiness beyond a fading tail is evidence too.
         margins = _MARGIN * ~box.is_abrupt(disc, counts)
-        high, minus_low = np.split((box.offsets + margins)[:, None], 2)
+        high, minus_low = (box.offsets + margins).reshape(2, -1, 1)
         self._corner, self._size = -minus_low, high + minus_low + 1e-12
         unit = (disc - self._corner) / self._size
         self._spline = self._fit(unit)
@@ -106,7 +108,7 @@ class Smooth:
     def _usable(self, counts: Floats) -> Booleans:
         """The cells that no hard edge cuts or excludes."""
         everywhere = np.ones(counts.shape, dtype=bool)
-        if counts.ndim == 1 and not np.isfinite(self._edges).any():
+        if not (np.isfinite(self._edges).any() or (counts.ndim == 2 and len(self._abrupt_sides.offsets))):
             return everywhere
         shape = (len(counts) + 1,) * counts.ndim
         corners = self.frame.from_disc(

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from covertrack.tracker.arrays import Floats
 from covertrack.tracker.errors import FitError
 from covertrack.tracker.inference.samples.columns import Columns, normalised
-from covertrack.tracker.inference.samples.frame import evenly_weighted_rows
+from covertrack.tracker.inference.samples.frame import evenly_weighted_rows, guide_rows
 from covertrack.tracker.inference.samples.marginal import Marginal, share_below
 from covertrack.tracker.records.density import Density
 from covertrack.tracker.records.fits import Fits, Region, standard_regions
@@ -134,13 +134,14 @@ class _Fitted:
         self._samples, self._parameters = samples, tuple(parameters)
         self.columns = Columns(samples, parameters, truth)
         self._points, self._counts = _thinned(self.columns.points, self.columns.counts)
+        self._guide = guide_rows(self._counts)
         self.marginals = {region: self.marginal(region) for region in regions if len(region) <= 2}
 
     def marginal(self, region: Region) -> Marginal:
         rows = self.rows(region)
         try:
             with np.errstate(over="raise", invalid="raise", divide="raise"):
-                return Marginal(self._points[rows], self._counts, [self.columns.axes[row] for row in rows])
+                return Marginal(self._points[rows], self._counts, [self.columns.axes[row] for row in rows], self._guide)
         except (FloatingPointError, np.linalg.LinAlgError) as error:
             raise FitError(f"The samples of {', '.join(region)} crowd too closely to have a density.") from error
 

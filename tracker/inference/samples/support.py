@@ -6,11 +6,12 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
-from covertrack.tracker.arrays import Booleans, Floats
+from covertrack.tracker.arrays import Booleans, Floats, Integers
 
 _ANGLES = np.linspace(0, np.pi, 12, endpoint=False)
 _DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 _BLOCK = 2**15
+_SCOUTS = 512
 # An edge lies within the span of this many outermost samples, except once in 2 ** _OUTERMOST times.
 _OUTERMOST = 12
 # In standard deviations. A tail that fades by itself has fewer than _OUTERMOST samples this near its end.
@@ -21,7 +22,7 @@ _NEAR = 1.45
 
 @dataclass(frozen=True)
 class Support:
-    """A convex region: the points x of shape (k, n) with ``normals @ x <= offsets``."""
+    """A convex region: the points x of shape (k, n) with ``normals @ x <= offsets``. Normals have unit length."""
 
     normals: Floats
     offsets: Floats
@@ -37,6 +38,9 @@ class Support:
         """An interval or polygon with samples for corners, which therefore crosses no straight edge."""
         if len(points) == 1:
             return cls.box(points)
+        # No corner lies nearer to the origin than some of the samples reach in every direction.
+        some = _DIRECTIONS @ points[:, :: 1 + points.shape[1] // _SCOUTS]
+        points = points.take(_beyond(points, min(some.max(axis=1).min(), -some.min(axis=1).max())), axis=1)
         blocks = [_extremes(points[:, start : start + _BLOCK]) for start in range(0, points.shape[1], _BLOCK)]
         corners = _extremes(np.hstack(blocks))
         sides = np.roll(corners, -1, axis=1) - corners
@@ -47,8 +51,12 @@ class Support:
 
     def is_abrupt(self, points: Floats, counts: Floats) -> Booleans:
         """Which sides have samples crowding against them. Counts are weights in effective samples."""
-        rims = zip(self.normals, self.offsets - _RIM, strict=True)
-        return np.array([counts @ (normal @ points > rim) > _OUTERMOST for normal, rim in rims], dtype=bool)
+        rims, crowds = self.offsets - _RIM, np.zeros(len(self.offsets))
+        outer = _beyond(points, rims.min(initial=np.inf))
+        for start in range(0, len(outer), _BLOCK):
+            rows = outer[start : start + _BLOCK]
+            crowds += (self.normals @ points.take(rows, axis=1) > rims[:, None]) @ counts[rows]
+        return crowds > _OUTERMOST
 
     def abrupt_sides(self, points: Floats, counts: Floats) -> Self:
         """The region that only the hard edges bound."""
@@ -92,6 +100,11 @@ def hull_sides(points: Floats) -> tuple[Support, Floats]:
 
     hull = ConvexHull(points.T)
     return Support(hull.equations[:, :2], -hull.equations[:, 2]), points[:, hull.simplices]
+
+
+def _beyond(points: Floats, radius: float) -> Integers:
+    """The rows that lie no nearer to the origin than this, allowing for rounding. Of whitened points they are few."""
+    return np.flatnonzero(~(np.square(points).sum(axis=0) < 0.999 * max(radius, 0) ** 2))
 
 
 def _extremes(points: Floats) -> Floats:

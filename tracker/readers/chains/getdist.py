@@ -69,7 +69,7 @@ def read_bounds(path: Path) -> Bounds:
 
 def is_plain_table(source: ChainSource, names: Sequence[str] | None) -> bool:
     """Whether only its first column made it look like GetDist's, and the user has named that column too."""
-    rows = first_lines(source.files[0], 1)
+    rows = first_lines(source.files[0], 1) if names else []
     return bool(names and rows and len(rows[0].split()) == len(names) and not side_text(source.beside(".paramnames")))
 
 

@@ -66,15 +66,15 @@ class TextPart:
 
     def __call__(self, columns: Sequence[int], notes: list[str]) -> Iterator[Floats]:
         """Whether a line is a row never depends on which columns are wanted."""
-        wanted, spread = np.unique(np.array(columns, dtype=np.int64), return_inverse=True)
-        picked, line, last_remark = wanted.tolist(), 1, -1
+        picked, line, last_remark = sorted(set(columns)), 1, -1
+        wanted = np.array(picked, dtype=np.int64)
+        spread = wanted.searchsorted(columns)
         for chunk, is_last in self._chunks(notes):
             values, declined, ends = self._ordinary_lines(chunk, wanted, self.layout.first_line - line)
             kept = np.arange(line, line + len(ends)) >= self.layout.first_line
             wrapped = _wrapped_lines(chunk, ends)
-            edges = [0, *ends.tolist()]
             for index in np.flatnonzero((declined | wrapped) & kept).tolist():
-                text = chunk[edges[index] : edges[index + 1]].decode(errors="replace").lstrip(_BOM)
+                text = chunk[ends[index - 1] if index else 0 : ends[index]].decode(errors="replace").lstrip(_BOM)
                 number = line + index
                 if holds_fields(text):
                     at_end = is_last and index == len(ends) - 1

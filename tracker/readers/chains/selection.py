@@ -1,9 +1,11 @@
 """Which rows of an output count, in what order, and with what weight."""
 
+import math
 from array import array
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -72,9 +74,10 @@ def _read(
             limits.ARRAY_VALUES.check(len(stores["weight"]) * len(wanted), source.root)
             stores["values"].frombytes(block[:, : len(columns)].tobytes())
             with np.errstate(invalid="ignore", over="ignore"):
-                stores["weight"].frombytes(block[:, [slot[c] for c in output.weight]].prod(axis=1).tobytes())
+                ones = np.ones(len(block))
+                stores["weight"].frombytes(math.prod((block[:, slot[c]] for c in output.weight), start=ones).tobytes())
                 for name, terms in sums.items():
-                    total = np.sum([factor * block[:, slot[c]] for c, factor in terms.items()], axis=0)
+                    total = reduce(np.add, (factor * block[:, slot[c]] for c, factor in terms.items()))
                     stores[name].frombytes(total.tobytes())
     table = {name: np.frombuffer(store) for name, store in stores.items()}
     table["values"] = table["values"].reshape(sum(lengths), len(columns))

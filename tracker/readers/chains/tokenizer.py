@@ -60,7 +60,17 @@ def _within_64(context: Any, address: Any, low: Any, high: Any) -> Any:
     return numba.uint64(numba.uint64, numba.int64, numba.int64), generate
 
 
+def _byte_at(context: Any, address: Any) -> Any:
+    """The byte at an address. Indexing an array would test each index for its sign, and count references."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.zext(builder.load(builder.inttoptr(arguments[0], ir.IntType(8).as_pointer())), ir.IntType(64))
+
+    return numba.int64(numba.int64), generate
+
+
 _within: Any = intrinsic(_within_64)
+_byte: Any = intrinsic(_byte_at)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -119,7 +129,7 @@ def _scan(
             slot = slots[min(column, width)]
             # The first field is always read: it tells a comment from a row.
             if slot >= 0 or column == 0:
-                value = _number(data, at, separator)
+                value = _number(np.int64(data.ctypes.data) + at, separator)
                 bad |= np.isnan(value)
                 if slot >= 0:
                     values[line, slot] = value
@@ -136,20 +146,21 @@ def _count_bits(bits: np.uint64) -> int:
 
 
 @numba.njit(cache=True, nogil=True, inline="always")
-def _number(data: Bytes, at: int, separator: int) -> float:
-    """The decimal number that starts here, or NaN."""
-    while data[at] == _SPACE:
+def _number(at: int, separator: int) -> float:
+    """The decimal number that starts at this address, or NaN. A newline ends every search."""
+    while _byte(at) == _SPACE:
         at += 1
-    sign = -1.0 if data[at] == _MINUS else 1.0
-    at += data[at] == _MINUS or data[at] == _PLUS
+    # Signs are random, so a branch on one would be mispredicted half the time.
+    sign = 1 - 2 * (_byte(at) == _MINUS)
+    at += (_byte(at) == _MINUS) | (_byte(at) == _PLUS)
     digits, exponent, start, point, cut = 0, 0, at, -1, False
     while True:
-        if _ZERO <= data[at] <= _NINE:
+        if _ZERO <= _byte(at) <= _NINE:
             if digits < 9 * 10**17:
-                digits = 10 * digits + (int(data[at]) - _ZERO)
+                digits = 10 * digits + (_byte(at) - _ZERO)
             else:
                 exponent, cut = exponent + 1, True
-        elif data[at] == _POINT and point < 0:
+        elif _byte(at) == _POINT and point < 0:
             point = at
         else:
             break
@@ -158,18 +169,18 @@ def _number(data: Bytes, at: int, separator: int) -> float:
         return np.nan
     if point >= 0:
         exponent -= at - point - 1
-    if data[at] | _SPACE == _LETTER_E:
-        direction = -1 if data[at + 1] == _MINUS else 1
-        at += 1 + (data[at + 1] == _MINUS or data[at + 1] == _PLUS)
+    if _byte(at) | _SPACE == _LETTER_E:
+        direction = 1 - 2 * (_byte(at + 1) == _MINUS)
+        at += 1 + ((_byte(at + 1) == _MINUS) | (_byte(at + 1) == _PLUS))
         power, start = 0, at
-        while _ZERO <= data[at] <= _NINE and power < 1000:
-            power, at = 10 * power + (int(data[at]) - _ZERO), at + 1
+        while _ZERO <= _byte(at) <= _NINE and power < 1000:
+            power, at = 10 * power + (_byte(at) - _ZERO), at + 1
         if at == start:
             return np.nan
         exponent += direction * power
-    while separator and data[at] <= _SPACE and data[at] != separator and data[at] != _NEWLINE:
+    while separator and _byte(at) <= _SPACE and _byte(at) != separator and _byte(at) != _NEWLINE:
         at += 1
-    if not (data[at] == separator or data[at] == _NEWLINE or (not separator and 9 <= data[at] <= _SPACE)):
+    if not (_byte(at) == separator or _byte(at) == _NEWLINE or (not separator and 9 <= _byte(at) <= _SPACE)):
         return np.nan
     return sign * _scaled(digits, exponent, cut)
 
