@@ -17,6 +17,9 @@ from covertrack.tracker.weights import kish_count
 
 _GUIDE_POINTS = 512
 _ANGLES = np.linspace(0, np.pi, 24, endpoint=False)
+# The terms 1, x, y, xx, xy, ... of a cubic, and their factors in each power of x + y.
+_DEGREES, _POWERS_OF_Y = np.tril_indices(4)
+_BINOMIALS = np.eye(4)[:, _DEGREES] * list(map(math.comb, _DEGREES, _POWERS_OF_Y))
 # No Gaussian sample lies this many standard deviations out.
 _FAR = 6.0
 _CORE = 1.5
@@ -200,19 +203,23 @@ def _find_ridge(white: Floats) -> tuple[Floats, Floats, float] | None:
     white = white[:, (white**2).sum(axis=0) < _FAR**2]
     if white.shape[1] < 60:
         return None
+    # Every rotation's cubic is a sum of the same ten terms, whose products are summed once.
+    x, y = np.ones((2, 4, white.shape[1]))
+    for power in range(3):
+        x[power + 1], y[power + 1] = x[power] * white[0], y[power] * white[1]
+    terms = x[_DEGREES - _POWERS_OF_Y] * y[_POWERS_OF_Y]
+    moments = terms @ terms.T
     angles, width = _ANGLES, _ANGLES[1]
     for refinement in range(4):
         cosine, sine = np.cos(angles), np.sin(angles)
         rotations = np.array([[cosine, sine], [-sine, cosine]]).transpose(2, 0, 1)
-        along, across = rotations[:, 0] @ white, rotations[:, 1] @ white
-        powers = np.empty((len(angles), 4, white.shape[1]))
-        powers[:, 0] = 1
-        for power in range(3):
-            np.multiply(powers[:, power], along, out=powers[:, power + 1])
-        normal = powers @ powers.transpose(0, 2, 1) + 1e-9 * np.eye(4)
-        bends = np.linalg.solve(normal, powers @ across[..., None]).transpose(0, 2, 1)
+        across = rotations[:, 1] @ white
+        powers = _BINOMIALS * (cosine[:, None] ** (_DEGREES - _POWERS_OF_Y) * sine[:, None] ** _POWERS_OF_Y)[:, None]
+        sums = powers @ moments
+        normal = sums @ powers.transpose(0, 2, 1) + 1e-9 * np.eye(4)
+        bends = np.linalg.solve(normal, sums[..., 1:3] @ rotations[:, 1, :, None]).transpose(0, 2, 1)
         # Absolute residuals, since a cubic that threads a few outliers lowers the squared ones.
-        spread = np.abs(across - (bends @ powers)[:, 0]).mean(axis=1)
+        spread = np.abs(across - (bends @ powers)[:, 0] @ terms).mean(axis=1)
         best = int(np.argmin(spread / np.abs(across).mean(axis=1)))
         if refinement == 0 and spread[best] > 0.8 * np.abs(across[best]).mean():
             return None
