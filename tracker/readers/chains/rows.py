@@ -26,7 +26,7 @@ from covertrack.tracker.readers.text import (
     to_number,
 )
 
-CHUNK_BYTES = 2**20
+CHUNK_BYTES = 2**19
 # The compiled tokenizer is several times as fast as NumPy, but Numba is slow to load. Many files repay that
 # from this size each, and a lone one from 32 times as much.
 BYTES_WORTH_COMPILING = 2**18

@@ -151,7 +151,7 @@ def _number(at: int, separator: int) -> float:
     while _byte(at) == _SPACE:
         at += 1
     # Signs are random, so a branch on one would be mispredicted half the time.
-    sign = 1 - 2 * (_byte(at) == _MINUS)
+    sign: int = 1 - 2 * (_byte(at) == _MINUS)
     at += (_byte(at) == _MINUS) | (_byte(at) == _PLUS)
     digits, exponent, start, point, cut = 0, 0, at, -1, False
     while True:
