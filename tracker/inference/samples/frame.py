@@ -5,9 +5,11 @@ Points have shape (k, n) with k one or two, so that each parameter is contiguous
 
 import math
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
+from scipy.linalg import lapack
 
 from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.streams import even_points
@@ -15,6 +17,9 @@ from covertrack.tracker.weights import kish_count
 
 _GUIDE_POINTS = 512
 _ANGLES = np.linspace(0, np.pi, 24, endpoint=False)
+# The terms 1, x, y, xx, xy, ... of a cubic, and their factors in each power of x + y.
+_DEGREES, _POWERS_OF_Y = np.tril_indices(4)
+_BINOMIALS = np.eye(4)[:, _DEGREES] * list(map(math.comb, _DEGREES, _POWERS_OF_Y))
 # No Gaussian sample lies this many standard deviations out.
 _FAR = 6.0
 _CORE = 1.5
@@ -45,8 +50,9 @@ class Frame:
     squeezed: bool = False
 
     @classmethod
-    def around(cls, points: Floats, weights: Floats) -> Self:
-        guide = points[:, evenly_weighted_rows(weights, min(len(weights), _GUIDE_POINTS))]
+    def around(cls, points: Floats, weights: Floats, rows: Integers | None = None) -> Self:
+        """``rows`` are the `guide_rows` of the weights, if they are known already."""
+        guide = points.take(guide_rows(weights) if rows is None else rows, axis=1)
         logarithmic = np.array([_is_log_like(*each) for each in zip(guide, points.min(axis=1), strict=True)])
         shift = np.zeros((len(points), 1))
         shift[logarithmic, 0] = [_shift(each, weights) for each in points[logarithmic]]
@@ -82,7 +88,7 @@ class Frame:
         return np.exp(scaled, out=scaled.copy(), where=self.logarithmic[:, None]) - self.shift
 
     def to_plane(self, points: Floats) -> Floats:
-        return self.whitening @ (self.scaled(points) - self.centre)
+        return _times(self.whitening, self.scaled(points) - self.centre)
 
     def from_plane(self, plane: Floats) -> Floats:
         """The inverse of `to_plane`, as far as the `scaled` points."""
@@ -90,7 +96,7 @@ class Frame:
 
     def log_stretch(self, plane: Floats) -> Floats | float:
         """What turns ln density in the plane into ln density of the parameters."""
-        constant = float(np.linalg.slogdet(self.whitening)[1])
+        constant = self._log_determinant
         return constant - self.from_plane(plane)[self.logarithmic].sum(axis=0) if self.logarithmic.any() else constant
 
     def to_disc(self, plane: Floats) -> tuple[Floats, Floats | float]:
@@ -113,10 +119,19 @@ class Frame:
             return disc
         return np.stack([disc[0], disc[1] * self.thickness + _cubic(self.bend, disc[0])])
 
+    @cached_property
+    def _log_determinant(self) -> float:
+        return float(np.linalg.slogdet(self.whitening)[1])
+
     def _unbend(self, plane: Floats) -> Floats:
         if self.bend is None:
             return plane
         return np.stack([plane[0], (plane[1] - _cubic(self.bend, plane[0])) / self.thickness])
+
+
+def _times(matrix: Floats, points: Floats) -> Floats:
+    """NumPy's matrix product is slow for one parameter."""
+    return matrix * points if len(matrix) == 1 else matrix @ points
 
 
 def _radius(points: Floats) -> Floats:
@@ -132,9 +147,19 @@ def _cubic(coefficients: Floats, x: Floats) -> Floats:
 def evenly_weighted_rows(weights: Floats, count: int) -> Integers:
     """Rows that, with equal weights, stand for them all."""
     total = np.cumsum(weights)
-    # The golden ratio, unlike a fixed stride, cannot fall in step with a sampler's walkers.
-    rows: Integers = np.searchsorted(total, np.sort(even_points(count, 1)[:, 0]) * total[-1])
+    rows: Integers = np.searchsorted(total, _even_shares(count) * total[-1])
     return rows
+
+
+@lru_cache(maxsize=4)
+def _even_shares(count: int) -> Floats:
+    """The golden ratio, unlike a fixed stride, cannot fall in step with a sampler's walkers."""
+    return np.sort(even_points(count, 1)[:, 0])
+
+
+def guide_rows(weights: Floats) -> Integers:
+    """The few rows from which a frame is found."""
+    return evenly_weighted_rows(weights, min(len(weights), _GUIDE_POINTS))
 
 
 def _skewness(values: Floats) -> float:
@@ -161,8 +186,11 @@ def _robust_whitening(points: Floats) -> tuple[Floats, Floats]:
         centre = (points @ weights / weights.sum())[:, None]
         offsets = points - centre
         covariance = offsets * weights @ offsets.T / weights.sum()
-        covariance += np.diag(1e-14 * np.diag(covariance) + np.finfo(float).tiny)
-        whitening = np.linalg.inv(np.linalg.cholesky(covariance))
+        np.fill_diagonal(covariance, covariance.diagonal() * (1 + 1e-14) + np.finfo(float).tiny)
+        factor, failure = lapack.dpotrf(covariance, lower=1)
+        if failure:
+            raise np.linalg.LinAlgError("The covariance is not positive definite.")
+        whitening = lapack.dtrtri(factor, lower=1)[0]
         squares = ((whitening @ offsets) ** 2).sum(axis=0)
         previous, weights = weights, 1 / np.maximum(squares / 12, 1) ** 2
         if (weights - previous) @ squares > -0.15 * len(squares):
@@ -175,17 +203,23 @@ def _find_ridge(white: Floats) -> tuple[Floats, Floats, float] | None:
     white = white[:, (white**2).sum(axis=0) < _FAR**2]
     if white.shape[1] < 60:
         return None
+    # Every rotation's cubic is a sum of the same ten terms, whose products are summed once.
+    x, y = np.ones((2, 4, white.shape[1]))
+    for power in range(3):
+        x[power + 1], y[power + 1] = x[power] * white[0], y[power] * white[1]
+    terms = x[_DEGREES - _POWERS_OF_Y] * y[_POWERS_OF_Y]
+    moments = terms @ terms.T
     angles, width = _ANGLES, _ANGLES[1]
     for refinement in range(4):
         cosine, sine = np.cos(angles), np.sin(angles)
         rotations = np.array([[cosine, sine], [-sine, cosine]]).transpose(2, 0, 1)
-        along, across = rotations[:, 0] @ white, rotations[:, 1] @ white
-        squares = along * along
-        powers = np.stack([np.ones_like(along), along, squares, squares * along], axis=1)
-        normal = powers @ powers.transpose(0, 2, 1) + 1e-9 * np.eye(4)
-        bends = np.linalg.solve(normal, powers @ across[..., None]).transpose(0, 2, 1)
+        across = rotations[:, 1] @ white
+        powers = _BINOMIALS * (cosine[:, None] ** (_DEGREES - _POWERS_OF_Y) * sine[:, None] ** _POWERS_OF_Y)[:, None]
+        sums = powers @ moments
+        normal = sums @ powers.transpose(0, 2, 1) + 1e-9 * np.eye(4)
+        bends = np.linalg.solve(normal, sums[..., 1:3] @ rotations[:, 1, :, None]).transpose(0, 2, 1)
         # Absolute residuals, since a cubic that threads a few outliers lowers the squared ones.
-        spread = np.abs(across - (bends @ powers)[:, 0]).mean(axis=1)
+        spread = np.abs(across - (bends @ powers)[:, 0] @ terms).mean(axis=1)
         best = int(np.argmin(spread / np.abs(across).mean(axis=1)))
         if refinement == 0 and spread[best] > 0.8 * np.abs(across[best]).mean():
             return None
