@@ -79,11 +79,11 @@ def nautilus_moments(planned: PlannedRun) -> tuple[np.ndarray, np.ndarray]:
         prior.from_unit_cube,
         _log_likelihood(planned),
         n_dim=len(prior.parameters),
-        n_live=1500,
+        n_live=1000,
         vectorized=True,
         seed=1,
     )
-    sampler.run(n_eff=4000, discard_exploration=True)
+    sampler.run(n_eff=3000, discard_exploration=True)
     theta, log_weights, _ = sampler.posterior()
     weights = np.exp(log_weights - log_weights.max())
     mean, covariance = weighted_moments(np.hstack([theta, planned.measures.derive(theta)]), weights / weights.sum())

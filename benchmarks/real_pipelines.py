@@ -39,7 +39,7 @@ def _des(name: str, path: Path, count: int) -> dict:
 
 
 SHEAR = _des("shear", INPUTS / "des_y1_shear.yaml", 10_000)
-JOINT = _des("joint", INPUTS / "des_y1_3x2pt.yaml", 200)
+JOINT = _des("joint", INPUTS / "des_y1_3x2pt.yaml", 100)
 
 
 def _run(experiment: dict, **options) -> None:
@@ -85,6 +85,13 @@ def shear() -> None:
         print("  highest density", [round(np.mean(1 - tail < level).item(), 3) for level in (0.68, 0.95)])
         print("  equal-tailed", [round(np.mean(abs(2 * cdf - 1) < level).item(), 3) for level in (0.68, 0.95)])
     print(covertrack.shifts(SHEAR, mirror=False).words)
+
+
+def three_lines() -> None:
+    """With no truths, so that they are spread."""
+    _run({key: SHEAR[key] for key in ("measure", "model")} | {"name": "spread", "simulations": {"count": 4000}})
+    _observed("spread/default", ["S8"])
+    print(covertrack.contours("spread/default", params=["S8"]))
 
 
 def shear_errors() -> None:

@@ -21,6 +21,7 @@ class Errors:
     """At each point of a design: the chi2 of the error in the vector, (n,), and in each of the other answers, (n, m).
 
     Both are zero where the model failed. Points are ``near`` if they truly fit nearly as well as the posteriors' do.
+    An answer is ``undefined`` if it is not finite somewhere in them.
     """
 
     design: Design
@@ -28,6 +29,7 @@ class Errors:
     in_extras: Floats
     misjudged: Booleans
     near: Booleans
+    undefined: Booleans
 
     @classmethod
     def of(cls, emulator: Emulator, needs: Sequence[Need], design: Design, rows: Floats, spread: Floats) -> Self:
@@ -41,13 +43,17 @@ class Errors:
             if isinstance(need, Demand) and (is_fair := design.weights[own] > 0).any():
                 chi2 = need.least_chi2(rows[own, :n_data])
                 near[own] = chi2 < np.quantile(chi2[is_fair], 0.9) + _NEAR
-        in_extras = np.nan_to_num((emulator.extras(design.theta) - rows[:, n_data:]) / spread) ** 2
-        return cls(design, in_vector, in_extras, failed == (emulator.clearance(design.theta) > 0), near)
+        lacking = ~np.isfinite(rows[:, n_data:])
+        undefined = np.asarray(lacking[~failed & (design.weights > 0)].any(axis=0))
+        in_extras = np.where(lacking | undefined, 0, (emulator.extras(design.theta) - rows[:, n_data:]) / spread) ** 2
+        return cls(design, in_vector, in_extras, failed == (emulator.clearance(design.theta) > 0), near, undefined)
 
     def quantiles(self, values: Floats) -> tuple[float, float]:
-        """The median and the 99th percentile over the posteriors."""
-        median, tail = np.quantile(values, [0.5, 0.99], weights=self.design.weights, method="inverted_cdf")
-        return float(median), float(tail)
+        """The median in the need that is served worst, and the 99th percentile over all."""
+        weights, needs = self.design.weights, self.design.needs
+        own = (needs == place for place in np.unique(needs[weights > 0]))
+        medians = [np.quantile(values[rows], 0.5, weights=weights[rows], method="inverted_cdf") for rows in own]
+        return float(max(medians)), float(np.quantile(values, 0.99, weights=weights, method="inverted_cdf"))
 
     def total(self, wanted: Booleans) -> Floats:
         return np.asarray(np.maximum(self.in_vector, self.in_extras[:, wanted].max(axis=1)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.emulation.emulator import Emulator
@@ -16,7 +17,7 @@ _WIDENINGS = (1.0, 1.0, 1.6, 2.4)
 _FEWEST_FOR_A_NEED = 24
 # The most doubtful tenth of the posteriors gets a third of the check.
 _DOUBTFUL, _SHARE_OF_DOUBTFUL = 0.1, 1 / 3
-_SCANNED = 4096
+_SCANNED, _NEIGHBOURS = 4096, 24
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,16 @@ class Designer:
             parts.append(Design.of(self._allowed(need, draws), place, 1.0))
         return Design.join(parts)
 
+    def _beside_truths(self, need: Truths, design: Design) -> Design:
+        """With the fast parameters of truths whose slow ones are much the same. They are no fair draws."""
+        sd = need.points[:, self.slow].std(axis=0) + 1e-300
+        distances = cdist(design.theta[:, self.slow] / sd, need.points[:, self.slow] / sd)
+        # Shuffled, for where all are equally near.
+        nearest = np.argsort(distances + 1e-9 * self.rng.random(distances.shape), axis=1)[:, :_NEIGHBOURS]
+        others = need.points[nearest[np.arange(len(design)), self.rng.integers(nearest.shape[1], size=len(design))]]
+        draws = Draws(np.where(self.slow, design.theta, others), design.draws.rows, np.full(len(design), _WIDENINGS[2]))
+        return Design(draws, design.needs, np.zeros(len(design)))
+
     def _allowed(self, need: Need, draws: Draws) -> Draws:
         if isinstance(need, Truths):
             return draws
@@ -109,9 +120,7 @@ class Designer:
             if not len(more):
                 continue
             if isinstance(need, Truths):
-                others = need.points[self.rng.integers(len(need.points), size=len(more))]
-                draws = Draws(np.where(self.slow, more.theta, others), more.draws.rows, more.draws.widenings)
-                parts.append(Design(draws, more.needs, more.weights))
+                parts.append(self._beside_truths(need, more))
                 continue
             is_fair = (more.weights > 0) & (np.arange(len(more)) % 2 == 0)
             widenings = np.where(is_fair, 1, self.rng.choice(_WIDENINGS[2:], len(more)))
@@ -120,4 +129,7 @@ class Designer:
             )
             is_allowed = need.prior.allows(draws.theta[:, np.isnan(need.template)])
             parts.append(Design(draws, more.needs, more.weights * is_fair).take(is_allowed))
-        return Design.join(parts)
+        whole = Design.join(parts)
+        # Each need keeps its weight, however many fair calls it has gained.
+        before, after = (np.bincount(each.needs, each.weights, len(self.needs)) for each in (design, whole))
+        return Design(whole.draws, whole.needs, whole.weights * (before / after.clip(1e-300))[whole.needs])

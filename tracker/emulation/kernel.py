@@ -75,14 +75,12 @@ class Kernel:
         )
         powers = [(_LOWEST_POWER - each, _HIGHEST_POWER - each) for each in self.powers[self.positive]]
         bounds: Any = [*map(tuple, ends), *powers, *[(None, None)] * self.mixing.size]
-        found = minimize(
-            lambda steps: self.moved(steps).cost(theta, values, slack),
-            np.zeros(len(bounds)),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=bounds,
-            options={"maxfun": iterations, "maxiter": iterations, "maxcor": 30, "ftol": 1e-6},
-        )
+        options: Any = {"maxfun": iterations, "maxiter": iterations, "maxcor": 30, "ftol": 1e-6}
+
+        def cost(steps: Any, *_: Any, **__: Any) -> tuple[float, Floats]:
+            return self.moved(steps).cost(theta, values, slack)
+
+        found = minimize(cost, np.zeros(len(bounds)), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
         return self.moved(found.x)
 
     def moved(self, steps: Floats) -> Self:

@@ -15,7 +15,7 @@ from scipy.special import ndtr, ndtri
 from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.emulation.emulator import Emulator
 from covertrack.tracker.inference.optimiser import Optimiser
-from covertrack.tracker.inference.priors import Prior
+from covertrack.tracker.inference.priors import Normal, Prior
 
 _FARTHEST, _STEP, _TOLERANCE = 6.0, 1e-5, 0.1
 _WALL_STIFFNESS = 3.0
@@ -113,11 +113,22 @@ class Posteriors:
         prior = self.demand.prior
         columns = theta[:, self.free].clip(*prior.bounds.T).T
         shares = [each.cdf(column) for each, column in zip(prior.distributions, columns, strict=True)]
-        return np.asarray(ndtri(np.reshape(shares, columns.shape).T).clip(-_FARTHEST, _FARTHEST))
+        u = ndtri(np.reshape(shares, columns.shape).T).clip(-_FARTHEST, _FARTHEST)
+        for axis, normal in self.normals.items():
+            u[:, axis] = (columns[axis] - normal.mean) / normal.sd
+        return np.asarray(u)
+
+    @cached_property
+    def normals(self) -> dict[int, Normal]:
+        """The priors that are normal and uncut. The data may put a posterior any distance from their means."""
+        found = enumerate(self.demand.prior.distributions)
+        return {axis: each for axis, each in found if isinstance(each, Normal) and each.low == -each.high == -np.inf}
 
     def parameters(self, u: Floats) -> Floats:
         theta = np.tile(self.demand.template, (len(u), 1))
-        theta[:, self.free] = self.demand.prior.quantiles(ndtr(u))
+        theta[:, self.free] = self.demand.prior.quantiles(ndtr(u.clip(-_FARTHEST, _FARTHEST)))
+        for axis, normal in self.normals.items():
+            theta[:, self.free[axis]] = normal.mean + normal.sd * u[:, axis]
         return theta
 
     def residuals(self, u: Floats) -> Floats:
@@ -170,9 +181,10 @@ class _Landscape:
 
     @property
     def optimiser(self) -> Optimiser:
-        ends = np.full(self.axes.sum(), _FARTHEST)
+        widths = np.full(self.axes.sum(), _FARTHEST)
+        ends = np.where([axis in self.posteriors.normals for axis in np.flatnonzero(self.axes)], np.inf, widths)
         return Optimiser(
-            self.height, np.array([-ends, ends]), ends, _TOLERANCE, derivatives=self.slopes, thorough=False
+            self.height, np.array([-ends, ends]), widths, _TOLERANCE, derivatives=self.slopes, thorough=False
         )
 
     def whole(self, points: Floats, others: Floats) -> Floats:
@@ -204,11 +216,11 @@ class _Landscape:
             return np.asarray(self.height(at, *own) + prior.log_factors(theta).clip(min=-1e9))
 
         shapes = np.linalg.inv(np.linalg.cholesky(precisions)) * 2 / np.sqrt(points.shape[1])
-        heights = height(points)
+        heights, bounds = height(points), self.optimiser.bounds
         for _ in range(_CHAIN_STEPS * (5 if prior.factors else 1)):
             lengths = rng.choice([1, 1, 0.3], size=(len(points), 1))
             moves = lengths * (rng.standard_normal((len(points), 1, points.shape[1])) @ shapes)[:, 0]
-            tried = height(trials := (points + moves).clip(-_FARTHEST, _FARTHEST))
+            tried = height(trials := (points + moves).clip(*bounds))
             taken = tried - heights > -rng.exponential(size=len(points))
             points[taken], heights[taken] = trials[taken], tried[taken]
         return points

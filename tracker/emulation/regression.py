@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, lapack, solve_triangular
+from scipy.spatial import KDTree
 
 from covertrack.tracker.arrays import Booleans, Floats
 from covertrack.tracker.emulation.emulator import Emulator
@@ -40,7 +41,7 @@ class Regression:
     def fitted(self, calls: Calls, typical: Floats, rng: np.random.Generator) -> Emulator:
         """``typical`` are predictions within the posteriors, of shape (m, n_data)."""
         calls = calls.take(np.flatnonzero((calls.theta[:, self.positive] > 0).all(axis=1)))
-        good, n_data = calls.take(np.flatnonzero(np.isfinite(calls.rows).all(axis=1))), len(self.colouring)
+        good, n_data = calls.take(~calls.failed), len(self.colouring)
         white = self._whitened(good.rows[:, :n_data])
         slack = _slack(white, self._whitened(typical))
         rows = np.sort(np.argsort(slack * rng.exponential(size=len(slack)))[:_MOST_CALLS])
@@ -48,7 +49,7 @@ class Regression:
         shares = 1 / slack / np.sum(1 / slack)
 
         mean, directions = _directions(white, shares)
-        extra_mean, extra_sd = _mean_and_sd(extras := good.rows[:, n_data:], shares)
+        extra_mean, extra_sd = _mean_and_sd(extras := _filled(good.theta, good.rows[:, n_data:]), shares)
         values = np.column_stack([(white - mean) @ directions.T, (extras - extra_mean) / extra_sd])
         kernel = self._kernel(good.theta, values[:, np.append(np.ones(len(directions), bool), self.wanted)], slack, rng)
         z = kernel.standard(good.theta)
@@ -77,6 +78,15 @@ class Regression:
         rows = np.argsort(np.sqrt(slack) * rng.exponential(size=len(slack)))[: np.clip(55 * size, 300, 1500)]
         first = Kernel.first(*_mean_and_sd(theta, 1 / slack / np.sum(1 / slack)), self.positive)
         return first.learnt(theta[rows], values[rows], slack[rows], _LEARNING_ITERATIONS)
+
+
+def _filled(theta: Floats, extras: Floats) -> Floats:
+    """A value that is not finite takes the nearest that is. The check finds whether the posteriors reach there."""
+    extras, points = extras.copy(), theta / (theta.std(axis=0) + 1e-300)
+    for column in extras.T:
+        if not (known := np.isfinite(column)).all():
+            column[~known] = column[known][KDTree(points[known]).query(points[~known])[1]] if known.any() else 0
+    return extras
 
 
 def _mean_and_sd(values: Floats, shares: Floats) -> tuple[Floats, Floats]:

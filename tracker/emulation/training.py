@@ -127,7 +127,7 @@ class Trainer:
 
     def _accuracy(self, errors: Errors, calls: Calls) -> Accuracy:
         wanted = self.regression.wanted
-        unreliable = np.array(self.model.outputs, dtype=str)[(errors.poor_extras & ~wanted)[:-1]]
+        unreliable = np.array(self.model.outputs, dtype=str)[(errors.undefined | (errors.poor_extras & ~wanted))[:-1]]
         return Accuracy(
             *errors.quantiles(errors.total(wanted)),
             errors.misjudged_share,
@@ -148,7 +148,7 @@ class Trainer:
         if accuracy.n_slow_calls + self._n_checks > self.max_calls:
             return f"Raise max_calls under [model] from {self.max_calls:,}; the calls so far are kept."
         if is_idle and (has_spent_usual or len(history) > 4 * _IDLE_ROUNDS):
-            return "More calls no longer help, as when a model is noisy or has steps. Raise its own accuracy settings."
+            return "More calls no longer help, as when a model has steps, is noisy or fails at random. Mend that."
         return ""
 
     def _advice(self, errors: Errors, reason: str, fresh: Calls) -> str:

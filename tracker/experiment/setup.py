@@ -124,6 +124,8 @@ class Setup:
         other._priors = {} if self.slow and self.slow.held else self._priors
         rules = Derived(self.derived).computed_by(emulation.emulator.extras).rules
         other.derived = {name: rule for name, rule in rules.items() if not outputs_in(rule) & unreliable}
+        for name in set(self.experiment.measure or ()) & (self.derived.keys() - other.derived.keys()):
+            raise InputError(f"measure: {name} is not a smooth, finite number all over the posterior. Leave it out.")
         return other
 
     def other_input(self, path: Path) -> BuiltModel:

@@ -13,7 +13,7 @@ from covertrack.tracker.arrays import Booleans, Floats, Integers
 from covertrack.tracker.errors import InputError
 from covertrack.tracker.expressions import Expression
 from covertrack.tracker.inference.joint_normal import JointNormal
-from covertrack.tracker.inference.prior_factors import Factor
+from covertrack.tracker.inference.prior_factors import Envelope, Factor
 from covertrack.tracker.inference.scipy_prior import Scipy
 from covertrack.tracker.streams import even_points
 
@@ -238,7 +238,8 @@ class Prior:
 
     def log_density(self, theta: Floats) -> Floats:
         """Minus infinity outside the prior."""
-        total = np.full(theta.shape[:-1], -math.log(self._allowed_fraction) - self._highest_factor)
+        log_mass = self._envelope.log_mass if self._envelope else math.log(self._allowed_fraction)
+        total = np.full(theta.shape[:-1], -log_mass)
         with np.errstate(invalid="ignore", divide="ignore"):
             for axis, each in enumerate(self.distributions):
                 if self._joint is None or axis not in self._tied:
@@ -282,40 +283,37 @@ class Prior:
         return np.asarray(inverse * np.outer(sizes, sizes))
 
     def draw(self, n: int, rng: np.random.Generator) -> Floats:
+        if self._envelope:
+            return self.from_unit_cube(self._envelope.draw(n, rng))
         batch = math.ceil(n / self._allowed_fraction)
         points = np.empty((0, len(self.parameters)))
         while len(points) < n:
             drawn = self.from_unit_cube(rng.random((batch, len(self.parameters))))
-            chances = self._chances(drawn)
-            points = np.concatenate([points, drawn[chances > (rng.random(batch) if self._own_factors else 0)]])
+            points = np.concatenate([points, drawn[self.allows(drawn)]])
         return points[:n]
 
-    def _log_chances(self, theta: Floats) -> Floats:
+    def _log_own_factors(self, cube: Floats) -> Floats:
+        theta = self.from_unit_cube(cube)
         values = np.where(allowed := self._is_within(theta), 0.0, -np.inf)
         for factor in self._own_factors:
             values[allowed] += factor(theta[allowed])
         return values
 
-    def _chances(self, theta: Floats) -> Floats:
-        """That a point which `from_unit_cube` gives is kept."""
-        return np.exp(self._log_chances(theta) - self._highest_factor)
-
     @cached_property
-    def _even_log_chances(self) -> Floats:
-        return self._log_chances(self.from_unit_cube(even_points(2**18, len(self.parameters))))
-
-    @cached_property
-    def _highest_factor(self) -> float:
-        return float(self._even_log_chances.max(initial=-1e300)) if self._own_factors else 0.0
+    def _envelope(self) -> Envelope | None:
+        if not (self._own_factors and self.parameters):
+            return None
+        axes = np.unique(np.concatenate([self._tied, *(each.axes for each in self._own_factors)]))
+        return Envelope.around(self._log_own_factors, axes, np.isfinite(np.ptp(self.bounds, axis=1)))
 
     @cached_property
     def _allowed_fraction(self) -> float:
         """Of the points that `from_unit_cube` gives."""
         cut = sum(1 - share_kept(self.distributions[axis]) for axis in self._tied)
-        if (self.constraint is None and not self._own_factors and cut < _SLIGHTEST_CUT) or not self.parameters:
+        if (self.constraint is None and cut < _SLIGHTEST_CUT) or not self.parameters:
             return 1.0
-        fraction = float(np.exp(self._even_log_chances - self._highest_factor).mean())
+        fraction = float(self._is_within(self.from_unit_cube(even_points(2**18, len(self.parameters)))).mean())
         if fraction < _SMALLEST_ALLOWED_FRACTION:
-            limits = "The constraints" if self.constraint or self._own_factors else "The model's limits"
+            limits = "The constraints" if self.constraint else "The model's limits"
             raise InputError(f"{limits} leave almost none of the prior. Narrow the priors to what they allow.")
         return fraction

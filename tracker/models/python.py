@@ -66,5 +66,9 @@ class PythonSettings(SlowSettings):
         from covertrack.tracker.models.slow.model import SlowModel
 
         check_loads(self.function)
-        slow = SlowModel.of(model, ranges, digest(function_digest(self.function)))
+        slow = SlowModel.of(model, ranges, self._version)
         return BuiltModel(slow, identity=slow.identity)
+
+    def _version(self) -> str:
+        """Of its code, and of the files that it has read."""
+        return digest(function_digest(self.function), sorted(self.function.ledger.activity.inputs.values()))

@@ -17,7 +17,7 @@ class Accuracy:
     ----------
     misjudged : the share of those points at which it was wrong about whether the model is unphysical.
     n_checked : fresh calls; none where the model cannot be called.
-    unreliable : derived parameters that are not measured, and that it does not reproduce.
+    unreliable : derived parameters that it does not reproduce.
     advice : what would mend it.
     """
 

@@ -59,10 +59,10 @@ class Calling:
         return np.split(theta[order], np.flatnonzero(np.diff(groups[order] // together)) + 1) if len(theta) else []
 
     def _made(self, tasks: list[Floats]) -> Iterator[Calls]:
-        caller, seconds = self.model.caller, self._seconds
-        # Until that has cost as much as starting the model on a worker would.
+        caller, seconds, start = self.model.caller, self._seconds, self.model.seconds_to_start
+        # A model in a process of its own is called from here, until that has cost as much as starting more would.
         self._seconds_here += seconds * sum(map(len, tasks))
-        if not self.workers.are_remote and self._seconds_here < _SECONDS_WORTH_WORKERS + self.model.seconds_to_start:
+        if start and not self.workers.are_remote and self._seconds_here < _SECONDS_WORTH_WORKERS + start:
             yield from map(caller, tasks)
             return
         timeout = max(_PATIENCE * 2 * seconds, _SHORTEST_TIMEOUT)

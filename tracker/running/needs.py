@@ -36,6 +36,14 @@ def measured_outputs(planned: PlannedRun) -> set[str]:
     return {name for rule in planned.measures.derived.rules.values() for name in outputs_in(rule)}
 
 
+def strictness_of(planned: PlannedRun, colouring: Floats) -> float:
+    """By how much its fits magnify an error's chi2 under the true covariance, whose Cholesky factor this is."""
+    fit = planned.assumptions
+    if not isinstance(fit.observed_likelihood, GaussianLikelihood):
+        return 0.0
+    return float(np.sum((fit.observed_likelihood.whitener @ colouring[fit.kept]) ** 2) / len(colouring))
+
+
 def simulates_by_emulator(planned: PlannedRun) -> bool:
     return isinstance(planned.source, Drawn) and not are_few(planned.source.truths)
 

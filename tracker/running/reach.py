@@ -13,6 +13,7 @@ from covertrack.tracker.experiment.spread import fair_sample
 from covertrack.tracker.inference.problem import GaussianLikelihood
 from covertrack.tracker.records.fits import Fits
 from covertrack.tracker.records.posterior import Samples
+from covertrack.tracker.running.needs import strictness_of
 
 # An emulator's doubt is some three times its error, and a best fit often lies on an edge of its posterior.
 _AT_A_BEST_FIT, _IN_A_POSTERIOR, _SHARE_BEYOND = 5.0, 1.5, 0.03
@@ -25,22 +26,27 @@ class Reach:
     emulator: Emulator
     complete: Completion
     is_trusted: bool
+    strictness: float
 
     @classmethod
     def of(cls, planned: PlannedRun) -> Self | None:
         emulation, fit = planned.setup.emulation, planned.assumptions
         if emulation is None or not isinstance(fit.likelihood, GaussianLikelihood):
             return None
-        return cls(emulation.emulator, fit.complete, emulation.accuracy.is_trusted)
+        assert planned.setup.covariance is not None
+        strictness = strictness_of(planned, np.linalg.cholesky(planned.setup.covariance).astype(float))
+        return cls(emulation.emulator, fit.complete, emulation.accuracy.is_trusted, strictness)
 
     def fail_beyond(self, fits: Fits) -> None:
         """A run whose emulator failed its check has no verdict anyway."""
         rows = np.flatnonzero(~fits.failed & self.is_trusted)
-        doubts = self.emulator.doubt(self.complete(fits.best[rows, : len(self.complete.free)]))
+        doubts = self.strictness * self.emulator.doubt(self.complete(fits.best[rows, : len(self.complete.free)]))
         for row in rows[doubts > _AT_A_BEST_FIT].tolist():
             fits.fail(row, _BEYOND)
 
     def require_within(self, samples: Samples) -> None:
         theta = samples.values[fair_sample(samples.weights, _SAMPLED), : len(self.complete.free)]
-        if (share := np.mean(self.emulator.doubt(self.complete(theta)) > _IN_A_POSTERIOR)) > _SHARE_BEYOND:
-            raise FitError(f"{share:.0%} of {_BEYOND}. A scenario with these settings would train it there")
+        if (
+            share := np.mean(self.strictness * self.emulator.doubt(self.complete(theta)) > _IN_A_POSTERIOR)
+        ) > _SHARE_BEYOND:
+            raise FitError(f"{share:.0%} of {_BEYOND}")

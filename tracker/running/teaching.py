@@ -28,15 +28,21 @@ from covertrack.tracker.models.points import PointsModel
 from covertrack.tracker.models.slow.model import SlowModel
 from covertrack.tracker.records.emulation import Accuracy
 from covertrack.tracker.running.calling import Calling
-from covertrack.tracker.running.needs import Needs, measured_outputs, names_of_needs, simulates_by_emulator
+from covertrack.tracker.running.needs import (
+    Needs,
+    measured_outputs,
+    names_of_needs,
+    simulates_by_emulator,
+    strictness_of,
+)
 from covertrack.tracker.running.spreading import placed_source
 from covertrack.tracker.running.workers import Workers
 
 Plan = Callable[[Setup], Iterable[PlannedRun]]
 NeedsOf = Callable[[Emulator, np.random.Generator], Sequence[Need]]
 
-# Of a long sweep, each round takes the ends and some others. Each fit is watched as well.
-_MOST_RUNS_IN_A_ROUND = 12
+# Of a long sweep, each round takes the ends, the strictest and some others. Each fit is watched as well.
+_RANDOM_RUNS_IN_A_ROUND = 6
 _TRUTHS = 2048
 _UNCHECKED = Accuracy(0, 0, 0, 0, 0, 0)
 
@@ -75,12 +81,14 @@ class Teacher:
         )
 
     def _of_runs(self, setup: Setup, plan: Plan) -> Emulation:
-        names, outputs, n_runs = list[str](), set[str](), 0
+        names, outputs, strictness = list[str](), set[str](), list[float]()
         for planned in plan(setup):
-            names, outputs, n_runs = names + names_of_needs(planned), outputs | measured_outputs(planned), n_runs + 1
+            names, outputs = names + names_of_needs(planned), outputs | measured_outputs(planned)
+            strictness.append(strictness_of(planned, self._colouring))
+        always = {0, len(strictness) - 1, *np.argsort(strictness)[-2:].tolist()}
 
         def needs(emulator: Emulator, rng: np.random.Generator) -> list[Need]:
-            chosen = {0, n_runs - 1, *rng.permutation(n_runs)[: _MOST_RUNS_IN_A_ROUND - 2].tolist()}
+            chosen = always.union(rng.permutation(len(strictness))[:_RANDOM_RUNS_IN_A_ROUND].tolist())
             runs = (
                 each
                 for place, each in enumerate(plan(setup.through(Emulation(emulator, _UNCHECKED))))

@@ -17,7 +17,7 @@ from covertrack.tracker.emulation.kernel import Kernel
 from covertrack.tracker.errors import CovertrackError, FitError, InputError
 from covertrack.tracker.experiment.loading import load_experiment
 from covertrack.tracker.experiment.planning import PlannedRun
-from covertrack.tracker.running.emulating import ready_run
+from covertrack.tracker.running.emulating import ready_run, ready_runs
 from covertrack.tracker.running.fitting import fit_observed
 
 T = np.linspace(0, 5, 20)
@@ -77,12 +77,12 @@ def assert_same_posterior(first, second, within):
 def test_each_mock_is_fitted_as_by_the_model_itself_and_more_questions_repeat_no_call():
     emulated = shown(experiment := decay(count=500))
     made = calls()
-    assert len(set(made)) == len(made) < 200
+    assert len(set(made)) + 1 == len(made) < 200
     experiment["parameters"]["a"]["truth"] = 3.5
     experiment["scenarios"] = [{"name": "default"}, {"name": "cut", "keep": "1-6"}]
     assert shown(experiment).run.metrics["emulator_error_99"] < 0.05
-    # But for the one that shows that the model is unchanged.
-    assert len(calls()) - len(set(calls())) == 1
+    # But for the start, which shows the model's noise, and then that it is unchanged.
+    assert len(calls()) - len(set(calls())) == 2
 
     exact = shown(decay(name="exact", count=500, emulate=False))
     assert_same_posterior(emulated, exact, 0.01)
@@ -100,6 +100,30 @@ def test_an_edit_keeps_the_calls_only_if_the_answers_stay():
     assert after.run.id != before.run.id
 
 
+def test_a_file_that_the_model_reads_is_an_input_and_slight_noise_loses_no_call():
+    line = f"prediction = prediction + np.loadtxt({str(Path('k.txt').resolve())!r}) * (2.4 - a).clip(0) ** 4"
+    experiment = decay(line + " + 1e-5 * np.random.default_rng().random(20)")
+    Path("k.txt").write_text("0")
+    first, n = shown(experiment), len(calls())
+    assert (shown(experiment).run.id, len(calls())) == (first.run.id, n + 1)
+    Path("k.txt").write_text("0.5")
+    assert_same_posterior(shown(experiment), shown(decay(line, "exact", emulate=False)), 0.03)
+
+
+def test_a_posterior_far_from_a_normal_priors_mean_is_reached():
+    far = {"a": {"prior": {"normal": [-8, 1]}}, "rate": {"prior": {"uniform": [0.01, 3]}}}
+    assert_same_posterior(
+        *(shown(decay(name=f"m{each}", emulate=each) | {"parameters": far}) for each in (True, False)), 0.02
+    )
+
+
+def test_the_strictest_scenario_of_a_sweep_is_always_checked():
+    experiment = decay("prediction = prediction + 0.003 * np.sin(1e5 * a * rate * (1 + T))", max_calls=120)
+    scales = [*np.linspace(1, 2, 8), 0.001, *np.linspace(3, 4, 8)]
+    with pytest.raises(CovertrackError, match="past the limits"):
+        next(ready_runs(experiment | {"scenarios": [{"name": "s", "sweep": {"covariance_scale": scales}}]}))
+
+
 def test_a_failed_call_marks_an_unphysical_point():
     failing = shown(decay("if (a + 2 * rate > 3.1).any(): raise ValueError('no solution')"))
     exact = shown(decay(name="exact", emulate=False) | {"constraints": ["a + 2 * rate < 3.1"]})
@@ -113,7 +137,7 @@ def test_a_model_that_cannot_be_emulated_gets_no_verdict():
     run = shown(experiment).run
     assert run.verdict == "undecided" and "emulator's error is too large" in run.assessment.obstacle
     assert run.metrics["emulator_error_median"] == pytest.approx(20 * 0.05**2 / 2 / 0.0625, rel=0.5)
-    assert "max_calls" in run.notes[0] and len(calls()) <= 152
+    assert "max_calls" in run.notes[0] and len(calls()) <= 153
     with pytest.raises(CovertrackError, match="past the limits"):
         covertrack.shifts(experiment)
 
@@ -142,7 +166,7 @@ def test_a_killed_training_repeats_no_finished_call():
     process.send_signal(signal.SIGKILL)
     assert process.wait() == -signal.SIGKILL
     covertrack.run("slow.toml", workers=1)
-    assert len(calls()) - len(set(calls())) <= 1 + 10
+    assert len(calls()) - len(set(calls())) <= 2 + 2 * 10
 
 
 def points(theta, name="points.npz", **more):
@@ -154,8 +178,11 @@ def points(theta, name="points.npz", **more):
 
 def test_stored_points_serve_as_a_model_and_so_does_a_chain():
     theta = np.random.default_rng(0).uniform([0.5, 0.05], [4, 1.5], (300, 2))
-    experiment = decay(count=300) | {"model": points(theta, area=theta[:, 0] / theta[:, 1])}
+    experiment = decay(count=300) | {
+        "model": points(theta, area=theta[:, 0] / theta[:, 1], rough=np.sin(1e4 * theta[:, 0]))
+    }
     stored = shown(experiment)
+    assert "does not reproduce rough" in stored.run.notes[0]
     exact = shown(decay(name="exact", count=300, emulate=False) | {"derived": {"area": "a / rate"}})
     assert_same_posterior(stored, exact, 0.01)
     assert stored.run.verdict == exact.run.verdict

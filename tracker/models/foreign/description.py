@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from covertrack.tracker import limits
 from covertrack.tracker.digests import digest, file_digest
 from covertrack.tracker.errors import InputError
+from covertrack.tracker.inputs.files import ABSENT, content_of, is_users
 from covertrack.tracker.models.base import BuiltModel, PriorFactor, Supplied
 from covertrack.tracker.models.foreign.guest.parts import Parameter
 from covertrack.tracker.models.foreign.process import Address, Crash, ExternalPrior, ForeignTheory
@@ -67,7 +68,7 @@ class Description:
         told, parameters = self.told, self.parameters
         observed = np.concatenate([block["data"] for block in told["blocks"]])
         covariance = block_diag(*(block["covariance"] for block in told["blocks"]))
-        code = sorted({file_digest(Path(each)) for each in [*told["code"], *told["imported"]] if Path(each).is_file()})
+        code = sorted({content_of(each) for each in [*told["code"], *told["files"]] if is_users(each)} - {ABSENT})
         slow = [each.is_slow for each in parameters.values()]
         model = SlowModel.opened(
             ForeignTheory(self.address, tuple(told["derived"]), tuple(told["constants"])),

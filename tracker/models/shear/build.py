@@ -147,7 +147,7 @@ def exact_model(survey: ShearSurvey, space: ParameterCube, settings: ShearInputs
 def _slow_model(survey: ShearSurvey, space: ParameterCube, settings: ShearInputs) -> SlowModel:
     version = digest(METHOD_VERSION, str(library_versions()), settings.transfer, dict(space.fixed), survey.labels)
     slow = np.array([name in _OF_THE_TRANSFER for name in space.domain])
-    return SlowModel.of(exact_model(survey, space, settings), space.domain, version, slow | ~slow.any())
+    return SlowModel.of(exact_model(survey, space, settings), space.domain, lambda: version, slow | ~slow.any())
 
 
 def _interpolated(survey: ShearSurvey, space: ParameterCube, settings: ShearInputs) -> ShearModel:

@@ -1,7 +1,8 @@
 """A slow model itself: exact, for the few points that need no emulator."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,13 +19,21 @@ from covertrack.tracker.streams import even_points
 _MOST_EXACT_CALLS, _MOST_STARTS = 5000, 40
 
 
-def _row_of(model: Model, point: Floats, is_one_of_many: bool) -> Floats | str:
-    """Any failure marks the point as unphysical."""
-    try:
-        prediction = model.predict(point[None])[0]
-    except InputError as error:
-        return str(error)
-    return np.append(prediction, 0) if np.isfinite(prediction).all() else "its prediction is not finite"
+@dataclass(frozen=True)
+class _Answering:
+    """Any model as a theory: a failure marks the point as unphysical. ``first`` is an answer that is yet to be used."""
+
+    model: Model
+    first: dict[bytes, Floats | str] = field(default_factory=dict)
+
+    def __call__(self, point: Floats, is_one_of_many: bool) -> Floats | str:
+        if (known := self.first.pop(point.tobytes(), None)) is not None:
+            return known
+        try:
+            prediction = self.model.predict(point[None])[0]
+        except InputError as error:
+            return str(error)
+        return np.append(prediction, 0) if np.isfinite(prediction).all() else "its prediction is not finite"
 
 
 @dataclass(frozen=True)
@@ -67,6 +76,7 @@ class SlowModel:
     held : the likelihoods that are part of the prior, whose ln L that is.
     slow : for each parameter, whether changing it takes the model's whole time.
     is_kept : whether calls are kept and fits go through an emulator.
+    seconds_to_start : of its process, if it has one of its own.
     """
 
     caller: Caller
@@ -77,6 +87,7 @@ class SlowModel:
     walk: Walk
     slow: Booleans
     is_kept: bool
+    identity: str
     seconds_to_start: float = 0.0
     _asked: dict[bytes, Floats] = field(default_factory=dict)
 
@@ -96,23 +107,26 @@ class SlowModel:
     ) -> Self:
         library, walk = library_of(theory, digest(parameters, outputs), version[:16], starts, steps)
         caller = Caller(theory, walk.calls.rows.shape[1])
-        return cls(caller, parameters, outputs, held, library, walk, walk.slow if slow is None else slow, is_kept)
+        # The answer at today's start, so that it is the same whatever the cache holds.
+        is_known = walk.is_noisy or np.array_equal(walk.calls.theta[0], starts[0])
+        identity = digest(version, rounded(walk.calls.rows[:1] if is_known else caller(starts[:1], False).rows))
+        slow = walk.slow if slow is None else slow
+        return cls(caller, parameters, outputs, held, library, walk, slow, is_kept, identity)
 
     @classmethod
-    def of(cls, model: Model, ranges: Ranges, version: str, slow: Booleans | None = None) -> Self:
-        """From any model. It starts near the middle of the ranges."""
+    def of(cls, model: Model, ranges: Ranges, version: Callable[[], str], slow: Booleans | None = None) -> Self:
+        """From any model. It starts near the middle of the ranges, and tells its ``version`` after a call there."""
         low, high = np.array(list(ranges.values())).T
         starts = low + (high - low) * np.vstack([np.full(len(low), 0.501), even_points(_MOST_STARTS, len(low))])
-        theory, steps = partial(_row_of, model), (high - low) / 100
-        return cls.opened(theory, tuple(ranges), (), version=version, starts=starts, steps=steps, slow=slow)
+        theory, steps = _Answering(model), (high - low) / 100
+        theory.first[starts[0].tobytes()] = theory(starts[0], False)
+        opened = cls.opened(theory, tuple(ranges), (), version=version(), starts=starts, steps=steps, slow=slow)
+        theory.first.clear()
+        return opened
 
     @property
     def n_data(self) -> int:
         return self.caller.width - len(self.outputs) - 1
-
-    @property
-    def identity(self) -> str:
-        return digest(self.library.version, rounded(self.walk.calls.rows[:1]))
 
     @property
     def folder(self) -> Path:

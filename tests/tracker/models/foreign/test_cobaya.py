@@ -58,7 +58,10 @@ def test_an_input_is_calibrated_as_the_closed_forms_say_and_no_call_is_made_agai
 
 def test_external_priors_and_held_likelihoods_shape_the_posterior():
     foreign.cobaya_input(
-        params={"gap": {"value": "lambda a, b: b - a", "derived": False, "drop": True}},
+        params={
+            "root": {"derived": "lambda a: np.sqrt(a - 1)"},
+            "gap": {"value": "lambda a, b: b - a", "derived": False, "drop": True},
+        },
         prior={
             "tight": "lambda a, c: stats.norm.logpdf(a + c, 1.1, 0.05)",
             "wall": "lambda gap: 0 if gap < 9 else -np.inf",
@@ -76,17 +79,18 @@ def test_external_priors_and_held_likelihoods_shape_the_posterior():
     for name, direction in zip("abc", np.eye(3), strict=True):
         foreign.assert_moments(observed(), name, direction, mean, covariance)
     assert covertrack.show("line/default").run.settings["constraints"] == ["b - a < 9"]
+    assert "does not reproduce root" in covertrack.show("line/default").run.notes[0]
     with pytest.raises(InputError, match="external prior"):
         covertrack.savage_dickey("line/default", at={"c": 0})
 
 
 def test_truths_from_the_prior_follow_an_external_one_which_is_normalised():
-    foreign.cobaya_input(prior={"tight": "lambda a, b: -abs(float(a)) * 0 - 0.5 * ((a - b) / 0.5) ** 2"})
+    foreign.cobaya_input(prior={"tight": "lambda a, b: -abs(float(a)) * 0 - 0.5 * ((a - b) / 0.0005) ** 2"})
     prior = plan_run(model()).assumptions.prior
     drawn = prior.draw(1500, np.random.default_rng(0))
-    assert stats.kstest((drawn[:, 0] - drawn[:, 1]) / 0.5, "norm").pvalue > 0.001
+    assert stats.kstest((drawn[:, 0] - drawn[:, 1]) / 0.0005, "norm").pvalue > 0.001
     # Nearly all of the ridge lies inside b's range, at every a.
-    peak = stats.norm.pdf(0, scale=0.5) * stats.norm.pdf(0, scale=0.1) / 6
+    peak = stats.norm.pdf(0, scale=0.0005) * stats.norm.pdf(0, scale=0.1) / 6
     assert np.exp(prior.log_density(np.array([[1.0, 1, 0]]))) == pytest.approx(peak, rel=0.02)
 
 

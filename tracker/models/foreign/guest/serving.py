@@ -15,6 +15,7 @@ from .messages import decoded, encoded
 from .parts import Answer, Block, Parameter, Pipeline, Refusal, not_gaussian
 
 _MOST_STARTS = 20
+_INSTALLED = ("lib", "lib64", "share", "etc")
 _LARGEST_GAP, _RELATIVE_GAP = 0.01, 1e-6
 # In magnitudes. It spans a factor of ten in H0 either way.
 _OFFSET_REACH = 5
@@ -27,7 +28,8 @@ class Server:
     _last: tuple[list[float], Answer] | None = None
 
     def open(self, kind: str, path: str, as_prior: list[str], folders: list[str]) -> None:
-        self.as_prior = as_prior
+        self.as_prior, self._files = as_prior, _OpenedFiles()
+        sys.addaudithook(self._files.note)
         self.pipeline = import_module(f"{__package__}.{kind}_pipeline").opened(path, as_prior, folders)
 
     def describe(self) -> dict[str, Any]:
@@ -50,7 +52,7 @@ class Server:
             "point": point,
             "constants": constants,
             "derived": [name for name, value in answer.derived.items() if np.isfinite(value)],
-            "imported": _imported_files(),
+            "files": self._files.own(),
         }
 
     def _first_answer(self) -> tuple[list[float], Answer]:
@@ -109,12 +111,24 @@ def _offset_of(block: Block, best: float) -> Parameter:
     return Parameter(name, prior, round(best, 3), 0.01, nuisance=True, is_slow=False)
 
 
-def _imported_files() -> list[str]:
-    """The modules that belong to no installation, and not to us."""
-    files = [vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")]
-    foreign = tuple(os.path.join(each, "") for each in (os.path.dirname(os.__file__), os.path.dirname(__file__)))
-    own = [each for each in files if isinstance(each, str) and "-packages" not in each]
-    return [os.path.abspath(each) for each in own if not each.startswith(foreign)]
+class _OpenedFiles:
+    """Those that Python opens. An edit to one makes a new run."""
+
+    def __init__(self) -> None:
+        self._read: set[str] = set()
+        self._written: set[str] = set()
+
+    def note(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], (str, os.PathLike)):
+            is_written = arguments[2] & (os.O_WRONLY | os.O_RDWR)
+            (self._written if is_written else self._read).add(os.path.abspath(arguments[0]))
+
+    def own(self) -> list[str]:
+        """With the modules, which may have been read in compiled form; without the interpreter's and ours."""
+        modules = [vars(each).get("__file__") for each in list(sys.modules.values()) if hasattr(each, "__dict__")]
+        files = self._read.union(os.path.abspath(each) for each in modules if isinstance(each, str)) - self._written
+        places = [os.path.join(prefix, name, "") for prefix in (sys.prefix, sys.base_prefix) for name in _INSTALLED]
+        return sorted(each for each in files if not each.startswith((*places, os.path.dirname(__file__))))
 
 
 def _reason(error: BaseException) -> str:
