@@ -20,7 +20,7 @@ standard error. The exit status is 0 when done, 2 for bad input and 1 for any ot
 | `--store PATH`, `COVERTRACK_STORE` | The store; by default `covertrack.db` in the working directory |
 | `--format table\\|json\\|csv\\|latex` | How a result is printed. JSON and CSV give levels and coverages as fractions |
 | `COVERTRACK_MIRROR` | A team's [MLflow server](mlflow.md), or `off` |
-| `COVERTRACK_CACHE` | Where [shear emulators](shear.md) are kept |
+| `COVERTRACK_CACHE` | Where [emulators and a slow model's calls](emulator.md#what-is-kept) are kept |
 """
 
 API_HEAD = """# Python API

@@ -12,6 +12,7 @@ from covertrack.tracker.arrays import Floats
 from covertrack.tracker.digests import plain
 from covertrack.tracker.errors import InputError, suggestion
 from covertrack.tracker.experiment.assumptions import Assumptions, assumptions_of
+from covertrack.tracker.experiment.cautions import check_poles, notes_on
 from covertrack.tracker.experiment.identity import flattened, recorded
 from covertrack.tracker.experiment.loading import ExperimentLike, load_experiment, origin
 from covertrack.tracker.experiment.makers import OtherInput, are_few
@@ -25,8 +26,6 @@ from covertrack.tracker.experiment.truths import SpreadTruths, outside_prior, pr
 from covertrack.tracker.inference.derived import Derived
 from covertrack.tracker.inference.engines import Engine, Problem, engine_for
 from covertrack.tracker.inference.measures import Measures
-from covertrack.tracker.inference.priors import Prior, share_kept
-from covertrack.tracker.inference.scipy_prior import Scipy
 from covertrack.tracker.models.slow.model import SlowModel
 from covertrack.tracker.records.emulation import Accuracy
 from covertrack.tracker.records.runs import DRAWN, RunPlan
@@ -36,7 +35,6 @@ from covertrack.tracker.streams import BLOCK
 
 # Raise this whenever a change would alter simulations, so that old and new never mix. Each engine has its `revision`.
 METHOD_VERSION = 1
-_CUT_WORTH_A_NOTE = 1e-3
 _LARGEST_SHOWN_ARRAY = 16
 
 
@@ -155,7 +153,7 @@ class PlannedRun:
             inputs=setup.contents.files(experiment.model_copy(update={"scenarios": own})),
             observed_identity=observed,
             labels=setup.labels,
-            notes=tuple(self._notes()),
+            notes=tuple(notes_on(self.scenario, self.assumptions, self.accuracy)),
         )
 
     @property
@@ -252,19 +250,6 @@ class PlannedRun:
         truth = zip(self.setup.parameters, self._first_truths[0].tolist(), strict=True)
         return {name: value for name, value in truth if name not in self.source.truths.drawn}
 
-    def _notes(self) -> Iterator[str]:
-        prior = self.assumptions.prior
-        if self.accuracy:
-            yield self.accuracy.words
-        if self.scenario.changes("keep", "drop") and not self.assumptions.is_cut:
-            yield "The data cut leaves out no point."
-        for name, each in zip(prior.parameters, prior.distributions, strict=True):
-            if (cut := 1 - share_kept(each)) > _CUT_WORTH_A_NOTE:
-                yield (
-                    f"The {each.name if isinstance(each, Scipy) else 'normal'} prior of {name} is cut to the model's "
-                    f"range, {each.low:g} to {each.high:g}, which removes {cut:.1%} of it."
-                )
-
     def check(self) -> None:
         """Raise whatever is wrong with the scenario."""
         prior = self.assumptions.prior
@@ -273,20 +258,11 @@ class PlannedRun:
         if prior.parameters and not self.measured:
             raise InputError("none of the parameters to measure is free. Add one to measure, or unmark a nuisance.")
         if self.setup.experiment.pipeline is None:
-            _check_poles(prior)
+            check_poles(prior)
         if self._first_truths is not None and prior.parameters:
             points = self._first_truths[:, self.assumptions.complete.free]
             if not prior.allows(points).any():
                 raise InputError(f"{outside_prior(prior, points[0])}. Move the truth, or widen the prior.")
-
-
-def _check_poles(prior: Prior) -> None:
-    for name, each in zip(prior.parameters, prior.distributions, strict=True):
-        if isinstance(each, Scipy) and each.hard_poles:
-            raise InputError(
-                f"the {each.name} prior of {name} is infinite at {each.hard_poles[0]:g}, and a fit can weigh that only "
-                f"at a lower end of 0. Give its quantile u a uniform prior, and use {each.name}.ppf(u) in the model."
-            )
 
 
 @contextmanager
