@@ -114,8 +114,9 @@ def joint_errors() -> None:
 
 
 def joint_nautilus() -> None:
-    mean, sd = nautilus_moments(ready_run(JOINT))
-    ours = covertrack.show("joint/default").posterior.summary
+    ours = fit_observed(planned := ready_run(JOINT)).summary
+    print(f"S8 = {ours.mean[0, -1]:.4f} +- {ours.sd[0, -1]:.4f}, chi2 = {ours.chi2[0]:.2f}")
+    mean, sd = nautilus_moments(planned)
     for name, *values in zip(ours.parameters, ours.mean[0], ours.sd[0], mean, sd, strict=True):
         shift, ratio = (values[0] - values[2]) / values[3], values[1] / values[3]
         print(f"{name}: means differ by {shift:+.3f} sd, sds by {ratio - 1:+.1%}")
@@ -203,7 +204,7 @@ def _kids(names: list[str], emulate: bool, count: int) -> dict:
 def shear_model() -> None:
     """Its own interpolation beside the general emulator, each from a cold cache."""
     every = ["omega_m", "S8", "h", "n_s", "omega_b", "w0"]
-    for names, emulate, count in ((every[:2], False, 20_000), (every[:2], True, 20_000), (every, True, 200)):
+    for names, emulate, count in ((every[:2], False, 5000), (every[:2], True, 5000), (every, True, 200)):
         os.environ["COVERTRACK_CACHE"] = cache = str(Path(f"cache-{len(names)}-{emulate}").resolve())
         _run(experiment := _kids(names, emulate, count))
         _observed(f"{experiment['name']}/default", ["S8"])

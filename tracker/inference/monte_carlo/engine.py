@@ -40,6 +40,7 @@ from covertrack.tracker.streams import stream
 _WANTED = 8000
 _USUAL_ERROR, _HOPELESS_ERROR = 0.006, 0.04
 _SKEWED = 0.4
+_WORTH_TUNING = 1.5
 _FEWEST_PILOTS, _TRIED = 8, 6
 _TOLERANCE = 1e-3  # in ln posterior
 _FEW_STARTS, _MORE_STARTS = 8, 32
@@ -99,7 +100,7 @@ class SamplerEngine:
     def _tuned(self, pilots: DataSets, error: float | None) -> Self:
         """With as many samples as its marginals need, judged by fitting a few pilots again with far more."""
         most = round(np.clip(MOST_WANTED * MANY_DATA / pilots.data.shape[1], self.wanted, MOST_WANTED))
-        if error is None and most == self.wanted:
+        if error is None and most < _WORTH_TUNING * self.wanted:
             return self
         table, skewness, generous = [np.full(1, np.nan)], 0.0, replace(self, wanted=MOST_WANTED)
         for row in range(_TRIED):
