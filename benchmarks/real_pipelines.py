@@ -88,10 +88,10 @@ def shear() -> None:
 
 
 def three_lines() -> None:
-    """With no truths, so that they are spread."""
-    _run({key: SHEAR[key] for key in ("measure", "model")} | {"name": "spread", "simulations": {"count": 4000}})
-    _observed("spread/default", ["S8"])
-    print(covertrack.contours("spread/default", params=["S8"]))
+    """With no truths, so that the mocks are made in the middle of the observed posterior."""
+    _run({key: SHEAR[key] for key in ("measure", "model")} | {"name": "default"})
+    _observed("default/default", ["S8"])
+    print(covertrack.contours("default/default", params=["S8"]))
 
 
 def shear_errors() -> None:

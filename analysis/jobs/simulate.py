@@ -24,7 +24,7 @@ from covertrack.tracker.models.points import PointsModel
 from covertrack.tracker.progress import progress_bar
 from covertrack.tracker.records.ranges import in_blocks, quick_block
 from covertrack.tracker.records.simulations import Simulations
-from covertrack.tracker.running.emulating import emulated
+from covertrack.tracker.running.emulating import centred, emulated
 from covertrack.tracker.running.needs import simulates_by_emulator
 from covertrack.tracker.running.spreading import placed_source
 from covertrack.tracker.running.tasks import Lost
@@ -70,6 +70,8 @@ def simulate(
     writer = _writer(planned, template, text)
     pool = Workers(workers)
     _prepare(folder, count * writer.size)
+    if (setup := centred(planned.setup, None, progress)) is not planned.setup:
+        planned = replace(planned, setup=setup)
     if simulates_by_emulator(planned) or (planned.source and isinstance(planned.setup.slow, PointsModel)):
         planned = replace(
             planned, setup=emulated(planned.setup, lambda each: [replace(planned, setup=each)], None, progress)

@@ -26,7 +26,7 @@ from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.progress import progress_bar
 from covertrack.tracker.records.measurements import SHIFTS
 from covertrack.tracker.running.editions import plan_in
-from covertrack.tracker.running.emulating import emulated
+from covertrack.tracker.running.emulating import centred, emulated
 from covertrack.tracker.store.opening import StoreLike, open_store
 
 
@@ -80,7 +80,9 @@ def shifts(
         with located(origin(experiment)):
             _check_names(setup, params or (), at, [*scenarios, *filter(None, [cut])])
             names = [*scenarios, cut] if scenarios else ()
-            setup = emulated(setup, partial(_at_one_truth, names, at, params), progress=progress)
+            setup = emulated(
+                centred(setup, None, progress), partial(_at_one_truth, names, at, params), progress=progress
+            )
         cases = _cases(setup, origin(experiment), names, at)
         to_cut = _to_cut(setup, cases, cut, save)
         store = open_store(store, create=True)

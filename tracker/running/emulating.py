@@ -5,11 +5,12 @@ from contextlib import ExitStack
 from itertools import chain
 
 from covertrack.tracker.arrays import Floats
-from covertrack.tracker.errors import CovertrackError
+from covertrack.tracker.errors import CovertrackError, FitError, InputError
 from covertrack.tracker.experiment.loading import ExperimentLike, origin
 from covertrack.tracker.experiment.planning import PlannedRun, located, plan_runs
 from covertrack.tracker.experiment.setup import Setup
 from covertrack.tracker.models.points import PointsModel
+from covertrack.tracker.running.centring import scenario_to_centre, with_central_truths
 from covertrack.tracker.running.workers import Workers
 
 # The runs that will be fitted, for any form of an experiment's model.
@@ -26,7 +27,7 @@ def ready_runs(
 ) -> Iterator[PlannedRun]:
     """As `plan_runs`, and ready to be fitted."""
     first = next(checked := plan_runs(source, scenarios))
-    if not first.setup.needs_emulator:
+    if not (first.setup.needs_emulator or scenario_to_centre(first.setup)):
         return chain([first], checked)
     chosen = [(each.scenario, each.position) for each in chain([first], checked)]
 
@@ -34,7 +35,30 @@ def ready_runs(
         return (PlannedRun(setup, *each) for each in chosen)
 
     with located(origin(source)):
-        return plan(emulated(first.setup, plan, workers, progress, must_be_trusted=must_be_trusted))
+        setup = centred(first.setup, workers, progress)
+        return plan(emulated(setup, plan, workers, progress, must_be_trusted=must_be_trusted))
+
+
+def centred(setup: Setup, workers: Workers | None = None, progress: bool = False) -> Setup:
+    """With truths in the middle of the observed posterior, if a pipeline's experiment names none."""
+    if (scenario := scenario_to_centre(setup)) is None:
+        return setup
+    from threadpoolctl import threadpool_limits
+
+    bare = emulated(
+        setup.changed(simulations=None),
+        lambda each: [PlannedRun(each, scenario)],
+        workers,
+        progress,
+        must_be_trusted=False,
+    )
+    try:
+        with threadpool_limits(1, "blas"):
+            return with_central_truths(setup, PlannedRun(bare, scenario))
+    except FitError as error:
+        raise InputError(
+            f"the observed data could not be fitted: {error}. To simulate all the same, give a truth."
+        ) from error
 
 
 def ready_run(source: ExperimentLike, scenario: str | None = None) -> PlannedRun:

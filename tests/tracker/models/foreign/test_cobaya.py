@@ -56,6 +56,15 @@ def test_an_input_is_calibrated_as_the_closed_forms_say_and_no_call_is_made_agai
     assert "--trust-code" in cli("rerun", "line/baseline").err
 
 
+def test_three_lines_calibrate_in_the_middle_of_the_observed_posterior():
+    foreign.cobaya_input(params={"a": {"prior": {"min": -2, "max": 4}, "ref": 3}})
+    experiment = {"name": "line", "model": model()["model"]}
+    (run,), (mean, covariance) = covertrack.run(experiment).runs, foreign.posterior()
+    assert (run.n, run.verdict, run.drawn) == (10_000, "covers", ("c",))
+    assert abs((list(run.truth.values()) - mean[:2]) / np.sqrt(covariance.diagonal()[:2])).max() < 0.15
+    assert covertrack.rerun(run, count=100, trust_code=True).is_exact
+
+
 def test_external_priors_and_held_likelihoods_shape_the_posterior():
     foreign.cobaya_input(
         params={
