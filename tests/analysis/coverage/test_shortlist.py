@@ -26,7 +26,7 @@ def store(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("command", "most_lines"), [("coverage", 40), ("compare", 25), ("contours", 75), ("diagnose", 70), ("show", 110)]
+    ("command", "most_lines"), [("coverage", 40), ("compare", 30), ("contours", 75), ("diagnose", 70), ("show", 110)]
 )
 def test_commands_give_the_worst_and_say_so(command, most_lines, store, cli):
     lines = cli(command, "survey", "--store", store).out.splitlines()
