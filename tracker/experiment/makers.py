@@ -1,6 +1,8 @@
 """The model that makes a scenario's simulations, which may be exact where the fit's is emulated, or another's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -66,3 +68,26 @@ def maker_of(setup: Setup, scenario: Scenario, truths: TruthPlan) -> Model:
         np.array([other.parameters.index(name) for name in setup.parameters]),
         np.array([*map(other.outputs.index, setup.slow.outputs), -1]) if has_outputs else None,
     )
+
+
+def extras_of_truths(setup: Setup, scenario: Scenario, truths: TruthPlan) -> Callable[[Floats], Floats] | None:
+    """What the simulations' own slow model derives at their truths; None where the fit's model must say."""
+    if not isinstance(setup.slow, SlowModel):
+        return None
+    held = np.full(len(setup.parameters), np.nan)
+    drawn = np.isin(setup.parameters, truths.drawn)
+    if isinstance(truths, ListedTruths) and drawn.any() and not setup.slow.tangent.slopes[drawn, :-1].any():
+        # Through an emulator, a derived truth would waver with nuisances that do not enter it.
+        held[drawn] = setup.slow.tangent.start[drawn]
+        truths = ListedTruths(np.where(drawn, held, truths.points))
+    maker = maker_of(setup, scenario, truths)
+    if not (isinstance(maker, SlowModel) or (isinstance(maker, OtherInput) and maker.outputs is not None)):
+        return None
+    if setup.slow.outputs and are_few(truths):
+        # Here, so that no worker has to call the model.
+        maker.extras(truths.at(range(_MOST_EXACT_TRUTHS)))
+    return partial(_extras_at, maker, held)
+
+
+def _extras_at(maker: SlowModel | OtherInput, held: Floats, theta: Floats) -> Floats:
+    return maker.extras(np.where(np.isnan(held), theta, held))

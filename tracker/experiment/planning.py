@@ -15,7 +15,7 @@ from covertrack.tracker.experiment.assumptions import Assumptions, assumptions_o
 from covertrack.tracker.experiment.cautions import check_poles, notes_on
 from covertrack.tracker.experiment.identity import flattened, recorded
 from covertrack.tracker.experiment.loading import ExperimentLike, load_experiment, origin
-from covertrack.tracker.experiment.makers import OtherInput, are_few
+from covertrack.tracker.experiment.makers import are_few, extras_of_truths
 from covertrack.tracker.experiment.measuring import measures_of
 from covertrack.tracker.experiment.noiseless import at_one_truth, noiseless_data
 from covertrack.tracker.experiment.scenarios import Scenario
@@ -184,10 +184,11 @@ class PlannedRun:
     @property
     def true_derived(self) -> Derived:
         """The derived parameters of whichever model makes the simulations."""
-        model, derived = self.source.model if isinstance(self.source, Drawn) else None, Derived(self.setup.derived)
-        if isinstance(model, SlowModel) or (isinstance(model, OtherInput) and model.outputs is not None):
-            return derived.computed_by(model.extras)
-        return derived
+        derived = Derived(self.setup.derived)
+        extras = (
+            extras_of_truths(self.setup, self.scenario, self.source.truths) if isinstance(self.source, Drawn) else None
+        )
+        return derived.computed_by(extras) if extras else derived
 
     @property
     def _truths_from_fitted_prior(self) -> bool:

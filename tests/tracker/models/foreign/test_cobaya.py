@@ -38,7 +38,7 @@ def test_an_input_is_calibrated_as_the_closed_forms_say_and_no_call_is_made_agai
     for name, direction in (("a", [1, 0, 0]), ("total", [1, 1, 0])):
         foreign.assert_moments(observed("line/baseline"), name, direction, mean, covariance)
     assert run.labels == {"a": r"$\alpha$", "total": "$T$"}
-    assert (run.truth, run.drawn) == ({"a": 1.1, "b": 2}, ("c",))
+    assert (run.truth, run.drawn, run.metrics["truth/total"]) == ({"a": 1.1, "b": 2}, ("c",), 3.1)
     assert run.metrics["emulator_error_99"] < 1e-4 and "fresh calls" in run.notes[0]
     # The nuisance is drawn from its prior and the rest are flat, so coverage is exact.
     assert abs(run.metrics["coverage_68"] - 0.68) < 4 * np.sqrt(0.68 * 0.32 / 3000)
