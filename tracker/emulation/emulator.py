@@ -33,6 +33,8 @@ class Emulator:
         For the whitened difference from an emulator that had only half the calls.
     box : (2, k)
         How far from its calls it may be asked.
+    ceiling
+        On the last answer, a ln L, which far from the calls could otherwise rise to a false peak.
     """
 
     kernel: Kernel
@@ -43,6 +45,7 @@ class Emulator:
     extra_weights: Floats
     doubt_weights: Floats
     box: Floats
+    ceiling: float = np.inf
 
     def predict(self, theta: Floats) -> Floats:
         return self.coefficients(theta) @ self.basis
@@ -65,7 +68,9 @@ class Emulator:
         return self.walls.clearance(self.kernel.standard(theta))
 
     def extras(self, theta: Floats) -> Floats:
-        return self._weighted(theta, self.extra_weights)
+        found = self._weighted(theta, self.extra_weights)
+        found[:, -1] = found[:, -1].clip(max=self.ceiling)
+        return found
 
     def doubt(self, theta: Floats) -> Floats:
         """A generous guess at the chi2 of its error. It is infinite far from every call."""

@@ -18,7 +18,7 @@ _LEFT_OUT, _MOST_DIRECTIONS = 2e-5, 160
 _NEAR = 25.0
 _NODES_FOR_A_PARAMETER, _MOST_NODES = 100, 3000
 _LEARNING_ITERATIONS = 70
-_BEYOND_THE_CALLS = 0.25
+_BEYOND_THE_CALLS, _ABOVE_THE_CALLS = 0.25, 5.0
 _MOST_CALLS, _ROWS_AT_ONCE = 60_000, 4000
 
 
@@ -51,7 +51,11 @@ class Regression:
         mean, directions = _directions(white, shares)
         extra_mean, extra_sd = _mean_and_sd(extras := _filled(good.theta, good.rows[:, n_data:]), shares)
         values = np.column_stack([(white - mean) @ directions.T, (extras - extra_mean) / extra_sd])
-        kernel = self._kernel(good.theta, values[:, np.append(np.ones(len(directions), bool), self.wanted)], slack, rng)
+        # One that is undefined in places has a kink, to which the kernel would bend.
+        shaping = np.append(
+            np.ones(len(directions), bool), self.wanted & np.isfinite(good.rows[:, n_data:]).all(axis=0)
+        )
+        kernel = self._kernel(good.theta, values[:, shaping], slack, rng)
         z = kernel.standard(good.theta)
         in_half = (rng.permutation((groups := good.groups(self.slow)).max() + 1) % 2 == 0)[groups]
         nodes, whole, half = _solved(kernel, z, values, slack, in_half, rng)
@@ -67,6 +71,7 @@ class Regression:
             extra_weights=whole[:, len(directions) :] * extra_sd + constant * extra_mean,
             doubt_weights=(whole - half)[:, : len(directions)],
             box=np.array([low, high]) + _BEYOND_THE_CALLS * np.array([low - high, high - low]),
+            ceiling=float(extras[:, -1].max()) + _ABOVE_THE_CALLS,
         )
 
     def _whitened(self, predictions: Floats) -> Floats:
