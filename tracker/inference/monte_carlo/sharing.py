@@ -157,6 +157,7 @@ def shared_trial(
             is_hopeless = np.median(trial.worths) * 4 * _MOST_BATCHES < wanted and trial.efficiency > _GOOD
             if trial.batches_needed <= 1.5 * _USUAL_BATCHES or is_hopeless:
                 return trial
+    with suppress(FitError):
         return Trial.of(
             Survey(prior, likelihood, measures, pilots, means.mapper), likelihood, slice(None), pilots, wanted
         )
