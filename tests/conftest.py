@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,9 @@ os.environ["MLFLOW_MODEL_CATALOG_URI"] = ""
 os.environ["MLFLOW_DISABLE_AGENT_HINT"] = "true"
 # Tests run side by side, one to a core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# A shell starts its background jobs deaf to Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
